@@ -1,0 +1,1 @@
+"""Isolated Hermes Agent profiles in containers."""

@@ -1,0 +1,1 @@
+"""All that we know about Hermes Agent: its files, variables, platforms and providers."""

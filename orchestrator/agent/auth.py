@@ -1,0 +1,73 @@
+"""The agent's auth.json, which holds static keys and OAuth logins side by side.
+
+A refresh token works once: whichever holder uses it first logs the other out. None is ever copied.
+"""
+
+import json
+from typing import Any
+
+from orchestrator.agent import layout
+from orchestrator.agent.home import Home
+from orchestrator.errors import HermesError
+
+OAUTH_PROVIDERS = ("nous", "openai-codex", "xai-oauth", "qwen-oauth", "minimax-oauth")
+_ANTHROPIC_LOGIN = ".anthropic_oauth.json"
+
+
+def read_json(home: Home, name: str) -> dict[str, Any]:
+    """One of the agent's JSON files; empty when it is missing."""
+    try:
+        content = json.loads(home.read(name) or "{}")
+    except json.JSONDecodeError as error:
+        raise HermesError(
+            f"{home.folder / name}, line {error.lineno}: {error.msg}", fix="Correct or remove the file."
+        ) from None
+    if not isinstance(content, dict):
+        raise HermesError(f"{home.folder / name} should hold a JSON object", fix="Correct or remove the file.")
+    return content
+
+
+def static_keys(home: Home) -> tuple[dict[str, Any], list[str]]:
+    """auth.json without its logins, and the providers whose logins were left out."""
+    auth = read_json(home, layout.AUTH)
+    logins: set[str] = set()
+
+    def keep(provider: str, entry: object) -> bool:
+        if _is_login(entry):
+            logins.add(provider)
+        return not _is_login(entry)
+
+    kept = {key: value for key, value in auth.items() if key in ("providers", "credential_pool") or keep(key, value)}
+    for section in ("providers", "credential_pool"):
+        if isinstance(entries := auth.get(section), dict):
+            kept[section] = {
+                provider: [one for one in entry if keep(provider, one)] if isinstance(entry, list) else entry
+                for provider, entry in entries.items()
+                if isinstance(entry, list) or keep(provider, entry)
+            }
+    kept.pop("refresh_token", None)
+    if str(kept.get("active_provider")) in logins:
+        del kept["active_provider"]
+    return kept, sorted(logins)
+
+
+def login_provider(home: Home) -> str | None:
+    """The provider, when the profile's model is reached by an OAuth login and not by a key."""
+    provider = home.setting("model", "provider")
+    if provider in ("", "auto") and not any(name.endswith("_API_KEY") and key for name, key in home.env.items()):
+        provider = str(read_json(home, layout.AUTH).get("active_provider"))
+    if provider == "anthropic" and not (home.env.get("ANTHROPIC_API_KEY") or home.env.get("ANTHROPIC_TOKEN")):
+        return provider if home.read(_ANTHROPIC_LOGIN) or provider in static_keys(home)[1] else None
+    return provider if provider in OAUTH_PROVIDERS else None
+
+
+def _is_login(entry: object) -> bool:
+    if isinstance(entry, list):
+        return any(map(_is_login, entry))
+    return isinstance(entry, dict) and (
+        entry.get("auth_type") == "oauth"
+        or any(
+            (value and key.lower().replace("_", "") == "refreshtoken") or _is_login(value)
+            for key, value in entry.items()
+        )
+    )

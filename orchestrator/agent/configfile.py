@@ -1,0 +1,90 @@
+"""Reads config.yaml with the parser that the agent uses, and edits it with one that keeps comments."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from orchestrator.errors import HermesError
+
+Key = tuple[str, ...]
+_MAX_NODES = 200_000
+
+
+def parse_config(text: str, path: Path) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(text)
+    except yaml.MarkedYAMLError as error:
+        raise _broken(path, error) from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise HermesError(f"{path} is not valid YAML", str(error)[:200], "Correct the file.") from None
+    if not isinstance(config, dict | None):
+        raise HermesError(f"{path}, line 1: expected settings", fix="Write one 'key: value' a line.")
+    _check_size(config, path)
+    return config or {}
+
+
+def lookup(config: Any, *key: str) -> Any:
+    """The value at a nested key, or None."""
+    for part in key:
+        config = config.get(part) if isinstance(config, Mapping) else None
+    return config
+
+
+def edit_config(text: str, changes: Mapping[Key, object], path: Path) -> str:
+    """Set each key, or remove it for None."""
+    if not changes:
+        return text
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import MarkedYAMLError
+    from ruamel.yaml.scalarstring import DoubleQuotedScalarString
+
+    editor = YAML()
+    editor.preserve_quotes = True
+    editor.width = 4096
+    editor.indent(mapping=2, sequence=4, offset=2)
+    try:
+        document = editor.load(text)
+    except MarkedYAMLError as error:
+        raise _broken(path, error) from None
+    edited = io.StringIO()
+    if document is None:
+        document = {}
+        edited.writelines(f"{line}\n" for line in text.splitlines() if line.lstrip().startswith("#"))
+    for key, value in changes.items():
+        if value is None:
+            if isinstance(table := lookup(document, *key[:-1]), dict):
+                table.pop(key[-1], None)
+            continue
+        table = document
+        for part in key[:-1]:
+            if not isinstance(table.get(part), dict):
+                table[part] = {}
+            table = table[part]
+        # The agent reads YAML 1.1, where a bare `off` or `1:30` is not text.
+        ambiguous = isinstance(value, str) and yaml.safe_dump(value).startswith(("'", '"'))
+        table[key[-1]] = DoubleQuotedScalarString(value) if ambiguous else value
+    editor.dump(document, edited)
+    return edited.getvalue()
+
+
+def _broken(path: Path, error: Any) -> HermesError:
+    """The parser's own message quotes the line, which may hold a key; this one does not."""
+    cause = str(error.problem).split(" with value ")[0]
+    if "'\\t'" in cause:
+        cause = "a tab is used for indentation"
+    mark = error.problem_mark or error.context_mark
+    return HermesError(f"{path}, line {mark.line + 1}: {cause}", fix="Correct that line; indent with spaces.")
+
+
+def _check_size(config: object, path: Path) -> None:
+    """Aliases let a short file stand for an endless one."""
+    pending = [config]
+    for _ in range(_MAX_NODES):
+        if not pending:
+            return
+        node = pending.pop()
+        pending.extend(node.values() if isinstance(node, dict) else node if isinstance(node, list) else ())
+    raise HermesError(f"{path} expands to more than {_MAX_NODES} values", fix="Remove the nested aliases.")

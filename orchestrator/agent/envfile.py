@@ -1,0 +1,91 @@
+"""Reads and edits a .env file so that we and the agent see the same values.
+
+The agent trims each line, parses with python-dotenv, expands ${NAME}, and drops non-ASCII
+characters from credentials. So do we, except that names resolve within the file alone: the
+caller's environment never reaches a container.
+"""
+
+import io
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from dotenv.parser import Binding, parse_stream
+from dotenv.variables import parse_variables
+
+from orchestrator.errors import HermesError
+
+_MAX_VALUE = 128 * 1024  # the kernel's limit on one variable
+_CREDENTIAL_SUFFIXES = ("_TOKEN", "_SECRET", "_KEY")
+_NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
+_BARE = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
+_RUN_TOGETHER = re.compile(r"[^\s?&;,=]*?[A-Z]+_(BOT_TOKEN|API_KEY|ALLOWED_USERS)=.")
+_ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
+
+
+def parse_env(text: str, path: Path) -> dict[str, str]:
+    values: dict[str, str] = {}
+    for binding in _bindings("\n".join(line.strip() for line in text.split("\n"))):
+        key, value = binding.key, binding.value
+        if binding.error or (key is not None and (value is None or not _NAME.fullmatch(key))):
+            raise _broken(path, binding, "expected NAME=value", "Check for a missing = or an unclosed quote.")
+        if key is None or value is None:
+            continue
+        if _RUN_TOGETHER.match(value):
+            raise _broken(path, binding, "two settings share this line", "Put each on a line of its own.")
+        if value.startswith(("“", "‘")):
+            raise _broken(path, binding, f"{key} is in curly quotes", 'Use straight quotes (") or none.')
+        values[key] = "".join(atom.resolve(values) for atom in parse_variables(value))
+        if len(values[key]) > _MAX_VALUE:
+            raise _broken(path, binding, f"{key} is longer than 128 KiB", "Keep such a value in a file.")
+    return {
+        key: value.encode("ascii", "ignore").decode() if key.endswith(_CREDENTIAL_SUFFIXES) else value
+        for key, value in values.items()
+    }
+
+
+def edit_env(text: str, changes: Mapping[str, str | None]) -> str:
+    """Set each name, or remove it for None. Other lines and comments stay as they are."""
+    pending = {key: value for key, value in changes.items() if value is not None}
+    pieces = []
+    for binding in _bindings(text):
+        original = binding.original.string
+        if binding.key is None or binding.key not in changes:
+            pieces.append(original)
+            continue
+        pieces.append(original[: len(original) - len(original.lstrip())].rstrip(" \t"))
+        if binding.key in pending:
+            export = "export " if original.lstrip().startswith("export ") else ""
+            pieces.append(f"{export}{binding.key}={_quote(pending.pop(binding.key))}{_comment(binding)}\n")
+    edited = "".join(pieces)
+    if pending and edited and not edited.endswith("\n"):
+        edited += "\n"
+    return edited + "".join(f"{key}={_quote(value)}\n" for key, value in pending.items())
+
+
+def _bindings(text: str) -> Iterator[Binding]:
+    return parse_stream(io.StringIO(text))
+
+
+def _quote(value: str) -> str:
+    if _BARE.fullmatch(value):
+        return value
+    # python-dotenv has no escape for "${", so the dollar becomes the default of a nameless variable.
+    escaped = value.translate(_ESCAPES).replace("${", "${:-$}{")
+    # It would also take a final backslash to escape the closing quote.
+    return f'"{escaped}${{:-}}"' if escaped.endswith("\\") else f'"{escaped}"'
+
+
+def _comment(binding: Binding) -> str:
+    """The comment that ends a binding's line: the first ' #...' that is no part of its value."""
+    line = binding.original.string.strip()
+    for mark in re.finditer(r"\s+#", line):
+        if next(_bindings(line[: mark.start()])).value == binding.value:
+            return line[mark.start() :]
+    return ""
+
+
+def _broken(path: Path, binding: Binding, cause: str, fix: str) -> HermesError:
+    original = binding.original.string
+    line = binding.original.line + original[: len(original) - len(original.lstrip())].count("\n")
+    return HermesError(f"{path}, line {line}: {cause}", fix=fix)

@@ -1,0 +1,67 @@
+"""An agent's settings, read from its data directory."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from orchestrator.agent import layout
+from orchestrator.agent.configfile import Key, edit_config, lookup, parse_config
+from orchestrator.agent.envfile import edit_env, parse_env
+from orchestrator.files import text, untrusted
+
+
+@dataclass(frozen=True)
+class Home:
+    """The text of .env and config.yaml. Edits give a new value; nothing here writes to disk."""
+
+    folder: Path
+    env_text: str = ""
+    config_text: str = ""
+    follow_links: bool = False
+    """For the user's own folders, where dotfiles are often links. Never for a profile's."""
+
+    @classmethod
+    def load(cls, folder: Path, *, follow_links: bool = False) -> Self:
+        home = cls(folder, follow_links=follow_links)
+        return replace(home, env_text=home.read(layout.ENV) or "", config_text=home.read(layout.CONFIG) or "")
+
+    def read(self, name: str) -> str | None:
+        if not self.follow_links:
+            return untrusted.read_text(self.folder, name)
+        return text.read_text(self.folder / name) if (self.folder / name).is_file() else None
+
+    @cached_property
+    def env(self) -> dict[str, str]:
+        return parse_env(self.env_text, self.folder / layout.ENV)
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        return parse_config(self.config_text, self.folder / layout.CONFIG)
+
+    def checked(self) -> Self:
+        """This home, once both files are known to parse."""
+        _ = self.env, self.config
+        return self
+
+    def setting(self, *key: str) -> str:
+        """A single value of config.yaml as text, with ${NAME} expanded as the agent would."""
+        value = lookup(self.config, *key)
+        if value is None or isinstance(value, dict | list):
+            return ""
+        return re.sub(r"\$\{([^}]+)}", lambda name: self.env.get(name[1], name[0]), str(value)).strip()
+
+    def edited(
+        self, env: Mapping[str, str | None] | None = None, config: Mapping[Key, object] | None = None
+    ) -> Self:
+        self.checked()
+        return replace(
+            self,
+            env_text=edit_env(self.env_text, env or {}),
+            config_text=edit_config(self.config_text, config or {}, self.folder / layout.CONFIG),
+        )
+
+    def files(self) -> dict[str, str]:
+        return {layout.ENV: self.env_text, layout.CONFIG: self.config_text}

@@ -1,0 +1,50 @@
+"""Where the agent lives in a container, and what each file in its data directory is."""
+
+from fnmatch import fnmatchcase
+
+VERSION = "0.19.0"
+EXTRAS = ("anthropic", "mcp", "mem0", "messaging")
+
+DATA = "/data"
+WORKSPACE = "/workspace"
+MANAGED = "/etc/hermes"
+PYTHON = "/opt/hermes/bin/python"
+API_PORT = 8642
+
+ENV = ".env"
+CONFIG = "config.yaml"
+SOUL = "SOUL.md"
+AUTH = "auth.json"
+JOBS = "cron/jobs.json"
+SKILLS = ("skills",)
+MEMORY = ("memories", "memory_store.db", "memory_store.db-*")
+
+# True only of the process that wrote them. SQLite rebuilds a -shm file from its -wal.
+RUNTIME = (
+    "gateway.pid", "gateway.lock", "gateway_state.json", "gateway-starts.log", ".clean_shutdown",
+    "processes.json", "state/gateway.heartbeat", "auth.lock", "memories/*.lock", "cron/.*.lock",
+    "cron/ticker_*", "kanban.db.*.lock", "kanban/.dispatcher.lock", "*.db-shm",
+)  # fmt: skip
+CACHE = (
+    "cache", "audio_cache", "image_cache", "sandboxes", "bin", "lsp",
+    ".skills_prompt_snapshot.json", ".update_check", ".tirith-install-failed",
+)  # fmt: skip
+# What `--clone-all` takes besides the settings. An allow-list, so that a credential file
+# that a later agent version adds is left behind until we know what it is.
+CLONED_STATE = (
+    *MEMORY, *SKILLS, "*.db", "*.db-wal", "*.db-journal", "sessions", "cron", "kanban", "checkpoints",
+    "plans", "hooks", "scripts", "plugins", "skins", "workspace", ".no-bundled-skills",
+)  # fmt: skip
+# Logins that only one holder can refresh, and who may talk to which bot.
+LOGINS = (".anthropic_oauth.json", "auth", "mcp-tokens", "google_*.json")
+PAIRING = ("pairing", "platforms", "whatsapp", "channel_directory.json")
+
+
+def matches(path: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a path relative to the data directory is, or lies below, one of the patterns."""
+    parts = path.split("/")
+    for pattern in patterns:
+        wanted = pattern.split("/")
+        if len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted)):
+            return True
+    return False

@@ -1,0 +1,69 @@
+"""The managed layer: settings in /etc/hermes that win over the profile's own, key by key.
+
+It prevents drift and leaves the user's files untouched. It is no security boundary.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+
+from orchestrator.agent import layout
+from orchestrator.agent.configfile import lookup
+from orchestrator.agent.envfile import edit_env
+from orchestrator.agent.home import Home
+
+
+@dataclass
+class Managed:
+    config: dict[str, Any] = field(default_factory=dict)
+    env: dict[str, str] = field(default_factory=dict)
+
+    def force(self, dotted: str, value: object) -> None:
+        *parents, key = dotted.split(".")
+        table = self.config
+        for parent in parents:
+            table = table.setdefault(parent, {})
+        table[key] = value
+
+    def files(self) -> dict[str, str]:
+        header = "# Rendered by hermesctl at each start. Edits here are lost.\n"
+        return {
+            layout.CONFIG: header + yaml.safe_dump(self.config, allow_unicode=True),
+            layout.ENV: edit_env(header, self.env),
+        }
+
+
+def containerised(home: Home, *, timezone: str, offline: bool, has_scanner: bool) -> Managed:
+    """What every agent of ours gets, whether it serves a profile or works on one task."""
+    managed = Managed(env={"TERMINAL_ENV": "local", "TERMINAL_CWD": layout.WORKSPACE, "HERMES_TIMEZONE": timezone})
+    # The container is the sandbox. With the docker backend and no socket, the agent's tools vanish.
+    managed.force("terminal.backend", "local")
+    managed.force("terminal.cwd", layout.WORKSPACE)
+    managed.force("timezone", timezone)
+    # Both of these start workers that the machine's cap would not count.
+    managed.force("kanban.dispatch_in_gateway", False)
+    disable_toolsets(managed, home, "delegation")
+    # The root file system is read-only, so a lazy install can only fail slowly.
+    managed.force("security.allow_lazy_installs", False)
+    if offline:
+        managed.force("model_catalog.enabled", False)
+        managed.force("lsp.enabled", False)
+        if not has_scanner:
+            managed.force("security.tirith_enabled", False)
+    return managed
+
+
+def disable_toolsets(managed: Managed, home: Home, *names: str) -> None:
+    """A managed list replaces the user's, so theirs is carried over."""
+    key = ("agent", "disabled_toolsets")
+    current = lookup(managed.config, *key) or lookup(home.config, *key)
+    managed.force(".".join(key), sorted({*map(str, current if isinstance(current, list) else ()), *names}))
+
+
+def serve_api(managed: Managed) -> None:
+    managed.env |= {
+        "API_SERVER_ENABLED": "true",
+        "API_SERVER_HOST": "0.0.0.0",
+        "API_SERVER_PORT": str(layout.API_PORT),
+    }

@@ -1,0 +1,160 @@
+"""The messaging platforms: which settings belong to one, and which of them say who the bot is."""
+
+import hashlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from orchestrator.agent.configfile import Key, lookup
+from orchestrator.agent.home import Home
+
+TELEGRAM_TOKEN = "TELEGRAM_BOT_TOKEN"
+TELEGRAM_USERS = "TELEGRAM_ALLOWED_USERS"
+API_KEY = "API_SERVER_KEY"
+MIN_API_KEY_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Platform:
+    name: str
+    """Its key in config.yaml."""
+    title: str
+    prefix: str
+    """What all its variables start with."""
+    identities: tuple[str, ...]
+    """The variables, less the prefix, of which any one identifies the bot."""
+
+
+PLATFORMS = (
+    Platform("telegram", "Telegram", "TELEGRAM_", ("BOT_TOKEN",)),
+    Platform("discord", "Discord", "DISCORD_", ("BOT_TOKEN",)),
+    Platform("slack", "Slack", "SLACK_", ("BOT_TOKEN", "APP_TOKEN")),
+    Platform("matrix", "Matrix", "MATRIX_", ("ACCESS_TOKEN", "USER_ID")),
+    Platform("mattermost", "Mattermost", "MATTERMOST_", ("TOKEN",)),
+    Platform("signal", "Signal", "SIGNAL_", ("ACCOUNT",)),
+    Platform("homeassistant", "Home Assistant", "HASS_", ("TOKEN",)),
+    Platform("whatsapp", "WhatsApp", "WHATSAPP_", ()),
+    Platform("whatsapp_cloud", "WhatsApp Cloud", "WHATSAPP_CLOUD_", ("PHONE_NUMBER_ID", "ACCESS_TOKEN")),
+    Platform("email", "email", "EMAIL_", ("ADDRESS",)),
+    Platform("sms", "SMS", "TWILIO_", ("PHONE_NUMBER",)),
+    Platform("webhook", "webhook", "WEBHOOK_", ("SECRET",)),
+    Platform("msgraph_webhook", "Microsoft Graph", "MSGRAPH_WEBHOOK_", ("CLIENT_STATE",)),
+    Platform("teams", "Teams", "TEAMS_", ("CLIENT_ID",)),
+    Platform("feishu", "Feishu", "FEISHU_", ("APP_ID",)),
+    Platform("wecom", "WeCom", "WECOM_", ("BOT_ID",)),
+    Platform("wecom_callback", "WeCom callback", "WECOM_CALLBACK_", ("CORP_SECRET", "TOKEN")),
+    Platform("line", "LINE", "LINE_", ("CHANNEL_ACCESS_TOKEN", "CHANNEL_SECRET")),
+    Platform("bluebubbles", "BlueBubbles", "BLUEBUBBLES_", ("PASSWORD",)),
+    Platform("photon", "Photon", "PHOTON_", ("PROJECT_ID",)),
+    Platform("dingtalk", "DingTalk", "DINGTALK_", ("CLIENT_ID",)),
+    Platform("weixin", "Weixin", "WEIXIN_", ("TOKEN", "ACCOUNT_ID")),
+    Platform("qqbot", "QQ", "QQ_", ("APP_ID",)),
+    Platform("yuanbao", "Yuanbao", "YUANBAO_", ("APP_ID", "APP_KEY", "BOT_ID")),
+    Platform("google_chat", "Google Chat", "GOOGLE_CHAT_", ("SUBSCRIPTION_NAME",)),
+    Platform("irc", "IRC", "IRC_", ("NICKNAME",)),
+    Platform("ntfy", "ntfy", "NTFY_", ("TOPIC",)),
+    Platform("raft", "Raft", "RAFT_", ("CHANNEL_TOKEN",)),
+    Platform("relay", "gateway relay", "GATEWAY_RELAY_", ("SECRET", "ID")),
+    Platform("simplex", "SimpleX", "SIMPLEX_", ("WS_URL",)),
+)
+_PREFIXES = (*(platform.prefix for platform in PLATFORMS), "SMS_", "QQBOT_", "API_SERVER_")
+_WHATSAPP_SESSIONS = ("platforms/whatsapp/session/creds.json", "whatsapp/session/creds.json")
+
+
+@dataclass(frozen=True)
+class Bot:
+    """One bot identity. Two are equal when they are the same bot. It holds no secret."""
+
+    platform: str
+    fingerprint: str
+    label: str = field(compare=False)
+
+
+def bots(home: Home) -> list[Bot]:
+    found = [
+        _bot(platform, value)
+        for platform in PLATFORMS
+        for setting in _identity_values(home, platform)
+        for value in map(str.strip, setting.split(","))
+        if value and not value.startswith("${")
+    ]
+    return list(dict.fromkeys(found))
+
+
+def has_telegram_users(home: Home) -> bool:
+    """Whether anyone is named who may talk to the Telegram bot."""
+    names = (TELEGRAM_USERS, "TELEGRAM_GROUP_ALLOWED_USERS", "GATEWAY_ALLOWED_USERS")
+    return any(home.env.get(name, "").strip(" ,") for name in names) or any(
+        lookup(home.config, *block, *inner, "allow_from")
+        for block in _blocks("telegram")
+        for inner in ((), ("extra",))
+    )
+
+
+def without_platforms(home: Home) -> tuple[Home, list[str]]:
+    """The same settings with no bot and no API server, and the names of what was taken out."""
+    variables = [name for name in home.env if name.startswith(_PREFIXES)]
+    blocks = [
+        block
+        for block in (("platforms",), ("gateway", "platforms"), *_outer_blocks(home))
+        if lookup(home.config, *block)
+    ]
+    # A bot's token may sit under a name of the user's own, which these settings refer to.
+    identities = {value for platform in PLATFORMS for value in _identity_values(home, platform) if value}
+    variables += [
+        name
+        for name, value in home.env.items()
+        if name not in variables and value in identities and f"${{{name}" in home.env_text + home.config_text
+    ]
+    stripped = home.edited(dict.fromkeys(variables), dict.fromkeys(blocks))
+    # An old token is often kept in a comment.
+    commented = re.compile(rf"^[ \t]*#+[ \t]*(export )?({'|'.join(_PREFIXES)})\w*[ \t]*=[ \t]*\S.*\n?", re.M)
+    clean = Home(home.folder, commented.sub("", stripped.env_text), stripped.config_text, home.follow_links)
+    return clean, [*variables, *(".".join(block) for block in blocks)]
+
+
+def token_keys(home: Home, platform: str) -> list[Key]:
+    """The places in config.yaml that hold this platform's token."""
+    return [(*block, "token") for block in _blocks(platform) if lookup(home.config, *block, "token")]
+
+
+def _blocks(name: str) -> tuple[Key, ...]:
+    return (("platforms", name), ("gateway", "platforms", name), ("gateway", name), (name,))
+
+
+def _outer_blocks(home: Home) -> Iterator[Key]:
+    """Blocks such as `telegram:` that hold a credential. Those with preferences alone may be copied."""
+    for platform in (*PLATFORMS, Platform("api_server", "API server", "API_SERVER_", ("KEY",))):
+        for block in _blocks(platform.name)[2:]:
+            settings = lookup(home.config, *block)
+            if not isinstance(settings, dict):
+                continue
+            own = "|".join(("token|secret|password|key|extra|enabled", *platform.identities))
+            if any(value and re.search(own, str(key), re.I) for key, value in settings.items()):
+                yield block
+
+
+def _identity_values(home: Home, platform: Platform) -> Iterator[str]:
+    for identity in platform.identities:
+        yield home.env.get(platform.prefix + identity, "")
+    for block in _blocks(platform.name):
+        if lookup(home.config, *block):
+            for key in ("token", "api_key", *map(str.lower, platform.identities)):
+                yield home.setting(*block, key)
+                yield home.setting(*block, "extra", key)
+    if platform.name == "whatsapp":
+        for session in _WHATSAPP_SESSIONS:
+            yield from re.findall(r'"me"\s*:\s*\{[^}]*"id"\s*:\s*"(\d+)', home.read(session) or "")
+
+
+def _bot(platform: Platform, value: str) -> Bot:
+    label = f"{platform.title} bot"
+    # The part before the colon is the bot's public id, and outlives a change of token.
+    if platform.name == "telegram" and (match := re.match(r"(?:bot)?(\d+):", value)):
+        value = str(int(match[1]))
+        label += f" (id {value})"
+    elif platform.name == "discord":
+        value = value.split(".")[0]
+    elif platform.name in ("email", "irc"):
+        value = value.lower()
+    return Bot(platform.name, hashlib.sha256(f"{platform.name}:{value}".encode()).hexdigest()[:16], label)

@@ -1,0 +1,38 @@
+"""Keeps secrets out of text that we show or log. The agent writes a rejected token to its log in clear."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+from orchestrator.agent import layout
+from orchestrator.agent.auth import read_json
+from orchestrator.agent.home import Home
+
+SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|authorization|credentials?)s?$", re.I)
+_MIN_LENGTH = 6  # replacing anything shorter would garble ordinary words
+_SHAPES = r"(?<![\w:.-])(?:bot)?\d{5,}:[\w-]{30,}|\bsk-[\w-]{20,}|\bxox[a-z]-[\w-]{10,}"
+
+
+class Redactor:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        known = sorted({secret for secret in secrets if len(secret) >= _MIN_LENGTH}, key=len, reverse=True)
+        self._pattern = re.compile("|".join([*map(re.escape, known), _SHAPES]))
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub("[redacted]", text)
+
+
+def secrets_of(home: Home) -> list[str]:
+    return [*_secrets_in(home.env), *_secrets_in(home.config), *_secrets_in(read_json(home, layout.AUTH))]
+
+
+def _secrets_in(node: object, name: str = "") -> Iterator[str]:
+    if isinstance(node, dict):
+        for key, value in node.items():
+            yield from _secrets_in(value, str(key))
+    elif isinstance(node, list):
+        for value in node:
+            yield from _secrets_in(value, name)
+    elif isinstance(node, str):
+        if SECRET_NAME.search(name) and not node.startswith("${"):
+            yield node.removeprefix("Bearer ")
+        yield from re.findall(r"://[^/:@\s]*:([^/@\s]+)@", node)

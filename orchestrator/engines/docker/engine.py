@@ -1,0 +1,180 @@
+"""The engine protocol, spoken to Docker."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from datetime import datetime
+from http import HTTPStatus
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from docker.errors import APIError, NotFound
+
+from orchestrator.engines.docker import networks, render
+from orchestrator.engines.docker.connection import Connection
+from orchestrator.engines.docker.endpoint import Endpoint, find_endpoint
+from orchestrator.engines.docker.images import Images
+from orchestrator.engines.docker.streams import Exec, Stream
+from orchestrator.engines.protocol import Channel, NameTaken, Process
+from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Mount, Network, Vitals
+from orchestrator.errors import HermesError
+
+_REMOVAL_SECONDS = 60
+
+
+class DockerEngine(Images):
+    def __init__(self, endpoint: Endpoint | None = None) -> None:
+        self._connection = Connection(endpoint or find_endpoint())
+        self._facts: EngineFacts | None = None
+
+    def facts(self) -> EngineFacts:
+        if self._facts is None:
+            with self._connection.to("describe itself") as api:
+                self._facts = facts_from(api.info())
+        return self._facts
+
+    def containers(self, labels: Mapping[str, str] | None = None) -> list[Container]:
+        return self._list(networks.label_filter(labels or {}))
+
+    def find(self, name: str) -> Container | None:
+        return next(iter(self._list({"name": f"^/?{re.escape(name)}$"})), None)
+
+    def vitals(self, name: str) -> Vitals | None:
+        with self._connection.to(f"inspect {name}") as api, suppress(NotFound):
+            found = api.inspect_container(name)
+            state = found["State"]
+            started = datetime.fromisoformat(state["StartedAt"]).timestamp()
+            return Vitals(state["Status"], found["RestartCount"], state["ExitCode"], state["OOMKilled"], started)
+        return None
+
+    def logs(self, name: str, lines: int) -> str:
+        with self._connection.to(f"read the log of {name}") as api, suppress(APIError):
+            return str(api.logs(name, tail=lines).decode(errors="replace"))
+        return ""
+
+    def prepare_network(self, network: Network) -> None:
+        with self._connection.to(f"prepare the network {network.name}") as api:
+            networks.prepare(api, network)
+
+    def remove_networks(self, labels: Mapping[str, str]) -> None:
+        with self._connection.to("remove a network") as api:
+            networks.remove(api, labels)
+
+    def networks(self, labels: Mapping[str, str]) -> list[Mapping[str, str]]:
+        with self._connection.to("list its networks") as api:
+            return [network["Labels"] for network in api.networks(filters=networks.label_filter(labels))]
+
+    def start(self, spec: ContainerSpec) -> None:
+        with self._created(spec) as container, self._connection.to(f"start {spec.name}") as api:
+            api.start(container)
+            if (door := render.door(spec)) and door.network and spec.network:
+                self.prepare_network(door.network)
+                self._remove(door.name, 0)
+                with self._created(door) as forwarder:
+                    api.connect_container_to_network(forwarder, spec.network.name)
+                    api.start(forwarder)
+
+    def attach(self, spec: ContainerSpec) -> Channel:
+        with self._created(spec, attached=True) as container, self._connection.to(f"start {spec.name}") as api:
+            path = f"/containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1"
+            stream = Stream(self._connection.endpoint, path)
+            api.start(container)
+            return stream
+
+    def rename(self, name: str, new_name: str) -> None:
+        with self._connection.to(f"rename {name}") as api, _naming(new_name):
+            api.rename(name, new_name)
+
+    def remove(self, name: str, grace: int = 0) -> None:
+        self._remove(name, grace)
+        self._remove(name + render.DOOR_SUFFIX, 0)
+
+    def exec(
+        self, name: str, command: Sequence[str], *, tty: bool = False, env: Mapping[str, str] | None = None
+    ) -> Process:
+        return Exec(self._connection, name, command, tty, env or {})
+
+    def hold(self, name: str) -> AbstractContextManager[None]:
+        from orchestrator.engines.docker.hold import hold
+
+        return hold(self._connection.endpoint, name)
+
+    def _list(self, filters: dict[str, Any]) -> list[Container]:
+        with self._connection.to("list its containers") as api:
+            return [_container(row) for row in api.containers(all=True, filters=filters) if row["Names"]]
+
+    @contextmanager
+    def _created(self, spec: ContainerSpec, *, attached: bool = False) -> Iterator[str]:
+        """A new container's id. It is removed if the block fails."""
+        request = render.create_request(spec, self.facts(), attached=attached)
+        with self._connection.to(f"create {spec.name}") as api, _naming(spec.name):
+            container: str = api.create_container_from_config(request, spec.name)["Id"]
+        try:
+            yield container
+        except BaseException:
+            self._remove(container, 0)
+            raise
+
+    def _remove(self, name: str, grace: int) -> None:
+        deadline = time.monotonic() + grace + _REMOVAL_SECONDS
+        with self._connection.to(f"remove {name}") as api, suppress(NotFound):
+            container = api.inspect_container(name)["Id"]  # the name may pass to another meanwhile
+            if grace:
+                with suppress(APIError):
+                    api.stop(container, timeout=grace)
+            while time.monotonic() < deadline:
+                try:
+                    api.remove_container(container, v=True, force=True)
+                except APIError as error:
+                    if error.status_code != HTTPStatus.CONFLICT:  # the engine is already removing it
+                        raise
+                    time.sleep(0.05)
+                else:
+                    return
+            raise HermesError(f"the engine has not removed {name}", fix="Look at it: docker ps --all")
+
+
+def facts_from(info: Mapping[str, Any]) -> EngineFacts:
+    security = " ".join(info.get("SecurityOptions") or ())
+    return EngineFacts(
+        user="0:0" if "rootless" in security else f"{os.getuid()}:{os.getgid()}",
+        in_vm=sys.platform != "linux" or info.get("KernelVersion") != os.uname().release
+        or "Docker Desktop" in info.get("OperatingSystem", ""),
+        selinux="selinux" in security,
+        cpus=info.get("NCPU") or 1,
+        architecture=info.get("Architecture", ""),
+    )  # fmt: skip
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        if "already in use" not in str(error.explanation):
+            raise
+        raise NameTaken(f"a container named {name} already exists", fix="Look at it: docker ps --all") from None
+
+
+def _container(row: Mapping[str, Any]) -> Container:
+    return Container(
+        id=row["Id"],
+        name=min(row["Names"], key=len).lstrip("/"),
+        state=row["State"],
+        labels=row["Labels"] or {},
+        image_id=row["ImageID"],
+        mounts=tuple(
+            Mount(_host_path(mount["Source"]), PurePosixPath(mount["Destination"]), mount["RW"])
+            for mount in row.get("Mounts") or ()
+            if mount["Type"] == "bind"
+        ),
+        ports=tuple(port["PublicPort"] for port in row.get("Ports") or () if "PublicPort" in port),
+    )
+
+
+def _host_path(source: str) -> Path:
+    """Docker Desktop reports a host folder by its place inside the VM."""
+    return Path(re.sub(r"^/host_mnt(?=/)", "", source))

@@ -1,0 +1,56 @@
+"""Freezes a container from a process of its own, which thaws it when our end of a pipe closes.
+
+The kernel closes that pipe however we die, so a container is never left paused.
+"""
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from http.client import HTTPConnection
+
+from orchestrator.engines.docker.endpoint import Endpoint
+from orchestrator.errors import HermesError
+
+_HELD = "held"
+
+
+@contextmanager
+def hold(endpoint: Endpoint, container: str) -> Iterator[None]:
+    with subprocess.Popen(
+        [sys.executable, "-P", "-m", __name__, endpoint.url, container],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as guard:
+        assert guard.stdout is not None
+        if (answer := guard.stdout.readline().strip()) != _HELD:
+            raise HermesError(
+                f"the engine could not pause {container}", answer, "Try again, or stop the profile first."
+            )
+        yield
+
+
+def _guard(endpoint: Endpoint, container: str) -> None:
+    if refusal := _post(endpoint, f"/containers/{container}/pause"):
+        sys.stdout.write(f"{refusal}\n")
+        return
+    try:
+        sys.stdout.write(f"{_HELD}\n")
+        sys.stdout.flush()
+        sys.stdin.read()
+    finally:
+        _post(endpoint, f"/containers/{container}/unpause")
+
+
+def _post(endpoint: Endpoint, path: str) -> str:
+    """The engine's refusal, or nothing."""
+    connection = HTTPConnection("docker")
+    connection.sock = endpoint.connect()
+    connection.request("POST", path)
+    return connection.getresponse().read().decode().strip()
+
+
+if __name__ == "__main__":
+    _guard(Endpoint(sys.argv[1], "inherited"), sys.argv[2])

@@ -1,0 +1,73 @@
+"""Pulling, importing and building images."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from docker.errors import APIError, DockerException, NotFound
+
+from orchestrator.engines.docker.connection import Connection
+from orchestrator.engines.spec import Image
+from orchestrator.errors import HermesError
+
+_LINES_KEPT = 15
+# The engine keeps these out of an image's history and environment.
+_PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "no_proxy")
+
+
+class Images:
+    _connection: Connection
+
+    def image(self, name: str) -> Image | None:
+        with self._connection.to(f"look up the image {name}") as api, suppress(NotFound):
+            found = api.inspect_image(name)
+            return Image(found["Id"], (found.get("Config") or {}).get("Labels") or {})
+        return None
+
+    def pull(self, name: str) -> bool:
+        with self._connection.to(f"pull {name}") as api, suppress(DockerException):
+            return not any("error" in event for event in api.pull(name, stream=True, decode=True))
+        return False
+
+    def import_image(self, root_file_system: BinaryIO, name: str) -> None:
+        repository, _, tag = name.rpartition(":")
+        with self._connection.to(f"import {name}") as api:
+            api.import_image_from_stream(root_file_system, repository=repository, tag=tag)
+
+    def build(
+        self,
+        context: Path | BinaryIO,
+        name: str,
+        *,
+        arguments: Mapping[str, str],
+        labels: Mapping[str, str],
+        progress: Callable[[str], None],
+    ) -> None:
+        source: dict[str, Any] = (
+            {"path": str(context)} if isinstance(context, Path) else {"fileobj": context, "custom_context": True}
+        )
+        proxies = {variable: os.environ[variable] for variable in _PROXY_VARIABLES if variable in os.environ}
+        last: deque[str] = deque(maxlen=_LINES_KEPT)
+        with self._connection.to(f"build {name}") as api:
+            for event in api.build(
+                **source,
+                tag=name,
+                buildargs={**proxies, **arguments},
+                labels=dict(labels),
+                network_mode="host",
+                forcerm=True,
+                decode=True,
+            ):
+                for line in filter(str.strip, event.get("stream", "").splitlines()):
+                    last.append(line)
+                    progress(line)
+                if "error" in event:
+                    detail = "\n".join([*last, event["error"]])
+                    raise HermesError(f"the image {name} did not build", detail, "Mend that and try again.")
+
+    def remove_image(self, name: str) -> None:
+        with self._connection.to(f"remove the image {name}") as api, suppress(APIError):
+            api.remove_image(name)

@@ -1,0 +1,126 @@
+"""Private networks on small explicit subnets. The engine's own pools run out at 31 networks."""
+
+import random
+import socket
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from ipaddress import IPv4Network, ip_network
+from typing import Any
+
+from docker import APIClient
+from docker.errors import APIError, NotFound
+from docker.types import IPAMConfig, IPAMPool
+
+from orchestrator.engines.spec import STORE_LABEL, Network
+from orchestrator.errors import HermesError
+
+SUBNET_PREFIX = 27  # 29 containers: a run's working and waiting subagents, and the services
+_ATTEMPTS = 20
+
+
+def label_filter(labels: Mapping[str, str]) -> dict[str, Any]:
+    return {"label": [f"{name}={value}" for name, value in labels.items()]}
+
+
+def prepare(api: APIClient, network: Network) -> None:
+    found = _inspect(api, network.name)
+    if found and found["Internal"] != (network.egress != "open"):
+        if not _remove_if_unused(api, found["Id"]):
+            raise HermesError(f"the network {network.name} is in use with another egress", fix="Stop it first.")
+        found = None
+    if found is None:
+        _create(api, network)
+    for service in network.services:
+        _join(api, network, service)
+
+
+def remove(api: APIClient, labels: Mapping[str, str]) -> None:
+    for network in api.networks(filters=label_filter(labels)):
+        _remove_if_unused(api, network["Id"])
+
+
+def _inspect(api: APIClient, name: str) -> dict[str, Any] | None:
+    try:
+        return dict(api.inspect_network(name))
+    except NotFound:
+        return None
+
+
+def _create(api: APIClient, network: Network) -> None:
+    # With no address on the bridge, the host's own services are out of reach too.
+    sealed = {} if network.egress == "open" else {"com.docker.network.bridge.inhibit_ipv4": "true"}
+    for _, subnet in zip(range(_ATTEMPTS), _free_subnets(api, IPv4Network(network.pool)), strict=False):
+        try:
+            api.create_network(
+                network.name,
+                driver="bridge",
+                internal=network.egress != "open",
+                options=sealed,
+                labels=dict(network.labels),
+                ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
+                check_duplicate=True,
+            )
+        except APIError as error:
+            if "overlap" not in str(error.explanation):  # another process took the subnet meanwhile
+                raise
+        else:
+            return
+    raise HermesError(
+        f"no subnet is free in {network.pool}",
+        fix='Choose another range in settings.toml: [network] pool = "10.214.0.0/16"',
+    )
+
+
+def _free_subnets(api: APIClient, pool: IPv4Network) -> Iterator[IPv4Network]:
+    import psutil
+
+    used = [
+        ip_network(config["Subnet"], strict=False)
+        for network in api.networks()
+        for config in (network.get("IPAM") or {}).get("Config") or ()
+        if config.get("Subnet")
+    ] + [
+        ip_network(f"{address.address}/{address.netmask}", strict=False)
+        for addresses in psutil.net_if_addrs().values()
+        for address in addresses
+        if address.family == socket.AF_INET and address.netmask
+    ]
+    count, size = 2 ** (SUBNET_PREFIX - pool.prefixlen), 2 ** (32 - SUBNET_PREFIX)
+    first = random.randrange(count)  # so that parallel starts rarely want the same one
+    for step in range(count):
+        subnet = IPv4Network((int(pool.network_address) + (first + step) % count * size, SUBNET_PREFIX))
+        if not any(other.version == 4 and subnet.overlaps(other) for other in used):
+            yield subnet
+
+
+def _join(api: APIClient, network: Network, service: str) -> None:
+    try:
+        found = api.inspect_container(service)
+    except NotFound:
+        found = None
+    if found is None or not found["State"]["Running"]:
+        raise HermesError(
+            f"the service '{service}' is not a running container",
+            fix=f"Start it (docker start {service}), or take it out of [network] services.",
+        )
+    if STORE_LABEL in (found["Config"]["Labels"] or {}):
+        raise HermesError(
+            f"the service '{service}' is another agent's container",
+            "Profiles never share a network.",
+            "Take it out of [network] services.",
+        )
+    if network.name not in found["NetworkSettings"]["Networks"]:
+        api.connect_container_to_network(found["Id"], network.name, aliases=[service])
+
+
+def _remove_if_unused(api: APIClient, network: str) -> bool:
+    with suppress(NotFound):
+        name = api.inspect_network(network)["Name"]
+        members = api.containers(all=True, filters={"network": name})
+        if any(STORE_LABEL in (member["Labels"] or {}) for member in members):
+            return False
+        for member in members:
+            with suppress(APIError):
+                api.disconnect_container_from_network(member["Id"], network, force=True)
+        api.remove_network(network)
+    return True

@@ -1,0 +1,126 @@
+"""A container spec in the words of Docker's API."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from orchestrator.engines.spec import (
+    HOST_ALIAS,
+    ROLE_LABEL,
+    ContainerSpec,
+    EngineFacts,
+    Mount,
+    Network,
+    Port,
+    Resources,
+)
+
+STOP_SECONDS = 30
+HEALTH_INTERVAL_SECONDS = 15
+LOG_ROTATION = {"max-size": "10m", "max-file": "3"}
+TMPFS_OPTIONS = "rw,exec,nosuid,nodev,mode=1777"
+DOOR_SUFFIX = ".door"
+AGENT_ALIAS = "hermesctl-agent"
+_NANO = 10**9
+
+
+def door(spec: ContainerSpec) -> ContainerSpec | None:
+    """An internal network publishes nothing, so a forwarder with a foot on each side holds the port."""
+    if spec.port is None or spec.network is None or spec.network.egress == "open":
+        return None
+    inner = spec.port.container
+    return ContainerSpec(
+        name=spec.name + DOOR_SUFFIX,
+        image=spec.image,
+        command=("socat", "-t", "600", f"TCP-LISTEN:{inner},fork,reuseaddr", f"TCP:{AGENT_ALIAS}:{inner}"),
+        user=spec.user,
+        resources=Resources(memory=64 * 2**20, cpus=1, pids=128),
+        labels={**spec.network.labels, ROLE_LABEL: "door"},
+        network=replace(spec.network, name=spec.network.name + DOOR_SUFFIX, egress="open", services=()),
+        port=spec.port,
+        lasting=spec.lasting,
+    )
+
+
+def create_request(spec: ContainerSpec, facts: EngineFacts, *, attached: bool = False) -> dict[str, Any]:
+    published = spec.port if door(spec) is None else None
+    request: dict[str, Any] = {
+        "Image": spec.image,
+        "Entrypoint": [""],
+        "Cmd": list(spec.command),
+        "User": spec.user,
+        "Env": [f"{name}={value}" for name, value in spec.env.items()],
+        "Labels": dict(spec.labels),
+        "StopTimeout": STOP_SECONDS,
+        "Healthcheck": _health_check(spec.health_check),
+        "ExposedPorts": {f"{published.container}/tcp": {}} if published else {},
+        **dict.fromkeys(("OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout", "AttachStderr"), attached),
+        "HostConfig": {
+            "ReadonlyRootfs": True,
+            "CapDrop": ["ALL"],
+            "Init": True,
+            "Memory": spec.resources.memory,
+            "MemorySwap": spec.resources.memory,
+            "NanoCpus": math.ceil(min(spec.resources.cpus, facts.cpus) * _NANO),
+            "PidsLimit": spec.resources.pids,
+            "AutoRemove": not spec.lasting,
+            "RestartPolicy": {"Name": "unless-stopped" if spec.lasting else "no"},
+            # An attached container's output is ours to read, and may hold a user's files.
+            "LogConfig": {"Type": "none"} if attached else {"Type": "json-file", "Config": LOG_ROTATION},
+            "Tmpfs": dict.fromkeys(spec.in_memory, TMPFS_OPTIONS),
+            **_storage(spec, facts),
+            **_networking(spec.network, published),
+        },
+    }
+    if spec.network and door(spec):
+        request["NetworkingConfig"] = {"EndpointsConfig": {spec.network.name: {"Aliases": [AGENT_ALIAS]}}}
+    return request
+
+
+def _health_check(command: tuple[str, ...]) -> dict[str, Any]:
+    if not command:
+        return {"Test": ["NONE"]}
+    return {
+        "Test": ["CMD", *command],
+        "Interval": HEALTH_INTERVAL_SECONDS * _NANO,
+        "Timeout": 10 * _NANO,
+        "StartPeriod": 120 * _NANO,
+        "Retries": 3,
+    }
+
+
+def _storage(spec: ContainerSpec, facts: EngineFacts) -> dict[str, Any]:
+    """Under SELinux our own folders get a private label. A user's are never relabelled."""
+    confined = facts.selinux and all(mount.owned for mount in spec.mounts)
+    # Only the older Binds syntax can relabel. It also creates a missing source, which Mounts refuses.
+    relabelled, plain = (spec.mounts, ()) if confined else ((), spec.mounts)
+    return {
+        "SecurityOpt": ["no-new-privileges", *(["label=disable"] if facts.selinux and not confined else [])],
+        "Binds": [f"{one.source}:{one.target}:{'rw' if one.writable else 'ro'},Z" for one in relabelled],
+        "Mounts": [*map(_bind, plain), *({"Type": "volume", "Target": target} for target in spec.on_disk)],
+    }
+
+
+def _bind(mount: Mount) -> dict[str, Any]:
+    return {
+        "Type": "bind",
+        "Source": str(mount.source),
+        "Target": str(mount.target),
+        "ReadOnly": not mount.writable,
+        # A file system mounted below a read-only bind would stay writable.
+        "BindOptions": {"NonRecursive": not mount.writable},
+    }
+
+
+def _networking(network: Network | None, port: Port | None) -> dict[str, Any]:
+    if network is None:
+        return {"NetworkMode": "none"}
+    options: dict[str, Any] = {"NetworkMode": network.name, "Sysctls": {"net.ipv4.ip_forward": "0"}}
+    if network.egress == "open":
+        options["ExtraHosts"] = [f"{HOST_ALIAS}:host-gateway"]
+    else:
+        # Older engines forward an internal network's DNS queries to the host's resolver.
+        options["Dns"] = ["127.0.0.1"]
+    if port:
+        options["PortBindings"] = {f"{port.container}/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(port.host)}]}
+    return options

@@ -1,0 +1,96 @@
+"""Duplex streams to a process in a container.
+
+The SDK reads the reply's head through a buffer and then hands over the bare socket, which loses
+whatever the process printed first. So the upgrade is made here.
+"""
+
+import json
+import os
+import socket
+import struct
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+
+from docker.errors import APIError
+
+from orchestrator.engines.docker.connection import Connection
+from orchestrator.engines.docker.endpoint import Endpoint
+from orchestrator.engines.protocol import STDOUT
+from orchestrator.errors import HermesError
+
+_FRAME = struct.Struct(">BxxxL")
+# The engine cannot signal a process that it started by exec, so the process notes its own pid.
+_NOTE_PID = 'echo $$ 2>/dev/null >"$0"; exec "$@"'
+_SIGNAL = 'for try in 1 2 3 4 5; do [ -s "$0" ] || sleep 0.1; done; kill -s "$1" -- "-$(cat "$0")"'
+
+
+class Stream:
+    def __init__(self, endpoint: Endpoint, path: str, body: object = None, *, tty: bool = False) -> None:
+        self._tty = tty
+        self._socket = endpoint.connect()
+        self._reader = self._socket.makefile("rb")
+        payload = json.dumps(body) if body else ""
+        self._socket.sendall(
+            f"POST {path} HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
+            f"Content-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n{payload}".encode()
+        )
+        status = self._reader.readline().decode(errors="replace").strip()
+        while self._reader.readline().strip():
+            pass
+        if status.split()[1:2] not in (["101"], ["200"]):
+            self.close()
+            raise HermesError("the engine refused a stream to the container", status, "Try again.")
+
+    def send(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def close_input(self) -> None:
+        self._socket.shutdown(socket.SHUT_WR)
+
+    def receive(self) -> tuple[int, bytes] | None:
+        with suppress(OSError, ValueError, struct.error):
+            if self._tty:
+                return (STDOUT, data) if (data := self._reader.read1(65536)) else None
+            stream, size = _FRAME.unpack(self._reader.read(_FRAME.size))
+            return stream, self._reader.read(size)
+        return None
+
+    def close(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+        self._reader.close()
+        self._socket.close()
+
+
+class Exec(Stream):
+    def __init__(
+        self, connection: Connection, container: str, command: Sequence[str], tty: bool, env: Mapping[str, str]
+    ) -> None:
+        self._connection = connection
+        self._container = container
+        self._pid_file = f"/tmp/.exec-{os.urandom(6).hex()}"
+        noted = ["sh", "-c", _NOTE_PID, self._pid_file, *command]
+        with connection.to(f"run a command in {container}") as api:
+            self._id = api.exec_create(container, noted, stdin=True, tty=tty, environment=dict(env))["Id"]
+            super().__init__(connection.endpoint, f"/exec/{self._id}/start", {"Tty": tty}, tty=tty)
+
+    def resize(self, rows: int, columns: int) -> None:
+        with self._connection.to("resize the terminal") as api, suppress(APIError):
+            api.exec_resize(self._id, height=rows, width=columns)
+
+    def signal(self, name: str) -> None:
+        with self._connection.to("signal the process") as api, suppress(APIError):
+            killer = api.exec_create(self._container, ["sh", "-c", _SIGNAL, self._pid_file, name])["Id"]
+            with closing(Stream(self._connection.endpoint, f"/exec/{killer}/start", {"Tty": False})) as stream:
+                while stream.receive():
+                    pass
+
+    def exit_code(self) -> int:
+        with self._connection.to("report the exit code") as api:
+            try:
+                while (state := api.exec_inspect(self._id))["Running"]:
+                    time.sleep(0.01)
+            except APIError:
+                return 137  # the container was removed, and the process killed with it
+        return 1 if state["ExitCode"] is None else int(state["ExitCode"])

@@ -1,0 +1,104 @@
+"""What we ask of a container engine. tests/engines holds the contract that each one keeps."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import BinaryIO, Protocol
+
+from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Image, Network, Vitals
+from orchestrator.errors import HermesError
+
+STDOUT, STDERR = 1, 2
+
+
+class EngineUnavailable(HermesError):
+    """No engine answers, so nothing is known about any container."""
+
+
+class NameTaken(HermesError):
+    """Names are unique on an engine, which makes a name a lock across processes."""
+
+
+class Channel(Protocol):
+    """The standard streams of one process in a container."""
+
+    def send(self, data: bytes) -> None: ...
+
+    def close_input(self) -> None: ...
+
+    def receive(self) -> tuple[int, bytes] | None:
+        """The next piece of STDOUT or STDERR, or None at the end."""
+
+    def close(self) -> None:
+        """Hang up. A `receive` that waits in another thread returns."""
+
+
+class Process(Channel, Protocol):
+    def resize(self, rows: int, columns: int) -> None: ...
+
+    def signal(self, name: str) -> None:
+        """Send INT, TERM or the like to the process and its group."""
+
+    def exit_code(self) -> int: ...
+
+
+class Engine(Protocol):
+    def facts(self) -> EngineFacts: ...
+
+    def image(self, name: str) -> Image | None: ...
+
+    def pull(self, name: str) -> bool:
+        """False when no registry gives the image."""
+
+    def import_image(self, root_file_system: BinaryIO, name: str) -> None: ...
+
+    def build(
+        self,
+        context: Path | BinaryIO,
+        name: str,
+        *,
+        arguments: Mapping[str, str],
+        labels: Mapping[str, str],
+        progress: Callable[[str], None],
+    ) -> None:
+        """Build from a folder or a tar file with a Dockerfile at its top, on the host's network."""
+
+    def remove_image(self, name: str) -> None:
+        """An image that is missing or in use is left as it is."""
+
+    def containers(self, labels: Mapping[str, str] | None = None) -> list[Container]:
+        """Those that have all these labels, in any state."""
+
+    def find(self, name: str) -> Container | None: ...
+
+    def vitals(self, name: str) -> Vitals | None: ...
+
+    def logs(self, name: str, lines: int) -> str: ...
+
+    def prepare_network(self, network: Network) -> None:
+        """Make the network if it is missing, and join its services to it."""
+
+    def remove_networks(self, labels: Mapping[str, str]) -> None:
+        """Those that none of our containers is on. Services leave them and run on."""
+
+    def networks(self, labels: Mapping[str, str]) -> list[Mapping[str, str]]:
+        """The labels of each network that has these."""
+
+    def start(self, spec: ContainerSpec) -> None:
+        """Start a container on its prepared network. On a failure nothing of it is left."""
+
+    def attach(self, spec: ContainerSpec) -> Channel:
+        """Start a container whose input ends when the caller hangs up or dies."""
+
+    def rename(self, name: str, new_name: str) -> None: ...
+
+    def remove(self, name: str, grace: int = 0) -> None:
+        """Return once the container is gone. It gets `grace` seconds to stop by itself."""
+
+    def exec(
+        self, name: str, command: Sequence[str], *, tty: bool = False, env: Mapping[str, str] | None = None
+    ) -> Process:
+        """Run a command as the container's own user."""
+
+    def hold(self, name: str) -> AbstractContextManager[None]:
+        """Freeze every process in the container. It thaws even if the caller is killed."""

@@ -1,0 +1,123 @@
+"""A container as we want it, and as an engine reports it.
+
+Hardening is not in the spec because it is not a choice: every engine gives every container a
+read-only root, no capabilities, no new privileges, an init and rotated logs.
+"""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+STORE_LABEL = "hermesctl.store"
+ROLE_LABEL = "hermesctl.role"
+PROFILE_LABEL = "hermesctl.profile"
+RUN_LABEL = "hermesctl.run"
+SPEC_LABEL = "hermesctl.spec"
+BOTS_LABEL = "hermesctl.bots"
+SHARED_LABEL = "hermesctl.shared"
+HOST_ALIAS = "host.docker.internal"
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Path
+    target: PurePosixPath
+    writable: bool = False
+    owned: bool = False
+    """The folder is in our store, so the engine may relabel it."""
+
+
+@dataclass(frozen=True)
+class Resources:
+    memory: int
+    cpus: float
+    pids: int
+
+
+@dataclass(frozen=True)
+class Network:
+    """A private network. Nothing reaches it from any other."""
+
+    name: str
+    labels: Mapping[str, str]
+    egress: Literal["open", "none"]
+    pool: str
+    """The address range that its small subnet is taken from."""
+    services: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Port:
+    """Published on the host's loopback only."""
+
+    host: int
+    container: int
+
+
+@dataclass(frozen=True)
+class ContainerSpec:
+    name: str
+    image: str
+    command: tuple[str, ...]
+    user: str
+    resources: Resources
+    labels: Mapping[str, str]
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Visible to anyone who can inspect the container, so never a secret."""
+    mounts: tuple[Mount, ...] = ()
+    in_memory: tuple[str, ...] = ("/tmp",)
+    on_disk: tuple[str, ...] = ()
+    """Writable folders that start as the image has them and end with the container."""
+    network: Network | None = None
+    port: Port | None = None
+    health_check: tuple[str, ...] = ()
+    lasting: bool = False
+    """Restarted until it is stopped. Any other container is removed when it exits."""
+
+    def digest(self, *also: str) -> str:
+        """Changes whenever a container made from this spec would differ."""
+        return hashlib.sha256(repr((self, also)).encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    name: str
+    state: str
+    """created, running, paused, restarting, removing, exited or dead."""
+    labels: Mapping[str, str]
+    image_id: str
+    mounts: tuple[Mount, ...] = ()
+    ports: tuple[int, ...] = ()
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in ("running", "paused", "restarting")
+
+
+@dataclass(frozen=True)
+class Vitals:
+    state: str
+    restarts: int
+    exit_code: int
+    out_of_memory: bool
+    started: float
+    """Seconds since the epoch."""
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    user: str
+    """The uid:gid inside a container that stands for the host user."""
+    in_vm: bool
+    selinux: bool
+    cpus: int
+    architecture: str

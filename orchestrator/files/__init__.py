@@ -1,0 +1,1 @@
+"""Reading and writing files safely: as people save them, as agents may plant them, under crashes."""

@@ -1,0 +1,74 @@
+"""Changes that happen whole or not at all, under kill -9 and on a full disk."""
+
+import json
+import os
+import shutil
+import stat
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> None:
+    """Replace `path`. A link at that name is replaced, not followed."""
+    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    try:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException as error:
+        draft.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            error.filename = str(path)
+        raise
+
+
+def make_private_folder(path: Path) -> Path:
+    if not path.parent.is_dir():
+        make_private_folder(path.parent)
+    path.mkdir(mode=0o700, exist_ok=True)
+    return path
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a folder, read-only parts included. Links are removed, not followed."""
+    try:
+        shutil.rmtree(path)
+    except FileNotFoundError:
+        pass
+    except PermissionError:
+        for parent, folders, _ in os.walk(path):
+            for folder in (Path(parent, name) for name in folders):
+                if not folder.is_symlink():
+                    folder.chmod(stat.S_IRWXU)
+        shutil.rmtree(path)
+
+
+def move_together(journal: Path, moves: Sequence[tuple[Path, Path]]) -> None:
+    """Rename each source to its target, in order, as one change.
+
+    The change is decided once the journal exists; after a crash `finish_moves` completes it.
+    Callers hold a lock around both.
+    """
+    steps = [(str(source), source.lstat().st_ino, str(target)) for source, target in moves]
+    write_file(journal, json.dumps({"format": 1, "moves": steps}))
+    try:
+        finish_moves(journal)
+    except OSError:
+        _replay([(target, inode, source) for source, inode, target in reversed(steps)])
+        journal.unlink()
+        raise
+
+
+def finish_moves(journal: Path) -> None:
+    if journal.exists():
+        _replay(json.loads(journal.read_bytes())["moves"])
+        journal.unlink()
+
+
+def _replay(steps: Sequence[tuple[str, int, str]]) -> None:
+    for source, inode, target in steps:
+        # The inode tells a source that has yet to move from a later arrival under its name.
+        if os.path.lexists(source) and os.lstat(source).st_ino == inode:
+            Path(source).replace(target)

@@ -1,0 +1,99 @@
+"""Checks our own files against their models, and reports every problem at once."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from orchestrator.errors import HermesError, did_you_mean
+
+MAX_PROBLEMS_SHOWN = 50
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+M = TypeVar("M", bound=Model)
+
+
+def validate(model: type[M], data: Mapping[str, Any], source: Path | str) -> M:
+    check_format(model, data, source)
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise refusal(source, list(explain(model, error))) from None
+
+
+def check_format(model: type[Model], data: Mapping[str, Any], source: Path | str) -> None:
+    newest, found = model.model_fields.get("format"), data.get("format")
+    if newest and isinstance(found, int) and found > newest.default:
+        raise HermesError(
+            f"{source} was written by a newer hermesctl",
+            f"It has format {found}; this release reads up to format {newest.default}.",
+            "Upgrade hermesctl. The file is untouched.",
+        )
+
+
+def refusal(source: Path | str, problems: list[str]) -> HermesError:
+    shown = problems[:MAX_PROBLEMS_SHOWN]
+    if len(problems) > len(shown):
+        shown.append(f"... and {len(problems) - len(shown)} more")
+    count, them = ("1 problem", "it") if len(problems) == 1 else (f"{len(problems)} problems", "them")
+    return HermesError(f"{source} has {count}", "\n".join(shown), f"Correct {them} and try again.")
+
+
+def explain(model: type[Model], error: ValidationError) -> Iterator[str]:
+    """One line for each problem. Values are left out, since one may be a misplaced secret."""
+    for problem in error.errors():
+        location = problem["loc"]
+        key = "".join(f"[{part + 1}]" if isinstance(part, int) else f".{part}" for part in location)[1:]
+        if problem["type"] == "extra_forbidden":
+            known = _keys_at(model, location[:-1])
+            hint = did_you_mean(str(location[-1]), known) or f"Known keys: {', '.join(known)}."
+            yield f"{key}: unknown key. {hint}".rstrip()
+        elif problem["type"] == "missing":
+            yield f"{key}: missing"
+        else:
+            message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
+            yield f"{key}: {message}" if key else message
+
+
+def _keys_at(model: type[Model], location: tuple[int | str, ...]) -> list[str]:
+    for part in location:
+        if isinstance(part, str) and part in model.model_fields:
+            model = next(_models_in(model.model_fields[part].annotation), model)
+    return list(model.model_fields)
+
+
+def _models_in(annotation: Any) -> Iterator[type[Model]]:
+    if isinstance(annotation, type) and issubclass(annotation, Model):
+        yield annotation
+    for inner in get_args(annotation):
+        yield from _models_in(inner)
+
+
+def _quantity(value: object, pattern: str, units: Mapping[str, int], example: str) -> object:
+    if not isinstance(value, str):
+        return value
+    match = re.fullmatch(rf"(\d+(?:\.\d+)?)\s*{pattern}", value.strip().lower())
+    if not match:
+        raise ValueError(f"should look like {example}")
+    return round(float(match[1]) * units[match[2] or ""])
+
+
+def to_seconds(value: object) -> object:
+    units = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+    return _quantity(value, r"(?:([smhd])(?:ec|econd|in|inute|r|our|ay)?s?)?", units, '90, "15m" or "2h"')
+
+
+def to_bytes(value: object) -> object:
+    return _quantity(value, r"([kmg])?(?:i?b)?", {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}, '"512m" or "2g"')
+
+
+Seconds = Annotated[int, BeforeValidator(to_seconds)]
+Bytes = Annotated[int, BeforeValidator(to_bytes)]
+Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+"""A list of strings, where one bare string stands for a list of one."""

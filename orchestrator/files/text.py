@@ -1,0 +1,40 @@
+"""Turns a file's bytes into text, the way its author's editor showed it."""
+
+import codecs
+from pathlib import Path
+
+from orchestrator.errors import HermesError
+
+MAX_SETTINGS_BYTES = 4 * 1024 * 1024
+
+
+def decode(raw: bytes, path: Path) -> str:
+    """UTF-8, or UTF-16 with a byte-order mark. Every line ends in a plain newline."""
+    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError as error:
+        raise _not_text(path, raw[: error.start].count(b"\n") + 1) from None
+    if "\0" in text:
+        raise _not_text(path, text[: text.index("\0")].count("\n") + 1)
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
+    """Read a file of the user's. For one that an agent could have written, see `untrusted`."""
+    try:
+        with path.open("rb") as file:
+            raw = file.read(limit + 1)
+    except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
+        raise HermesError(f"cannot read {path}: {error.strerror}", fix="Check the path.") from None
+    if len(raw) > limit:
+        raise too_large(path, limit)
+    return decode(raw, path)
+
+
+def too_large(path: Path, limit: int) -> HermesError:
+    return HermesError(f"{path} is larger than the limit of {limit / 2**20:g} MiB", fix="Make it smaller.")
+
+
+def _not_text(path: Path, line: int) -> HermesError:
+    return HermesError(f"{path}, line {line}: this is not UTF-8 text", fix="Save the file as UTF-8.")

@@ -1,0 +1,40 @@
+"""Reads and edits TOML files."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import HermesError
+from orchestrator.files.text import MAX_SETTINGS_BYTES, read_text
+
+
+def read_toml(path: Path, limit: int = MAX_SETTINGS_BYTES) -> dict[str, Any]:
+    return parse_toml(read_text(path, limit), path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise HermesError(f"{path} is nested too deeply", fix="Flatten it.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'Use straight quotes ("), not curly ones. ' if any(mark in text for mark in "“”‘’") else ""
+        raise HermesError(f"{path} is not valid TOML", str(error), f"{hint}Correct that line.") from None
+
+
+def edit_toml(text: str, changes: Mapping[str, object]) -> str:
+    """Set each dotted key, or remove it for None. Comments and layout stay."""
+    import tomlkit
+
+    document = tomlkit.parse(text)
+    for dotted, value in changes.items():
+        *parents, key = dotted.split(".")
+        table: Any = document
+        for parent in parents:
+            table = table.setdefault(parent, tomlkit.table())
+        if value is None:
+            table.pop(key, None)
+        else:
+            table[key] = value
+    return tomlkit.dumps(document)

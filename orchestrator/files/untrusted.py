@@ -1,0 +1,137 @@
+"""Reads below a folder that an agent can write.
+
+No link is followed and no special file is opened, even if the agent swaps one in meanwhile:
+every step is taken relative to a folder that is already open.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from orchestrator.errors import HermesError
+from orchestrator.files.text import MAX_SETTINGS_BYTES, decode, too_large
+
+MAX_DEPTH = 200
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_FILE = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+_SWAPPED = (errno.ELOOP, errno.ENOTDIR, errno.ENXIO)
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One thing met on a walk. It can be opened only until the walk moves on."""
+
+    path: str
+    stat: os.stat_result
+    _folder: int
+    _name: str
+
+    @property
+    def is_dir(self) -> bool:
+        return stat.S_ISDIR(self.stat.st_mode)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.stat.st_mode)
+
+    @property
+    def is_link(self) -> bool:
+        return stat.S_ISLNK(self.stat.st_mode)
+
+    def open(self) -> BinaryIO:
+        return _open_file(self._folder, self._name)
+
+    def link_target(self) -> str:
+        return os.readlink(self._name, dir_fd=self._folder)
+
+
+def walk(root: Path, wanted: Callable[[Entry], bool] = lambda _: True) -> Iterator[Entry]:
+    """Everything below `root`, sorted, parents first. An unwanted folder is not entered."""
+    with open_folder(root) as folder:
+        yield from _walk(folder, "", wanted)
+
+
+def read_bytes(root: Path, relative: str, limit: int = MAX_SETTINGS_BYTES) -> bytes | None:
+    """A file's content, or None when it does not exist."""
+    inner = PurePosixPath(relative)
+    try:
+        with open_folder(root, str(inner.parent)) as folder, _open_file(folder, inner.name) as file:
+            raw = file.read(limit + 1)
+    except FileNotFoundError:
+        return None
+    except PermissionError:
+        raise HermesError(
+            f"{root / relative} cannot be read by uid {os.getuid()}",
+            fix=f"Give it back to that user: sudo chown -R {os.getuid()}:{os.getgid()} {root}",
+        ) from None
+    except OSError as error:
+        if error.errno not in _SWAPPED:
+            raise
+        raise HermesError(
+            f"{root / relative} is not a plain file",
+            "Links and special files are not followed in a folder that an agent can write.",
+            "Replace it with a regular file.",
+        ) from None
+    if len(raw) > limit:
+        raise too_large(root / relative, limit)
+    return raw
+
+
+def read_text(root: Path, relative: str, limit: int = MAX_SETTINGS_BYTES) -> str | None:
+    raw = read_bytes(root, relative, limit)
+    return None if raw is None else decode(raw, root / relative)
+
+
+@contextmanager
+def open_folder(root: Path, relative: str = ".") -> Iterator[int]:
+    folder = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        for part in PurePosixPath(relative).parts:
+            if part in ("..", "/"):
+                raise OSError(errno.ENOTDIR, "the path leaves its folder", relative)
+            parent, folder = folder, os.open(part, _FOLDER, dir_fd=folder)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def is_gone(error: OSError) -> bool:
+    """Whether an entry was removed, or replaced by another kind of thing, since it was listed."""
+    return error.errno in (errno.ENOENT, errno.EINVAL, *_SWAPPED)
+
+
+def _open_file(folder: int, name: str) -> BinaryIO:
+    if stat.S_ISREG(os.stat(name, dir_fd=folder, follow_symlinks=False).st_mode):
+        descriptor = os.open(name, _FILE, dir_fd=folder)
+        if stat.S_ISREG(os.fstat(descriptor).st_mode):
+            return os.fdopen(descriptor, "rb")
+        os.close(descriptor)
+    raise OSError(errno.ENXIO, "not a regular file", name)
+
+
+def _walk(folder: int, prefix: str, wanted: Callable[[Entry], bool]) -> Iterator[Entry]:
+    if prefix.count("/") > MAX_DEPTH:
+        raise HermesError(f"{prefix[:80]}... is over {MAX_DEPTH} folders deep", fix="Flatten or remove it.")
+    for name in sorted(os.listdir(folder)):  # noqa: PTH208 - pathlib cannot list a descriptor
+        try:
+            entry = Entry(prefix + name, os.stat(name, dir_fd=folder, follow_symlinks=False), folder, name)
+            if not wanted(entry):
+                continue
+            inner = os.open(name, _FOLDER, dir_fd=folder) if entry.is_dir else None
+        except OSError as error:
+            if is_gone(error):
+                continue
+            raise
+        try:
+            yield entry
+            if inner is not None:
+                yield from _walk(inner, f"{entry.path}/", wanted)
+        finally:
+            if inner is not None:
+                os.close(inner)
