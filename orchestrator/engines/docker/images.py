@@ -1,5 +1,6 @@
 """Pulling, importing and building images."""
 
+import json
 import os
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -23,7 +24,7 @@ class Images:
 
     def image(self, name: str) -> Image | None:
         with self._connection.to(f"look up the image {name}") as api, suppress(NotFound):
-            found = api.inspect_image(name)
+            found = api.inspect_image(name)  # type: ignore[no-untyped-call]
             return Image(found["Id"], (found.get("Config") or {}).get("Labels") or {})
         return None
 
@@ -35,7 +36,14 @@ class Images:
     def import_image(self, root_file_system: BinaryIO, name: str) -> None:
         repository, _, tag = name.rpartition(":")
         with self._connection.to(f"import {name}") as api:
-            api.import_image_from_stream(root_file_system, repository=repository, tag=tag)
+            # Given a file, the SDK's streaming call announces chunks and then sends none.
+            report = api.import_image_from_data(root_file_system, repository=repository, tag=tag)
+        # A failure that comes after the first byte of the answer has the status 200.
+        for event in map(json.loads, report.splitlines()):
+            if "error" in event:
+                raise HermesError(
+                    f"the engine could not import {name}", event["error"], "Mend that and try again."
+                )
 
     def build(
         self,
@@ -47,7 +55,9 @@ class Images:
         progress: Callable[[str], None],
     ) -> None:
         source: dict[str, Any] = (
-            {"path": str(context)} if isinstance(context, Path) else {"fileobj": context, "custom_context": True}
+            {"path": str(context)}
+            if isinstance(context, Path)
+            else {"fileobj": context, "custom_context": True}
         )
         proxies = {variable: os.environ[variable] for variable in _PROXY_VARIABLES if variable in os.environ}
         last: deque[str] = deque(maxlen=_LINES_KEPT)

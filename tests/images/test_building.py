@@ -1,0 +1,119 @@
+import logging
+import os
+import subprocess
+import sys
+import tarfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from orchestrator.engines.spec import EngineFacts, Image
+from orchestrator.errors import HermesError
+from orchestrator.fleet.images import (
+    Recipe,
+    agent_version,
+    base,
+    build_image,
+    ensure_image,
+    extras_of,
+    has_scanner,
+)
+from orchestrator.fleet.images.scanner import fetch_scanner
+
+
+class ImageShelf:
+    """An engine that has only images. Its architecture is one for which no scanner is fetched."""
+
+    def __init__(self, present=(), registry=()):
+        self.images = {name: Image(name, {}) for name in present}
+        self.registry = registry
+        self.builds = []
+
+    def facts(self):
+        return EngineFacts("0:0", in_vm=False, selinux=False, cpus=1, architecture="riscv64")
+
+    def image(self, name):
+        return self.images.get(name)
+
+    def pull(self, name):
+        if name in self.registry:
+            self.images[name] = Image(name, {})
+        return name in self.registry
+
+    def build(self, context, name, *, arguments, labels, progress):
+        with tarfile.open(fileobj=context) as archive:
+            self.builds.append({**arguments, "pins": archive.extractfile("constraints.txt").read()})
+        time.sleep(0.05)
+        self.images[name] = Image(name, labels)
+
+
+@pytest.fixture(autouse=True)
+def private_lock(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+def test_callers_who_all_miss_the_image_build_it_once():
+    engine = ImageShelf(registry=[base.OFFICIAL])
+    with ThreadPoolExecutor(4) as pool:
+        images = list(pool.map(lambda _: ensure_image(engine, Recipe().name), range(4)))
+    assert [build["BASE"] for build in engine.builds] == [base.OFFICIAL]
+    assert images == [engine.image(Recipe().name)] * 4
+
+
+def test_an_image_says_what_it_holds(caplog):
+    image = build_image(ImageShelf([base.OFFICIAL]), Recipe("0.20.0", extras=("mcp",)))
+    assert (agent_version(image), extras_of(image), has_scanner(image)) == ("0.20.0", ("mcp",), False)
+    assert "without Tirith" in caplog.text
+
+
+def test_a_foreign_image_is_pulled_and_says_nothing():
+    image = ensure_image(ImageShelf(registry=["team/agent:1"]), "team/agent:1")
+    assert (agent_version(image), extras_of(image), has_scanner(image)) == (None, (), False)
+
+
+def test_an_image_that_nobody_has_is_refused_with_the_way_to_get_it():
+    with pytest.raises(HermesError, match="docker pull team/agent:1"):
+        ensure_image(ImageShelf(), "team/agent:1")
+    with pytest.raises(HermesError, match="image build"):
+        ensure_image(ImageShelf(), Recipe(packages=("jq",)).name)
+
+
+def test_without_a_registry_the_bootstrapped_base_is_reused_with_a_notice(caplog):
+    engine = ImageShelf([base.BOOTSTRAPPED])
+    build_image(engine, Recipe())
+    assert engine.builds[0]["BASE"] == base.BOOTSTRAPPED
+    assert any(r.levelno == logging.WARNING and "bootstrapped locally" in r.message for r in caplog.records)
+
+
+def test_without_a_registry_or_debootstrap_the_one_step_is_named(monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda *_, **__: None)
+    with pytest.raises(HermesError, match="apt-get install debootstrap"):
+        build_image(ImageShelf(), Recipe())
+
+
+def test_a_missing_base_of_the_users_is_never_replaced_by_ours():
+    with pytest.raises(HermesError, match="docker pull app:1"):
+        build_image(ImageShelf([base.BOOTSTRAPPED]), Recipe(base="app:1"))
+
+
+def test_the_pins_hold_only_for_what_they_were_resolved_for():
+    engine = ImageShelf([base.OFFICIAL])
+    for recipe in (Recipe(), Recipe(extras=("all",)), Recipe("0.0.1")):
+        build_image(engine, recipe)
+    assert [b"openai==" in build["pins"] for build in engine.builds] == [True, False, False]
+
+
+def test_a_scanner_with_another_checksum_is_left_out(tmp_path, monkeypatch, caplog):
+    (tmp_path / "npm").write_text("#!/bin/sh\necho tampered > tirith.tgz\n")
+    (tmp_path / "npm").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    assert fetch_scanner("x86_64") is None
+    assert "checksum" in caplog.text
+
+
+def test_importing_the_package_loads_none_of_the_build_machinery():
+    program = (
+        "import sys, orchestrator.fleet.images; print({'docker', 'filelock', 'tarfile'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
