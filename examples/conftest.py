@@ -1,0 +1,2 @@
+# The ledger's tests fail on purpose.
+collect_ignore = ["ledger"]
