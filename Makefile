@@ -1,0 +1,58 @@
+# System packages that only the tests need.
+TEST_PACKAGES := restic zstd
+
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+LINTERS := lint-ruff lint-format lint-types lint-imports
+PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
+
+.PHONY: run test test-long check lint $(LINTERS) test-quick image test-packages constraints
+
+# MODEL, BASE_URL and keys reach the demo through the environment, so none is echoed.
+run: image
+	@$(BIN)/python scripts/demo.py
+
+test: lint test-packages image
+	$(PYTEST) -m "not long"
+
+test-long: test-packages image
+	$(PYTEST) -m long
+
+# Needs no engine.
+check: $(INSTALLED)
+	@$(MAKE) --no-print-directory -j 3 test-quick lint
+
+test-quick: $(INSTALLED)
+	$(BIN)/pytest -q -m "not engine and not long"
+
+lint: $(LINTERS)
+
+lint-ruff: $(INSTALLED)
+	$(BIN)/ruff check .
+
+lint-format: $(INSTALLED)
+	$(BIN)/ruff format --check .
+
+lint-types: $(INSTALLED)
+	$(BIN)/mypy
+
+lint-imports: $(INSTALLED)
+	$(BIN)/lint-imports
+
+image: $(INSTALLED)
+	@bash scripts/ensure-engine.sh
+	@$(BIN)/python scripts/ensure_image.py
+
+test-packages:
+	@bash scripts/ensure-packages.sh $(TEST_PACKAGES)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	@PYTHON="$(PYTHON)" bash scripts/ensure-venv.sh
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+# Pins the newest versions that pyproject.toml allows.
+constraints:
+	@PYTHON="$(PYTHON)" bash scripts/ensure-venv.sh
+	$(BIN)/python scripts/pin.py '.[dev]' constraints.txt
