@@ -24,7 +24,7 @@ class Images:
 
     def image(self, name: str) -> Image | None:
         with self._connection.to(f"look up the image {name}") as api, suppress(NotFound):
-            found = api.inspect_image(name)  # type: ignore[no-untyped-call]
+            found = api.inspect_image(name)
             return Image(found["Id"], (found.get("Config") or {}).get("Labels") or {})
         return None
 
