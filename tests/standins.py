@@ -38,12 +38,12 @@ def empty(**options):
     return {"empty": True, **options}
 
 
-def eventually(probe, seconds=60):
+def eventually(probe, seconds=60, pause=0.1):
     """The first true value that the probe gives."""
     deadline = time.monotonic() + seconds
     while not (value := probe()):
         assert time.monotonic() < deadline, f"nothing came within {seconds} s"
-        time.sleep(0.1)
+        time.sleep(pause)
     return value
 
 

@@ -23,7 +23,9 @@ def read_json(home: Home, name: str) -> dict[str, Any]:
             f"{home.folder / name}, line {error.lineno}: {error.msg}", fix="Correct or remove the file."
         ) from None
     if not isinstance(content, dict):
-        raise HermesError(f"{home.folder / name} should hold a JSON object", fix="Correct or remove the file.")
+        raise HermesError(
+            f"{home.folder / name} should hold a JSON object", fix="Correct or remove the file."
+        )
     return content
 
 
@@ -37,7 +39,11 @@ def static_keys(home: Home) -> tuple[dict[str, Any], list[str]]:
             logins.add(provider)
         return not _is_login(entry)
 
-    kept = {key: value for key, value in auth.items() if key in ("providers", "credential_pool") or keep(key, value)}
+    kept = {
+        key: value
+        for key, value in auth.items()
+        if key in ("providers", "credential_pool") or keep(key, value)
+    }
     for section in ("providers", "credential_pool"):
         if isinstance(entries := auth.get(section), dict):
             kept[section] = {
@@ -54,7 +60,9 @@ def static_keys(home: Home) -> tuple[dict[str, Any], list[str]]:
 def login_provider(home: Home) -> str | None:
     """The provider, when the profile's model is reached by an OAuth login and not by a key."""
     provider = home.setting("model", "provider")
-    if provider in ("", "auto") and not any(name.endswith("_API_KEY") and key for name, key in home.env.items()):
+    if provider in ("", "auto") and not any(
+        name.endswith("_API_KEY") and key for name, key in home.env.items()
+    ):
         provider = str(read_json(home, layout.AUTH).get("active_provider"))
     if provider == "anthropic" and not (home.env.get("ANTHROPIC_API_KEY") or home.env.get("ANTHROPIC_TOKEN")):
         return provider if home.read(_ANTHROPIC_LOGIN) or provider in static_keys(home)[1] else None

@@ -65,7 +65,7 @@ def edit_config(text: str, changes: Mapping[Key, object], path: Path) -> str:
             table = table[part]
         # The agent reads YAML 1.1, where a bare `off` or `1:30` is not text.
         ambiguous = isinstance(value, str) and yaml.safe_dump(value).startswith(("'", '"'))
-        table[key[-1]] = DoubleQuotedScalarString(value) if ambiguous else value
+        table[key[-1]] = DoubleQuotedScalarString(str(value)) if ambiguous else value
     editor.dump(document, edited)
     return edited.getvalue()
 

@@ -16,12 +16,15 @@ CONFIG = "config.yaml"
 SOUL = "SOUL.md"
 AUTH = "auth.json"
 JOBS = "cron/jobs.json"
+INSTALL_METHOD = ".install_method"
+"""Holding "docker", it stops the agent's check for updates."""
+GATEWAY_STATE = ("gateway.pid", "gateway.lock", "gateway_state.json")
 SKILLS = ("skills",)
 MEMORY = ("memories", "memory_store.db", "memory_store.db-*")
 
 # True only of the process that wrote them. SQLite rebuilds a -shm file from its -wal.
 RUNTIME = (
-    "gateway.pid", "gateway.lock", "gateway_state.json", "gateway-starts.log", ".clean_shutdown",
+    *GATEWAY_STATE, "gateway-starts.log", ".clean_shutdown",
     "processes.json", "state/gateway.heartbeat", "auth.lock", "memories/*.lock", "cron/.*.lock",
     "cron/ticker_*", "kanban.db.*.lock", "kanban/.dispatcher.lock", "*.db-shm",
 )  # fmt: skip
@@ -38,6 +41,10 @@ CLONED_STATE = (
 # Logins that only one holder can refresh, and who may talk to which bot.
 LOGINS = (".anthropic_oauth.json", "auth", "mcp-tokens", "google_*.json")
 PAIRING = ("pairing", "platforms", "whatsapp", "channel_directory.json")
+
+
+def default_image(version: str) -> str:
+    return f"hermesctl-agent:{version}"
 
 
 def matches(path: str, patterns: tuple[str, ...]) -> bool:

@@ -36,7 +36,9 @@ class Managed:
 
 def containerised(home: Home, *, timezone: str, offline: bool, has_scanner: bool) -> Managed:
     """What every agent of ours gets, whether it serves a profile or works on one task."""
-    managed = Managed(env={"TERMINAL_ENV": "local", "TERMINAL_CWD": layout.WORKSPACE, "HERMES_TIMEZONE": timezone})
+    managed = Managed(
+        env={"TERMINAL_ENV": "local", "TERMINAL_CWD": layout.WORKSPACE, "HERMES_TIMEZONE": timezone}
+    )
     # The container is the sandbox. With the docker backend and no socket, the agent's tools vanish.
     managed.force("terminal.backend", "local")
     managed.force("terminal.cwd", layout.WORKSPACE)

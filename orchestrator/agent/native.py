@@ -1,5 +1,6 @@
 """The profiles of a Hermes Agent that is installed directly on this machine."""
 
+import json
 import os
 from pathlib import Path
 
@@ -18,3 +19,15 @@ def native_profiles() -> dict[str, Path]:
         for name, folder in folders.items()
         if any(os.access(folder / file, os.R_OK) for file in (layout.ENV, layout.CONFIG))
     }
+
+
+def gateway_pid(folder: Path) -> int | None:
+    """The live gateway of a native profile. Never ask this of ours: their pids are a container's."""
+    import psutil
+
+    try:
+        noted = json.loads((folder / "gateway.pid").read_bytes())
+        process = psutil.Process(int(noted["pid"] if isinstance(noted, dict) else noted))
+        return process.pid if "gateway" in " ".join(process.cmdline()) else None
+    except (OSError, ValueError, KeyError, TypeError, psutil.Error):
+        return None

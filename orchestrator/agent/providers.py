@@ -92,7 +92,9 @@ def _wanted(home: Home, choice: ModelChoice) -> Provider | None:
     if choice.base_url:
         return PROVIDERS["custom"]
     if choice.provider == "custom" and not base_url(home):
-        raise UsageError("a custom provider needs its address", fix="Add --base-url, such as http://ollama:11434/v1")
+        raise UsageError(
+            "a custom provider needs its address", fix="Add --base-url, such as http://ollama:11434/v1"
+        )
     if choice.provider:
         return PROVIDERS[choice.provider]
     if home.setting("model", "provider") not in ("", "auto"):
@@ -135,6 +137,11 @@ def _check(choice: ModelChoice) -> None:
 def _is_plain_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not parts.password
+        return (
+            parts.scheme in ("http", "https")
+            and bool(parts.hostname)
+            and parts.port != 0
+            and not parts.password
+        )
     except ValueError:
         return False

@@ -90,10 +90,14 @@ def to_seconds(value: object) -> object:
 
 
 def to_bytes(value: object) -> object:
-    return _quantity(value, r"([kmg])?(?:i?b)?", {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}, '"512m" or "2g"')
+    return _quantity(
+        value, r"([kmg])?(?:i?b)?", {"": 1, "k": 2**10, "m": 2**20, "g": 2**30}, '"512m" or "2g"'
+    )
 
 
 Seconds = Annotated[int, BeforeValidator(to_seconds)]
 Bytes = Annotated[int, BeforeValidator(to_bytes)]
-Words = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Words = Annotated[
+    tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+]
 """A list of strings, where one bare string stands for a list of one."""

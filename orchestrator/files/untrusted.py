@@ -118,7 +118,7 @@ def _open_file(folder: int, name: str) -> BinaryIO:
 def _walk(folder: int, prefix: str, wanted: Callable[[Entry], bool]) -> Iterator[Entry]:
     if prefix.count("/") > MAX_DEPTH:
         raise HermesError(f"{prefix[:80]}... is over {MAX_DEPTH} folders deep", fix="Flatten or remove it.")
-    for name in sorted(os.listdir(folder)):  # noqa: PTH208 - pathlib cannot list a descriptor
+    for name in sorted(os.listdir(folder)):
         try:
             entry = Entry(prefix + name, os.stat(name, dir_fd=folder, follow_symlinks=False), folder, name)
             if not wanted(entry):

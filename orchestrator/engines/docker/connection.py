@@ -42,7 +42,9 @@ class Connection:
         what = f"no container engine answers at {self.endpoint.url} ({self.endpoint.chosen_by})"
         if "PermissionError" in str(error):
             return EngineUnavailable(
-                what, "Permission denied.", 'Join its group, then log in again: sudo usermod -aG docker "$USER"'
+                what,
+                "Permission denied.",
+                'Join its group, then log in again: sudo usermod -aG docker "$USER"',
             )
         return EngineUnavailable(
             what,

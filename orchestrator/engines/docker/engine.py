@@ -47,7 +47,9 @@ class DockerEngine(Images):
             found = api.inspect_container(name)
             state = found["State"]
             started = datetime.fromisoformat(state["StartedAt"]).timestamp()
-            return Vitals(state["Status"], found["RestartCount"], state["ExitCode"], state["OOMKilled"], started)
+            return Vitals(
+                state["Status"], found["RestartCount"], state["ExitCode"], state["OOMKilled"], started
+            )
         return None
 
     def logs(self, name: str, lines: int) -> str:
@@ -78,7 +80,10 @@ class DockerEngine(Images):
                     api.start(forwarder)
 
     def attach(self, spec: ContainerSpec) -> Channel:
-        with self._created(spec, attached=True) as container, self._connection.to(f"start {spec.name}") as api:
+        with (
+            self._created(spec, attached=True) as container,
+            self._connection.to(f"start {spec.name}") as api,
+        ):
             path = f"/containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1"
             stream = Stream(self._connection.endpoint, path)
             api.start(container)
@@ -156,7 +161,9 @@ def _naming(name: str) -> Iterator[None]:
     except APIError as error:
         if "already in use" not in str(error.explanation):
             raise
-        raise NameTaken(f"a container named {name} already exists", fix="Look at it: docker ps --all") from None
+        raise NameTaken(
+            f"a container named {name} already exists", fix="Look at it: docker ps --all"
+        ) from None
 
 
 def _container(row: Mapping[str, Any]) -> Container:

@@ -26,7 +26,9 @@ def prepare(api: APIClient, network: Network) -> None:
     found = _inspect(api, network.name)
     if found and found["Internal"] != (network.egress != "open"):
         if not _remove_if_unused(api, found["Id"]):
-            raise HermesError(f"the network {network.name} is in use with another egress", fix="Stop it first.")
+            raise HermesError(
+                f"the network {network.name} is in use with another egress", fix="Stop it first."
+            )
         found = None
     if found is None:
         _create(api, network)

@@ -65,7 +65,12 @@ class Stream:
 
 class Exec(Stream):
     def __init__(
-        self, connection: Connection, container: str, command: Sequence[str], tty: bool, env: Mapping[str, str]
+        self,
+        connection: Connection,
+        container: str,
+        command: Sequence[str],
+        tty: bool,
+        env: Mapping[str, str],
     ) -> None:
         self._connection = connection
         self._container = container
@@ -82,7 +87,9 @@ class Exec(Stream):
     def signal(self, name: str) -> None:
         with self._connection.to("signal the process") as api, suppress(APIError):
             killer = api.exec_create(self._container, ["sh", "-c", _SIGNAL, self._pid_file, name])["Id"]
-            with closing(Stream(self._connection.endpoint, f"/exec/{killer}/start", {"Tty": False})) as stream:
+            with closing(
+                Stream(self._connection.endpoint, f"/exec/{killer}/start", {"Tty": False})
+            ) as stream:
                 while stream.receive():
                     pass
 

@@ -1,0 +1,60 @@
+"""What the gateway says of itself. It says "ok" even with a dead bot, so each platform is read."""
+
+import json
+from contextlib import closing
+from dataclasses import dataclass
+from http import HTTPStatus
+from http.client import HTTPConnection, HTTPException
+
+from orchestrator.agent import layout
+
+CHECK_COMMAND = (
+    "curl",
+    "-fsS",
+    "-o",
+    "/dev/null",
+    "--noproxy",
+    "*",
+    f"http://127.0.0.1:{layout.API_PORT}/health",
+)
+_MAX_REPLY_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class PlatformHealth:
+    name: str
+    state: str
+    """connected, retrying or fatal, among others."""
+    error: str
+
+
+@dataclass(frozen=True)
+class Health:
+    started: bool
+    """Whether every platform has had its first try."""
+    platforms: tuple[PlatformHealth, ...] = ()
+    key_accepted: bool = True
+
+    @property
+    def troubled(self) -> list[PlatformHealth]:
+        return [platform for platform in self.platforms if platform.state != "connected"]
+
+
+def ask_health(port: int, key: str, timeout: float = 5) -> Health | None:
+    """None when the gateway does not answer."""
+    try:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=timeout)) as connection:
+            connection.request("GET", "/health/detailed", headers={"Authorization": f"Bearer {key}"})
+            response = connection.getresponse()
+            if response.status == HTTPStatus.UNAUTHORIZED:
+                return Health(started=True, key_accepted=False)
+            reply = json.loads(response.read(_MAX_REPLY_BYTES))
+        platforms = tuple(
+            PlatformHealth(
+                name, str(told["state"]), str(told.get("error_message") or told.get("error_code") or "")
+            )
+            for name, told in reply["platforms"].items()
+        )
+        return Health(reply.get("gateway_state") != "starting", platforms)
+    except (OSError, HTTPException, ValueError, KeyError, TypeError, AttributeError):
+        return None

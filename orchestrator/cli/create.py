@@ -1,0 +1,112 @@
+"""`profile create`"""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from typer import Option
+
+from orchestrator.agent.providers import ModelChoice, model_name
+from orchestrator.cli import options
+from orchestrator.cli.asking import key_and_token, offer_secret
+from orchestrator.cli.listing import described
+from orchestrator.cli.output import say, say_json
+from orchestrator.errors import command
+from orchestrator.fleet.status import Status
+from orchestrator.profiles.changes import Changes
+from orchestrator.profiles.create import Clone, Created, create_profile
+from orchestrator.profiles.store import Store
+
+
+def create(
+    name: options.Name,
+    clone: Annotated[bool, Option("--clone", help="Copy a source's settings, SOUL.md and keys.")] = False,
+    clone_all: Annotated[bool, Option("--clone-all", help="Copy its memory, history and files too.")] = False,
+    clone_from: Annotated[str | None, Option(metavar="SRC", help="The source; implies --clone.")] = None,
+    with_memory: Annotated[bool, Option("--with-memory", help="--clone, with the memory.")] = False,
+    with_skills: Annotated[bool, Option("--with-skills", help="--clone, with the skills.")] = False,
+    template: Annotated[
+        str | None,
+        Option(metavar="T", help="A bundled template or a folder; by default NAME's, or `default`."),
+    ] = None,
+    no_skills: Annotated[bool, Option("--no-skills", help="Leave the template's skills out.")] = False,
+    no_alias: Annotated[
+        bool, Option("--no-alias", help="Accepted from habit: no alias is ever made.")
+    ] = False,
+    description: options.Description = None,
+    model: options.ModelName = None,
+    provider: options.Provider = None,
+    base_url: options.BaseUrl = None,
+    api_key_stdin: options.ApiKeyStdin = False,
+    context_length: options.ContextLength = None,
+    bot_token_stdin: options.BotTokenStdin = False,
+    allowed_users: options.AllowedUsers = None,
+    port: options.PortOption = None,
+    timezone: options.Timezone = None,
+    image: options.ImageName = None,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """A clone never gets its source's bot, logins, port or mounts.
+
+    The source is the first of: --clone-from, the chosen profile, `default`, your own ~/.hermes,
+    the oldest profile, the default template.
+    """
+    store = Store()
+    store.vacancy(name)
+    cloning = clone or clone_all or with_memory or with_skills or clone_from is not None
+    api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
+    if (model or provider or base_url) and not (api_key or cloning):
+        api_key = offer_secret("API key")
+    changes = Changes(
+        model=ModelChoice(model, provider, base_url, api_key, context_length),
+        bot_token=bot_token,
+        allowed_users=allowed_users,
+        port=port,
+        timezone=timezone,
+        description=description,
+        image=image,
+    )
+    how = Clone(
+        source=clone_from or profile, everything=clone_all, with_memory=with_memory, with_skills=with_skills
+    )
+    created = create_profile(
+        store, name, changes, clone=how if cloning else None, template=template, template_skills=not no_skills
+    )
+    if as_json:
+        row = described(store, created.profile, Status("stopped"))
+        say_json({**row, "source": created.source, "left_behind": vars(created.left_behind)})
+    else:
+        say("\n".join(_story(created, how)))
+
+
+def _story(created: Created, how: Clone) -> Iterator[str]:
+    profile, left = created.profile, created.left_behind
+    name = profile.name
+    yield f"Created '{name}' from {created.source}, on port {profile.record.port}."
+    yield f"  Its files: {profile.data_dir}"
+    if left.settings:
+        yield f"  Left behind: {', '.join(left.settings)}"
+    if created.cloned:
+        yield "  A clone has no bot. To give it its own:"
+        yield f"    {command(f'profile set {name} --bot-token-stdin --allowed-users ID')}"
+    if left.pairing:
+        yield "  Left behind: pairing data. Users pair with the new bot anew."
+    if left.logins:
+        yield f"  Left behind: logins ({', '.join(left.logins)}). It needs its own login:"
+        yield f"    {command(f'-p {name} auth add PROVIDER')}"
+    if left.mounts:
+        yield f"  Left behind: mounts ({', '.join(left.mounts)}). To add one:"
+        yield f"    {command(f'mount add {name} PATH')}"
+    if left.special_files:
+        yield f"  Left behind: sockets and pipes ({', '.join(left.special_files[:10])})"
+    if created.cloned and not how.state:
+        yield "  Memory and skills start empty; --with-memory and --with-skills copy them."
+    if left.paused_jobs:
+        yield f"  Cron jobs are copied and paused ({left.paused_jobs}). To resume one:"
+        yield f"    {command(f'-p {name} cron resume ID')}"
+    if how.everything:
+        yield f"  For a backup that keeps the bot too: {command('snapshot create NAME')}"
+    if not model_name(profile.home):
+        yield f"Next: {command(f'profile set {name} --model MODEL --api-key-stdin')}"
+    else:
+        yield f"Next: {command(f'up {name}')}"

@@ -1,0 +1,66 @@
+"""`mount add`, `list` and `remove`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.cli import options
+from orchestrator.cli.output import say, say_json, say_table
+from orchestrator.profiles.edit import add_mount, remove_mount
+from orchestrator.profiles.record import ExtraMount
+from orchestrator.profiles.store import Store
+
+
+def add(
+    name: options.Name,
+    folder: Annotated[Path, Argument(metavar="HOST_PATH", help="A folder of yours.")],
+    at: Annotated[
+        str | None, Option(metavar="PATH", help="Where the agent sees it; by default in /mnt.")
+    ] = None,
+    writable: Annotated[bool, Option("--writable", help="Let the agent change it.")] = False,
+    shared: Annotated[bool, Option("--shared", help="Let other profiles read it too.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    store = Store()
+    mount = add_mount(store, name, folder, at=at, writable=writable, shared=shared)
+    if as_json:
+        say_json({"profile": name, **mount.model_dump()})
+    else:
+        hint = options.restart_hint(store.profile(name))
+        say(f"'{name}' has {mount.source} at {mount.at}, {_access(mount)}.{hint}")
+
+
+def list_mounts(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="By default every profile.")] = None,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> None:
+    store = Store()
+    if only := name or profile:
+        mounts = {only: store.profile(only).record.mounts}
+    else:
+        mounts = store.survey(lambda one: one.record.mounts)
+    rows = [(owner, mount) for owner, theirs in mounts.items() for mount in theirs]
+    if as_json:
+        say_json([{"profile": owner, **mount.model_dump()} for owner, mount in rows])
+    elif rows:
+        say_table(
+            ("PROFILE", "FOLDER", "AT", "ACCESS"),
+            ((owner, one.source, one.at, _access(one)) for owner, one in rows),
+        )
+    else:
+        say("There are no extra mounts.")
+
+
+def remove(
+    name: options.Name,
+    path: Annotated[str, Argument(metavar="PATH", help="The folder, on the host or in the container.")],
+) -> None:
+    store = Store()
+    mount = remove_mount(store, name, path)
+    say(f"'{name}' no longer has {mount.source}.{options.restart_hint(store.profile(name))}")
+
+
+def _access(mount: ExtraMount) -> str:
+    return "writable" if mount.writable else "shared and read-only" if mount.shared else "read-only"

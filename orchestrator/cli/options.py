@@ -1,0 +1,55 @@
+"""Options that several commands share."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.errors import UsageError, command
+from orchestrator.profiles.active import choose
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask.")]
+Chosen = Annotated[str | None, Option("--profile", "-p", metavar="NAME", help="The profile that is meant.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The profile.")]
+OptionalName = Annotated[
+    str | None, Argument(metavar="[NAME]", help="The profile; by default the chosen one.")
+]
+Names = Annotated[
+    list[str] | None, Argument(metavar="[NAME]...", help="Profiles; by default the chosen one.")
+]
+Everyone = Annotated[bool, Option("--all", help="Every profile.")]
+
+ModelName = Annotated[str | None, Option("--model", help="The model's name at its provider.")]
+Provider = Annotated[str | None, Option(help="openai, anthropic, openrouter or custom; by default guessed.")]
+BaseUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server.")]
+ApiKeyStdin = Annotated[bool, Option("--api-key-stdin", help="Read the model's key from stdin, or ask.")]
+ContextLength = Annotated[int | None, Option(help="The model's context length in tokens.")]
+BotTokenStdin = Annotated[
+    bool, Option("--bot-token-stdin", help="Read a Telegram bot token from stdin (after the key), or ask.")
+]
+AllowedUsers = Annotated[
+    str | None, Option(metavar="IDS", help="Telegram ids that may use the bot: 42,1007.")
+]
+PortOption = Annotated[
+    int | None, Option("--port", min=1024, max=65535, help="The API port on the loopback.")
+]
+Timezone = Annotated[str | None, Option(metavar="ZONE", help="Such as Asia/Shanghai; by default the host's.")]
+Description = Annotated[str | None, Option(metavar="TEXT", help="What the profile is for.")]
+ImageName = Annotated[str | None, Option("--image", help="An image from `image build`.")]
+
+
+def selected(store: Store, names: list[str] | None, everyone: bool, chosen: str | None) -> list[str]:
+    """Every name is known to exist before anything is done to one."""
+    if names and everyone:
+        raise UsageError("both names and --all were given", fix="Give one or the other.")
+    if everyone:
+        return store.names()
+    return (
+        [store.profile(name).name for name in dict.fromkeys(names)] if names else [choose(store, chosen).name]
+    )
+
+
+def restart_hint(profile: Profile) -> str:
+    return f" To apply it: {command(f'restart {profile.name}')}" if profile.wanted_marker.exists() else ""

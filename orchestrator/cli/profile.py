@@ -1,0 +1,110 @@
+"""`profile use`, `describe`, `set` and `rename`"""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.agent.providers import ModelChoice
+from orchestrator.cli import options
+from orchestrator.cli.asking import key_and_token
+from orchestrator.cli.listing import described
+from orchestrator.cli.output import say, say_json
+from orchestrator.errors import UsageError, command
+from orchestrator.fleet.describe import ask_description
+from orchestrator.fleet.retire import rename_profile
+from orchestrator.fleet.status import status_of
+from orchestrator.profiles import active
+from orchestrator.profiles.changes import Changes
+from orchestrator.profiles.edit import set_profile
+from orchestrator.profiles.store import Store
+
+
+def use(name: options.Name) -> None:
+    active.use(Store(), name)
+    say(f"Commands now mean '{name}' unless they name another.")
+
+
+def describe(
+    name: options.OptionalName = None,
+    text: Annotated[str | None, Option(help="The new description.")] = None,
+    auto: Annotated[bool, Option("--auto", help="Let the profile's model write one.")] = False,
+    overwrite: Annotated[bool, Option("--overwrite", help="With --auto: replace one that exists.")] = False,
+    everyone: options.Everyone = False,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> None:
+    if text is not None and (auto or everyone):
+        raise UsageError("--text goes with neither --auto nor --all", fix="Drop one option.")
+    store = Store()
+    descriptions = {}
+    for one in map(store.profile, options.selected(store, [name] if name else None, everyone, profile)):
+        wanted = ask_description(store, one) if auto and (overwrite or not one.record.description) else text
+        changed = one if wanted is None else set_profile(store, one.name, Changes(description=wanted))
+        descriptions[one.name] = changed.record.description
+    if as_json:
+        say_json(descriptions)
+        return
+    for described_name, description in descriptions.items():
+        say(f"{f'{described_name}: ' if everyone else ''}{description or '(no description)'}")
+
+
+def set_(
+    name: options.OptionalName = None,
+    model: options.ModelName = None,
+    provider: options.Provider = None,
+    base_url: options.BaseUrl = None,
+    api_key_stdin: options.ApiKeyStdin = False,
+    context_length: options.ContextLength = None,
+    bot_token_stdin: options.BotTokenStdin = False,
+    no_bot: Annotated[bool, Option("--no-bot", help="Remove the Telegram bot token.")] = False,
+    allowed_users: options.AllowedUsers = None,
+    port: options.PortOption = None,
+    timezone: options.Timezone = None,
+    description: options.Description = None,
+    image: options.ImageName = None,
+    memory: Annotated[str | None, Option(metavar="SIZE", help="The memory limit, such as 2g.")] = None,
+    cpus: Annotated[float | None, Option(help="The limit on processor cores.")] = None,
+    pids: Annotated[int | None, Option(help="The limit on processes and threads.")] = None,
+    egress: Annotated[str | None, Option(help="What it may reach outside: open or none.")] = None,
+    services: Annotated[
+        str | None, Option(metavar="NAMES", help="Containers to join its network: a,b.")
+    ] = None,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> None:
+    if no_bot and bot_token_stdin:
+        raise UsageError("both --no-bot and --bot-token-stdin were given", fix="Drop one option.")
+    store = Store()
+    name = active.choose(store, name or profile).name
+    api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
+    changes = Changes(
+        model=ModelChoice(model, provider, base_url, api_key, context_length),
+        bot_token="" if no_bot else bot_token,
+        allowed_users=allowed_users,
+        port=port,
+        timezone=timezone,
+        description=description,
+        image=image,
+        memory=memory,
+        cpus=cpus,
+        pids=pids,
+        egress=egress,
+        services=None if services is None else tuple(services.replace(",", " ").split()),
+    )
+    if changes == Changes():
+        raise UsageError(
+            "no change was asked for", fix=f"See what can be set: {command('profile set --help')}"
+        )
+    changed = set_profile(store, name, changes)
+    if as_json:
+        say_json(described(store, changed, status_of(store, changed)))
+    else:
+        say(f"Changed '{name}'.{options.restart_hint(changed)}")
+
+
+def rename(
+    name: options.Name, new_name: Annotated[str, Argument(metavar="NEW", help="Its new name.")]
+) -> None:
+    """A running profile is started again under its new name."""
+    rename_profile(Store(), name, new_name)
+    say(f"'{name}' is now '{new_name}'.")

@@ -1,0 +1,144 @@
+"""Starts and stops profiles."""
+
+import logging
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from orchestrator.engines.spec import SPEC_LABEL, Container
+from orchestrator.errors import HermesError, command
+from orchestrator.files.locks import in_use
+from orchestrator.fleet import preflight
+from orchestrator.fleet.roles import GATEWAY, SESSION, role_of
+from orchestrator.fleet.spec import Plan
+from orchestrator.fleet.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+STOP_SECONDS = 30
+"""The gateway waits for an open model call before it stops."""
+_AT_ONCE = 16
+_LOG_LINES = 15
+
+
+def up(store: Store, name: str, *, restart: bool = False) -> Status:
+    """Return once the gateway answers. A running container is replaced only after every check has passed."""
+    with store.profile_locked(store.profile(name).name):
+        try:
+            plan = preflight.plan_gateway(store, name)
+            profile = store.profile(name)
+            existing = store.engine.find(plan.spec.name)
+            if restart or not _is_current(store, profile, existing, plan):
+                _replace(store, profile, existing, plan)
+            elif plan.spec.network:
+                store.engine.prepare_network(plan.spec.network)  # a service may have been made anew
+            _await_start(store, profile)
+        except HermesError as error:
+            raise error.within(f"'{name}' cannot start") from None
+        return _require_working_bots(store, profile)
+
+
+def down(store: Store, name: str) -> Status:
+    profile = store.profile(name)
+    with store.profile_locked(name):
+        container = store.container(profile)
+        profile.wanted_marker.unlink(missing_ok=True)
+        if container or store.has_engine:
+            remove_container(store, name, container)
+    return Status("stopped")
+
+
+def launch(store: Store, profile: Profile, plan: Plan) -> None:
+    """The caller holds the profile's lock and has seen that it has no container."""
+    preflight.lay_out(profile, plan)
+    try:
+        if plan.spec.network:
+            store.engine.prepare_network(plan.spec.network)
+        store.engine.start(plan.spec)
+    except HermesError:
+        store.engine.remove_networks(store.labels(profile.name))
+        raise
+
+
+def remove_container(store: Store, name: str, container: Container | None) -> None:
+    store.engine.remove(store.container_name(name), STOP_SECONDS if role_of(container) == GATEWAY else 0)
+    store.engine.remove_networks(store.labels(name))
+
+
+def for_each(names: Sequence[str], action: Callable[[str], T]) -> dict[str, T | HermesError]:
+    """In parallel. One profile's failure does not stop the others."""
+
+    def attempt(name: str) -> T | HermesError:
+        try:
+            return action(name)
+        except HermesError as error:
+            return error
+
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        return dict(zip(names, pool.map(attempt, names), strict=True))
+
+
+def _is_current(store: Store, profile: Profile, existing: Container | None, plan: Plan) -> bool:
+    if existing is None or existing.state != "running" or role_of(existing) != GATEWAY:
+        return False
+    if existing.labels.get(SPEC_LABEL) != plan.spec.labels[SPEC_LABEL]:
+        log.info("The settings of '%s' have changed, so its container is replaced.", profile.name)
+        return False
+    return health_of(profile) is not None or status_of(store, profile).state == "starting"
+
+
+def _replace(store: Store, profile: Profile, existing: Container | None, plan: Plan) -> None:
+    if role_of(existing) == SESSION and in_use(profile.managed_dir):
+        raise HermesError(
+            "a command such as `chat` is using it",
+            "Two containers must never have one data directory.",
+            f"Let that command finish, or end it: {command(f'down {profile.name}')}",
+        )
+    log.info("Starting '%s' ...", profile.name)
+    if existing:
+        remove_container(store, profile.name, existing)
+    launch(store, profile, plan)
+
+
+def _await_start(store: Store, profile: Profile) -> None:
+    """A gateway that fails to start is removed, so that it does not crash on for ever."""
+    was_wanted = profile.wanted_marker.exists()
+    profile.wanted_marker.touch(0o600)
+    container = store.container_name(profile.name)
+    if cause := _start_failure(store, profile):
+        log_tail = redactor_for(profile)(store.engine.logs(container, _LOG_LINES))
+        remove_container(store, profile.name, None)
+        if not was_wanted:
+            profile.wanted_marker.unlink()
+        raise HermesError(cause, log_tail, f"Its whole log is in {profile.data_dir / 'logs'}")
+
+
+def _start_failure(store: Store, profile: Profile) -> str | None:
+    container = store.container_name(profile.name)
+    first = store.engine.vitals(container)
+    deadline = time.monotonic() + START_SECONDS
+    while not ((health := health_of(profile)) and health.started):
+        vitals = store.engine.vitals(container)
+        if vitals is None or first is None:
+            return "its container was removed"
+        if vitals.state != "running" or vitals.restarts > first.restarts:
+            return f"its gateway exited ({exit_cause(vitals)})" if vitals.exit_code else "its gateway exited"
+        if time.monotonic() > deadline:
+            return f"its gateway did not answer within {START_SECONDS} s"
+        time.sleep(0.15)
+    return None
+
+
+def _require_working_bots(store: Store, profile: Profile) -> Status:
+    """A platform that is being retried may yet connect. One that has given up will not."""
+    status, health = status_of(store, profile), health_of(profile)
+    if health and any(platform.state == "fatal" for platform in health.platforms):
+        raise HermesError(
+            f"'{profile.name}' runs, but {status.reason}",
+            fix=f"Correct that in {profile.data_dir / '.env'}, then: {command(f'restart {profile.name}')}",
+        )
+    return status

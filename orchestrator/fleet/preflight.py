@@ -1,0 +1,120 @@
+"""All that is checked and mended before a container starts. Users and agents edit the files by hand."""
+
+import logging
+import os
+import stat
+
+from orchestrator.agent import layout
+from orchestrator.agent.providers import missing_key, model_name
+from orchestrator.engines.spec import Container
+from orchestrator.errors import HermesError, command
+from orchestrator.files import untrusted
+from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.files.text import decode
+from orchestrator.fleet.images import ensure_image
+from orchestrator.fleet.localhost import explain_if_unreachable
+from orchestrator.fleet.spec import Plan, gateway_plan, network_settings, session_plan
+from orchestrator.profiles import bots, mounts, ports
+from orchestrator.profiles.api_key import api_key_fault, with_new_api_key
+from orchestrator.profiles.edit import running_besides, save
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+from orchestrator.profiles.timezones import timezone_of
+
+log = logging.getLogger(__name__)
+
+
+def plan_gateway(store: Store, name: str) -> Plan:
+    """What the files alone can refuse comes first, so that it needs neither an engine nor an image."""
+    profile = store.profile(name)
+    _check_files(store, profile)
+    bots.check(store, name, profile.home, adopted_from=profile.record.adopted_from)
+    bots.check_allowed_users(name, profile.home)
+    neighbours = _check_neighbours(store, profile)
+    bots.check(store, name, profile.home, neighbours, profile.record.adopted_from)
+    with store.locked():
+        profile = _with_own_port(store, _with_own_api_key(store, store.profile(name)))
+    if not model_name(profile.home):
+        log.warning("'%s' has no model yet. Set one: %s", name, command(f"profile set {name} --model MODEL"))
+    elif variable := missing_key(profile.home):
+        log.warning(
+            "'%s' has no %s. Set it: %s", name, variable, command(f"profile set {name} --api-key-stdin")
+        )
+    return _plan(store, profile)
+
+
+def plan_session(store: Store, name: str) -> Plan:
+    profile = store.profile(name)
+    _check_files(store, profile)
+    _check_neighbours(store, profile)
+    return session_plan(_plan(store, profile))
+
+
+def lay_out(profile: Profile, plan: Plan) -> None:
+    """Write what the agent reads at its start. No container has the profile's folders at this point."""
+    make_private_folder(profile.managed_dir)
+    for name, text in plan.managed_files.items():
+        write_file(profile.managed_dir / name, text)
+    # The agent would lose the first key after a byte-order mark, and cannot read UTF-16.
+    for name in (layout.ENV, layout.CONFIG, layout.SOUL):
+        raw = untrusted.read_bytes(profile.data_dir, name) or b""
+        if (clean := decode(raw, profile.data_dir / name).encode()) != raw:
+            write_file(profile.data_dir / name, clean)
+    if (profile.data_dir / layout.ENV).exists():
+        (profile.data_dir / layout.ENV).chmod(0o600)
+    write_file(profile.data_dir / layout.INSTALL_METHOD, "docker\n")
+    for name in layout.GATEWAY_STATE:
+        (profile.data_dir / name).unlink(missing_ok=True)
+
+
+def _check_files(store: Store, profile: Profile) -> None:
+    mounts.check_own_folders(profile, ())
+    for folder in (profile.data_dir, profile.workspace_dir):
+        found = folder.stat()
+        if found.st_uid != os.getuid() or found.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            raise HermesError(
+                f"{folder} cannot be written by the agent",
+                f"It belongs to uid {found.st_uid} with mode {stat.S_IMODE(found.st_mode):o}; "
+                f"the agent runs as uid {os.getuid()}.",
+                f"Run as its owner, or take it over: sudo chown -R {os.getuid()}:{os.getgid()} {folder}",
+            )
+    timezone_of(profile.home.checked())
+    mounts.check(store, profile.name, profile.record.mounts)
+
+
+def _check_neighbours(store: Store, profile: Profile) -> list[Container]:
+    neighbours = running_besides(store, profile.name)
+    mounts.check_own_folders(profile, neighbours)
+    mounts.check(store, profile.name, profile.record.mounts, neighbours)
+    return neighbours
+
+
+def _plan(store: Store, profile: Profile) -> Plan:
+    facts = store.engine.facts()
+    explain_if_unreachable(profile.name, profile.home, network_settings(store, profile), in_vm=facts.in_vm)
+    return gateway_plan(store, profile, ensure_image(store.engine, profile.record.image), facts.user)
+
+
+def _with_own_api_key(store: Store, profile: Profile) -> Profile:
+    if not (fault := api_key_fault(store, profile.name, profile.home)):
+        return profile
+    log.warning("the API_SERVER_KEY of '%s' was %s; a new one is in its .env", profile.name, fault)
+    return save(store, profile, with_new_api_key(profile.home))
+
+
+def _with_own_port(store: Store, profile: Profile) -> Profile:
+    held = {
+        port for container in store.engine.containers(store.labels(profile.name)) for port in container.ports
+    }
+    wish, port = ports.wished_port(profile.home), profile.record.port
+    if wish is not None and wish != port:
+        try:
+            ports.check(store, profile.name, wish, listening=wish in held)
+        except HermesError as error:
+            log.warning(
+                "'%s' stays on port %d: its %s is not free (%s)", profile.name, port, ports.WISH, error.what
+            )
+        else:
+            return save(store, profile, record={"port": wish})
+    ports.check(store, profile.name, port, listening=port in held)
+    return profile

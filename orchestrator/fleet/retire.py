@@ -1,0 +1,38 @@
+"""Deleting and renaming, which must take a profile's container along."""
+
+from pathlib import Path
+
+from orchestrator.fleet.lifecycle import down, up
+from orchestrator.fleet.roles import GATEWAY, role_of
+from orchestrator.profiles import active, trash
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+
+
+def delete_profile(store: Store, name: str) -> Path:
+    """Returns its folder in the trash."""
+    profile = store.profile(name)
+    with store.profile_locked(name):
+        down(store, name)
+        was_active = active.active_name(store) == name
+        folder = trash.discard(store, profile)
+        if was_active:
+            active.forget(store)
+    return folder
+
+
+def rename_profile(store: Store, name: str, new_name: str) -> Profile:
+    """A running profile is stopped, and started again under its new name."""
+    profile = store.profile(name)
+    store.vacancy(new_name)
+    with store.profile_locked(name):
+        container = store.container(profile)
+        down(store, name)
+        with store.locked():
+            was_active = active.active_name(store) == name
+            profile.folder.rename(store.vacancy(new_name))
+            if was_active:
+                active.use(store, new_name)
+    if container and container.is_live and role_of(container) == GATEWAY:
+        up(store, new_name)
+    return store.profile(new_name)

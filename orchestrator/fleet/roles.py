@@ -1,0 +1,12 @@
+"""What a container of ours is for, as its role label says."""
+
+from orchestrator.engines.spec import ROLE_LABEL, Container
+
+GATEWAY = "gateway"
+SESSION = "session"
+"""Runs commands for a profile that is down."""
+SUBAGENT = "subagent"
+
+
+def role_of(container: Container | None) -> str | None:
+    return container.labels.get(ROLE_LABEL) if container else None

@@ -1,0 +1,103 @@
+"""Profile in, container spec out. Nothing here touches the disk or the engine."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePosixPath
+
+from orchestrator.agent import health, layout
+from orchestrator.agent.home import Home
+from orchestrator.agent.managed import Managed, containerised, serve_api
+from orchestrator.engines.spec import (
+    BOTS_LABEL,
+    ROLE_LABEL,
+    SHARED_LABEL,
+    SPEC_LABEL,
+    ContainerSpec,
+    Image,
+    Mount,
+    Network,
+    Port,
+)
+from orchestrator.fleet import images
+from orchestrator.fleet.localhost import point_at_host
+from orchestrator.fleet.roles import GATEWAY, SESSION
+from orchestrator.profiles import bots
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.settings import NetworkSettings
+from orchestrator.profiles.store import Store
+from orchestrator.profiles.timezones import timezone_of
+
+# Ends by itself once no command runs in it, in case the caller was killed.
+_KEEPER = ("sh", "-c", 'while sleep 15 && [ "$(pgrep -c -P 0)" -gt 1 ]; do :; done')
+# The agent notes these in config.yaml as it runs. They call for no restart.
+_BOOKKEEPING = ("_config_version", "onboarding", "command_allowlist")
+
+
+@dataclass(frozen=True)
+class Plan:
+    spec: ContainerSpec
+    managed_files: dict[str, str]
+
+
+def network_settings(store: Store, profile: Profile) -> NetworkSettings:
+    return profile.record.network.over(store.settings.network)
+
+
+def agent_settings(home: Home, network: NetworkSettings, image: Image) -> Managed:
+    """What we force on any agent that uses this profile's settings."""
+    offline = network.egress == "none"
+    managed = containerised(
+        home, timezone=timezone_of(home), offline=offline, has_scanner=images.has_scanner(image)
+    )
+    point_at_host(managed, home)
+    return managed
+
+
+def gateway_plan(store: Store, profile: Profile, image: Image, user: str) -> Plan:
+    """The spec's label is a digest of all that the gateway reads at its start."""
+    home, record, network = profile.home, profile.record, network_settings(store, profile)
+    name, labels = store.container_name(profile.name), store.labels(profile.name)
+    managed = agent_settings(home, network, image)
+    serve_api(managed)
+    spec = ContainerSpec(
+        name=name,
+        image=record.image,
+        command=("hermes", "gateway", "run"),
+        user=user,
+        resources=record.limits.resources(),
+        labels={
+            **labels,
+            ROLE_LABEL: GATEWAY,
+            BOTS_LABEL: ",".join(bots.fingerprints(home)),
+            SHARED_LABEL: "\n".join(str(PurePosixPath(mount.at)) for mount in record.mounts if mount.shared),
+        },
+        env={"HERMES_HOME": layout.DATA, "HOME": "/tmp", "TZ": timezone_of(home)},
+        mounts=_mounts(profile),
+        network=Network(name, labels, network.egress, network.pool, network.services),
+        port=Port(record.port, layout.API_PORT),
+        health_check=health.CHECK_COMMAND,
+        lasting=True,
+    )
+    files = managed.files()
+    config = {key: value for key, value in home.config.items() if key not in _BOOKKEEPING}
+    digest = spec.digest(image.id, repr(files), repr(home.env), repr(config))
+    return Plan(replace(spec, labels={**spec.labels, SPEC_LABEL: digest}), files)
+
+
+def session_plan(gateway: Plan) -> Plan:
+    """A container for commands while the profile is down. It has the gateway's name, so never both exist."""
+    labels = {**gateway.spec.labels, ROLE_LABEL: SESSION, BOTS_LABEL: ""}
+    spec = replace(gateway.spec, command=_KEEPER, labels=labels, port=None, health_check=(), lasting=False)
+    return replace(gateway, spec=spec)
+
+
+def _mounts(profile: Profile) -> tuple[Mount, ...]:
+    return (
+        Mount(profile.data_dir, PurePosixPath(layout.DATA), writable=True, owned=True),
+        Mount(profile.workspace_dir, PurePosixPath(layout.WORKSPACE), writable=True, owned=True),
+        Mount(profile.managed_dir, PurePosixPath(layout.MANAGED), owned=True),
+        *(
+            Mount(Path(os.path.realpath(mount.source)), PurePosixPath(mount.at), mount.writable)
+            for mount in profile.record.mounts
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Profiles as folders in a store, and the claims that keep them apart."""

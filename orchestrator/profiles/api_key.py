@@ -1,0 +1,20 @@
+"""The key that guards a profile's API port. No two profiles have the same one."""
+
+import secrets
+
+from orchestrator.agent.home import Home
+from orchestrator.agent.platforms import API_KEY, MIN_API_KEY_LENGTH
+from orchestrator.profiles.store import Store
+
+
+def with_new_api_key(home: Home) -> Home:
+    return home.edited({API_KEY: secrets.token_hex(24)})
+
+
+def api_key_fault(store: Store, name: str, home: Home) -> str | None:
+    """Why the key in a hand-edited .env will not do."""
+    key = home.env.get(API_KEY, "")
+    if len(key) < MIN_API_KEY_LENGTH:
+        return "too short" if key else "missing"
+    twins = store.survey(lambda profile: key in profile.home.env_text, besides=name)
+    return next((f"the same as that of '{other}'" for other, same in twins.items() if same), None)

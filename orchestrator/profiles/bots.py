@@ -1,0 +1,67 @@
+"""No two gateways on one bot: over this store, the user's native profiles and running containers."""
+
+import logging
+from collections.abc import Iterable, Iterator
+
+from orchestrator.agent import platforms
+from orchestrator.agent.home import Home
+from orchestrator.agent.native import gateway_pid, native_profiles
+from orchestrator.engines.spec import BOTS_LABEL, Container
+from orchestrator.errors import HermesError, command
+from orchestrator.profiles.store import Store
+
+log = logging.getLogger(__name__)
+_WHY = "Two gateways polling one bot knock each other offline."
+
+
+def check(
+    store: Store, name: str, home: Home, running: Iterable[Container] = (), adopted_from: str | None = None
+) -> None:
+    if not (own := platforms.bots(home)):
+        return
+    for holder, fingerprints, other_way in _holders(store, name, running, adopted_from):
+        for bot in own:
+            if bot.fingerprint in fingerprints:
+                fix = (
+                    f"Give it its own: {command(f'profile set {name} --bot-token-stdin')}"
+                    if bot.platform == "telegram"
+                    else f"Give it its own in {store.profiles_dir / name / 'data/.env'}"
+                )
+                raise HermesError(f"its {bot.label} already belongs to {holder}", _WHY, f"{fix}\n{other_way}")
+
+
+def check_allowed_users(name: str, home: Home) -> None:
+    if any(bot.platform == "telegram" for bot in platforms.bots(home)) and not platforms.has_telegram_users(
+        home
+    ):
+        raise HermesError(
+            "its Telegram bot has no allowed users",
+            "Anyone who finds a bot can write to it, and this one runs commands.",
+            f"Name yours: {command(f'profile set {name} --allowed-users YOUR_TELEGRAM_ID')}",
+        )
+
+
+def fingerprints(home: Home) -> list[str]:
+    return [bot.fingerprint for bot in platforms.bots(home)]
+
+
+def _holders(
+    store: Store, name: str, running: Iterable[Container], adopted_from: str | None
+) -> Iterator[tuple[str, list[str], str]]:
+    """Who holds which bots, and how else the clash can end."""
+    for other, held in store.survey(lambda profile: fingerprints(profile.home), besides=name).items():
+        yield f"'{other}'", held, ""
+    for other, folder in native_profiles().items():
+        try:
+            held = fingerprints(Home.load(folder, follow_links=True))
+        except HermesError as error:
+            log.warning("the native profile '%s' was not checked: %s", other, error.what)
+            continue
+        holder = f"the native Hermes Agent profile '{other}' ({folder})"
+        if str(folder.resolve()) != adopted_from:
+            yield holder, held, f"Or take the token out of {folder / '.env'} and stop that gateway."
+        elif pid := gateway_pid(folder):
+            yield holder, held, f"Or stop that gateway (pid {pid}) and its service, and start this one again."
+    for container in running:
+        held = container.labels.get(BOTS_LABEL, "").split(",")
+        yield f"the running container {container.name}", held, "Or stop that container's profile."

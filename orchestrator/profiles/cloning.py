@@ -1,0 +1,103 @@
+"""What a clone takes from its source, and what it must not."""
+
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.agent import auth, cron, layout
+from orchestrator.agent.home import Home
+from orchestrator.agent.native import native_profiles
+from orchestrator.agent.platforms import without_platforms
+from orchestrator.files.atomic import write_file
+from orchestrator.files.mirror import Mirror
+from orchestrator.profiles import ports
+from orchestrator.profiles.active import active_name
+from orchestrator.profiles.capture import capture, capture_native
+from orchestrator.profiles.profile import DATA, WORKSPACE, Profile
+from orchestrator.profiles.store import Store
+
+
+@dataclass(frozen=True)
+class Source:
+    title: str
+    home: Home
+    profile: Profile | None = None
+    """None for a native profile."""
+
+
+@dataclass
+class LeftBehind:
+    """By name only, never by value."""
+
+    settings: list[str] = field(default_factory=list)
+    logins: list[str] = field(default_factory=list)
+    pairing: bool = False
+    mounts: list[str] = field(default_factory=list)
+    special_files: list[str] = field(default_factory=list)
+    paused_jobs: int = 0
+
+
+def find_source(store: Store, named: str | None) -> Source | None:
+    """None when there is nothing on this machine to clone."""
+    native = native_profiles()
+    name = named or active_name(store) or "default"
+    if not store.exists(name) and name in native:
+        home = Home.load(native[name], follow_links=True)
+        return Source(f"the native Hermes Agent profile in {native[name]}", home)
+    if not store.exists(name) and named is None:
+        ages = store.survey(
+            lambda profile: profile.record.created.timestamp() if profile.record.created else 0
+        )
+        if not ages:
+            return None
+        name = min(ages, key=ages.__getitem__)
+    profile = store.profile(name)
+    return Source(f"'{name}'", profile.home, profile)
+
+
+def cloned_settings(source: Source, data_dir: Path, left: LeftBehind) -> Home:
+    """The source's settings and keys, without anything that says who it is."""
+    home, left.settings = without_platforms(source.home.checked())
+    keys, left.logins = auth.static_keys(source.home)
+    if keys:
+        write_file(data_dir / layout.AUTH, json.dumps(keys, indent=2))
+    left.logins += [found.name for pattern in layout.LOGINS for found in _present(source, pattern)]
+    left.pairing = any(_present(source, pattern) for pattern in ("pairing/*", "platforms/pairing/*"))
+    left.mounts = [mount.source for mount in source.profile.record.mounts] if source.profile else []
+    return home.edited({ports.WISH: None})
+
+
+def copy_state(
+    store: Store,
+    source: Source,
+    target: Path,
+    patterns: tuple[str, ...],
+    left: LeftBehind,
+    *,
+    workspace: bool,
+) -> None:
+    def wanted(path: str) -> bool:
+        return layout.matches(path, patterns) and not layout.matches(path, layout.RUNTIME)
+
+    if layout.matches(layout.JOBS, patterns):
+        cron.jobs(source.home)  # a broken file is reported at its own path, before any copying
+    if source.profile is None:
+        mirrors = [capture_native(source.home.folder, target / DATA, wanted)]
+    else:
+        mirrors = [Mirror(source.profile.data_dir, target / DATA, wanted)]
+        mirrors += [Mirror(source.profile.workspace_dir, target / WORKSPACE)] if workspace else []
+        capture(store, source.profile, mirrors)
+    left.special_files = [path for mirror in mirrors for path in mirror.skipped]
+    left.paused_jobs = pause_jobs(target / DATA, f"copied from {source.title}")
+
+
+def pause_jobs(data_dir: Path, reason: str) -> int:
+    """Otherwise the original and the copy would both send the morning digest."""
+    jobs = [cron.paused(job, reason) for job in cron.jobs(Home(data_dir))]
+    if jobs:
+        write_file(data_dir / layout.JOBS, json.dumps({"jobs": jobs}, indent=2))
+    return len(jobs)
+
+
+def _present(source: Source, pattern: str) -> list[Path]:
+    return [found for found in source.home.folder.glob(pattern) if not found.is_dir() or any(found.iterdir())]

@@ -1,0 +1,134 @@
+"""Makes a profile in staging, then claims its name, port and bot in one step."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from orchestrator.agent import layout
+from orchestrator.agent.home import Home
+from orchestrator.agent.memory_identity import with_new_memory_identity
+from orchestrator.errors import HermesError, UsageError
+from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.files.mirror import Mirror
+from orchestrator.files.tomlfile import edit_toml
+from orchestrator.profiles import bots, ports
+from orchestrator.profiles.api_key import with_new_api_key
+from orchestrator.profiles.changes import Changes
+from orchestrator.profiles.cloning import LeftBehind, Source, cloned_settings, copy_state, find_source
+from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE, Profile
+from orchestrator.profiles.record import Record, parse_record, render_record
+from orchestrator.profiles.store import Store
+from orchestrator.profiles.templates import load_template, template_names
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clone:
+    source: str | None = None
+    everything: bool = False
+    with_memory: bool = False
+    with_skills: bool = False
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        if self.everything:
+            return layout.CLONED_STATE
+        return (*(layout.MEMORY if self.with_memory else ()), *(layout.SKILLS if self.with_skills else ()))
+
+
+@dataclass(frozen=True)
+class Created:
+    profile: Profile
+    source: str
+    cloned: bool
+    left_behind: LeftBehind
+
+
+def create_profile(
+    store: Store,
+    name: str,
+    changes: Changes | None = None,
+    *,
+    clone: Clone | None = None,
+    template: str | None = None,
+    template_skills: bool = True,
+) -> Created:
+    if clone and template:
+        raise UsageError("a profile comes from a template or from a clone, not both", fix="Drop one option.")
+    store.vacancy(name)
+    left = LeftBehind()
+    try:
+        with store.staging() as staging:
+            folder = make_private_folder(staging / name)
+            for part in (DATA, WORKSPACE):
+                make_private_folder(folder / part)
+            source = find_source(store, clone.source) if clone else None
+            if clone and source:
+                home, record = _from_source(store, source, clone, folder, left)
+            else:
+                template = template or (name if not clone and name in template_names() else "default")
+                home, record = _from_template(load_template(template), folder, template_skills)
+            profile = admit(store, name, folder, with_new_identity(home, name), record, changes or Changes())
+    except HermesError as error:
+        raise error.within(f"'{name}' was not created") from None
+    return Created(profile, source.title if source else f"the template {template}", bool(source), left)
+
+
+def with_new_identity(home: Home, name: str) -> Home:
+    return with_new_memory_identity(with_new_api_key(home), name)
+
+
+def blank_record() -> Record:
+    """Its port is a placeholder until `admit` claims one."""
+    return Record(port=65535, image=layout.default_image(layout.VERSION))
+
+
+def admit(store: Store, name: str, folder: Path, home: Home, record: Record, changes: Changes) -> Profile:
+    """Turn a staged folder into the profile `name`, with these settings and a port of its own."""
+    home = changes.applied_to(home)
+    text = render_record(record.model_copy(update={"created": datetime.now(UTC)}))
+    if asked := changes.for_record():
+        text = edit_toml(text, asked)
+    record = parse_record(text, Path("the new settings"))
+    with store.locked():
+        place = store.vacancy(name)
+        bots.check(store, name, home, adopted_from=record.adopted_from)
+        if changes.port is None:
+            record = record.model_copy(update={"port": ports.allocate(store, ports.wished_port(home))})
+        else:
+            ports.check(store, name, changes.port)
+        if ports.WISH in home.env:
+            home = home.edited({ports.WISH: str(record.port)})
+        for file, content in home.files().items():
+            write_file(folder / DATA / file, content)
+        write_file(folder / RECORD, render_record(record))
+        folder.rename(place)
+    return store.profile(name)
+
+
+def _from_template(template: Home, folder: Path, with_skills: bool) -> tuple[Home, Record]:
+    _copy_soul(template, folder)
+    if with_skills:
+        skills = Mirror(template.folder, folder / DATA, lambda path: layout.matches(path, layout.SKILLS))
+        skills.sync()
+    description = (template.read("description.txt") or "").strip()
+    return template, blank_record().model_copy(update={"description": description})
+
+
+def _from_source(
+    store: Store, source: Source, clone: Clone, folder: Path, left: LeftBehind
+) -> tuple[Home, Record]:
+    home = cloned_settings(source, folder / DATA, left)
+    _copy_soul(source.home, folder)
+    if clone.state:
+        copy_state(store, source, folder, clone.state, left, workspace=clone.everything)
+    if source.profile is None:
+        return home, blank_record()
+    inherited = {
+        key: getattr(source.profile.record, key) for key in ("image", "limits", "network", "description")
+    }
+    return home, blank_record().model_copy(update=inherited)
+
+
+def _copy_soul(source: Home, folder: Path) -> None:
+    if (soul := source.read(layout.SOUL)) is not None:
+        write_file(folder / DATA / layout.SOUL, soul)

@@ -1,0 +1,127 @@
+"""No two containers mount overlapping host paths, unless the folder is shared and read-only on every side."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path, PurePosixPath
+
+from orchestrator.agent import layout
+from orchestrator.agent.native import native_root
+from orchestrator.engines.docker.endpoint import engine_sockets
+from orchestrator.engines.spec import SHARED_LABEL, STORE_LABEL, Container
+from orchestrator.errors import HermesError
+from orchestrator.files.places import Place
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.record import ExtraMount
+from orchestrator.profiles.store import Store
+
+log = logging.getLogger(__name__)
+
+_CREDENTIALS = (
+    ".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".password-store", ".codex", ".claude",
+    ".config/gcloud", ".config/gh", ".local/share/keyrings", "Library/Keychains",
+)  # fmt: skip
+_SYSTEM = ("/proc", "/sys", "/dev", "/boot", "/etc/ssh", "/etc/ssl/private", "/var/lib/docker")
+_RESERVED_TARGETS = (
+    layout.DATA, "/bin", "/dev", "/etc", "/lib", "/opt/hermes", "/proc", "/sbin", "/sys", "/tmp", "/usr",
+)  # fmt: skip
+_RULE = "Two containers may mount one folder only if it is --shared and read-only for both."
+
+
+def check(store: Store, name: str, mounts: Sequence[ExtraMount], running: Iterable[Container] = ()) -> None:
+    if not mounts:
+        return
+    others = store.survey(lambda profile: profile.record.mounts, besides=name)
+    for index, mount in enumerate(mounts):
+        place = _existing_folder(mount)
+        _check_target(mount, mounts[:index])
+        _check_allowed(store, mount, place)
+        for earlier in mounts[:index]:
+            if place.overlaps(Place.of(earlier.source)):
+                raise HermesError(
+                    f"{_told(mount, place)} overlaps {earlier.source}, which '{name}' already mounts",
+                    fix="Keep one of the two.",
+                )
+        for other, theirs in others.items():
+            for one in theirs:
+                if place.overlaps(Place.of(one.source)) and not (_is_shareable(mount) and _is_shareable(one)):
+                    raise _clash(_told(mount, place), one.source, f"'{other}'")
+        _check_running(_told(mount, place), place, _is_shareable(mount), running)
+
+
+def check_own_folders(profile: Profile, running: Iterable[Container]) -> None:
+    for folder in (profile.data_dir, profile.workspace_dir):
+        if folder.is_symlink() or not folder.is_dir():
+            raise HermesError(
+                f"{folder} is {'a link' if folder.is_symlink() else 'missing'}",
+                "A profile's folders are its own. Others come in by `mount add`, which checks them.",
+                "Put a real folder there.",
+            )
+        _check_running(str(folder), Place.of(folder), False, running)
+
+
+def _is_shareable(mount: ExtraMount) -> bool:
+    return mount.shared and not mount.writable
+
+
+def _existing_folder(mount: ExtraMount) -> Place:
+    if not Path(mount.source).is_absolute() or not Path(mount.source).is_dir():
+        raise HermesError(f"{mount.source} is not a folder", fix="Check the path, or create the folder.")
+    if mount.shared and mount.writable:
+        raise HermesError(f"{mount.source} cannot be both shared and writable", _RULE, "Choose one.")
+    return Place.of(mount.source)
+
+
+def _check_target(mount: ExtraMount, earlier: Sequence[ExtraMount]) -> None:
+    target = PurePosixPath(mount.at)
+    fix = "Choose another with --at, such as /mnt/notes."
+    if target.root != "/" or ".." in target.parts:
+        raise HermesError(f"{mount.at} is not a full path in the container", fix=fix)
+    for taken in map(PurePosixPath, (*_RESERVED_TARGETS, *(one.at for one in earlier))):
+        if target.is_relative_to(taken) or taken.is_relative_to(target):
+            raise HermesError(f"{mount.at} overlaps {taken}, which the container already uses", fix=fix)
+    if target == PurePosixPath(layout.WORKSPACE):
+        raise HermesError(
+            f"{mount.at} is the profile's own", fix=f"Choose a folder below it: --at {target}/repo"
+        )
+
+
+def _check_allowed(store: Store, mount: ExtraMount, place: Place) -> None:
+    forbidden = {
+        "the store, with every profile's keys": [store.root],
+        "the engine's socket, which gives control of the machine": engine_sockets(),
+        "a folder of credentials": [native_root(), *(Path.home() / name for name in _CREDENTIALS)],
+        "a system folder": [Path(name) for name in _SYSTEM],
+    }
+    for what, paths in forbidden.items():
+        for path in paths:
+            if place.overlaps(Place.of(path)):
+                raise HermesError(
+                    f"{_told(mount, place)} cannot be mounted",
+                    f"It overlaps {path}: {what}.",
+                    "Mount a folder that holds only what the agent needs.",
+                )
+
+
+def _check_running(told: str, place: Place, shareable: bool, running: Iterable[Container]) -> None:
+    for container in running:
+        foreign = STORE_LABEL not in container.labels
+        shared_targets = container.labels.get(SHARED_LABEL, "").split("\n")
+        for mount in container.mounts:
+            theirs = Place.of(mount.source)
+            if not place.overlaps(theirs):
+                continue
+            if shareable and not mount.writable and (foreign or str(mount.target) in shared_targets):
+                continue
+            if not foreign or place.contains(theirs):
+                raise _clash(told, str(mount.source), f"the running container {container.name}")
+            log.warning("the container %s can see %s, since it mounts %s", container.name, told, mount.source)
+
+
+def _told(mount: ExtraMount, place: Place) -> str:
+    return mount.source if mount.source == str(place.path) else f"{mount.source} (which is {place.path})"
+
+
+def _clash(told: str, theirs: str, holder: str) -> HermesError:
+    return HermesError(
+        f"{told} overlaps {theirs}, which {holder} mounts", _RULE, "Give each its own folder, or share it so."
+    )

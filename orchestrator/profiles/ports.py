@@ -1,0 +1,90 @@
+"""Each profile's own port on the host's loopback."""
+
+import logging
+import socket
+from collections.abc import Callable, Container
+
+from orchestrator.agent.home import Home
+from orchestrator.errors import HermesError, command
+from orchestrator.profiles.store import Store
+
+log = logging.getLogger(__name__)
+WISH = "GATEWAY_PORT"
+_PORTS = range(1024, 65536)
+
+
+def first_free(first: int, claimed: Container[int], is_busy: Callable[[int], bool]) -> int:
+    for port in range(first, _PORTS.stop):
+        if port not in claimed and not is_busy(port):
+            return port
+    raise HermesError(f"no port from {first} up is free", fix="Lower [network] first_port in settings.toml.")
+
+
+def allocate(store: Store, wish: int | None = None) -> int:
+    """The wished-for port if it is free, or else the first that is. The caller holds the store's lock."""
+    owners = _owners(store)
+    if wish is not None:
+        if not (holder := _holder(wish, owners)):
+            return wish
+        log.warning("port %d %s, so another is used", wish, holder)
+
+    def is_busy(port: int) -> bool:
+        if found := listener(port):
+            log.info("Port %d is in use by %s; skipping it.", port, found)
+        return bool(found)
+
+    return first_free(store.settings.network.first_port, owners, is_busy)
+
+
+def check(store: Store, name: str, port: int, *, listening: bool = False) -> None:
+    """`listening` says that whatever listens there is the profile itself."""
+    if holder := _holder(port, _owners(store, besides=name), listening=listening):
+        raise HermesError(
+            f"port {port} {holder}", fix=f"Give it another: {command(f'profile set {name} --port N')}"
+        )
+
+
+def wished_port(home: Home) -> int | None:
+    if not (text := home.env.get(WISH, "").strip()):
+        return None
+    if not (text.isascii() and text.isdigit() and len(text) < 6 and int(text) in _PORTS):
+        raise HermesError(
+            f"{home.folder / '.env'}: {WISH} is not a port from {_PORTS.start} to {_PORTS.stop - 1}",
+            fix="Correct or remove that line.",
+        )
+    return int(text)
+
+
+def listener(port: int) -> str | None:
+    """Who listens where a container would publish this port."""
+    with socket.socket() as probe:
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return _process_on(port)
+    return None
+
+
+def _owners(store: Store, besides: str = "") -> dict[int, str]:
+    ports = store.survey(lambda profile: profile.record.port, besides=besides)
+    return {port: name for name, port in ports.items()}
+
+
+def _holder(port: int, owners: dict[int, str], *, listening: bool = False) -> str | None:
+    if port in owners:
+        return f"already belongs to '{owners[port]}'"
+    found = None if listening else listener(port)
+    return f"is in use by {found}" if found else None
+
+
+def _process_on(port: int) -> str:
+    import psutil
+
+    try:
+        for found in psutil.net_connections("tcp"):
+            if found.status == psutil.CONN_LISTEN and found.laddr and found.laddr.port == port and found.pid:
+                return f"{psutil.Process(found.pid).name()} (pid {found.pid})"
+    except psutil.Error:
+        pass
+    return "another user's process"

@@ -1,0 +1,77 @@
+import os
+import subprocess
+
+import pytest
+from hypothesis import settings
+
+from driver import Hermes
+from orchestrator.engines.docker.endpoint import find_endpoint
+from orchestrator.engines.docker.engine import DockerEngine
+from orchestrator.engines.protocol import EngineUnavailable
+from orchestrator.fleet.images import Recipe, ensure_image
+from standins import ModelServer, TelegramServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "engine" in item.fixturenames:
+            item.add_marker(pytest.mark.engine)
+
+
+@pytest.fixture(scope="session")
+def engine():
+    try:
+        found = DockerEngine()
+    except EngineUnavailable as error:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(error.what)
+    ensure_image(found, Recipe().name)
+    return found
+
+
+@pytest.fixture
+def hermes(tmp_path):
+    """The command on a machine where no engine answers."""
+    return Hermes(tmp_path, f"unix://{tmp_path}/no-engine.sock")
+
+
+@pytest.fixture
+def model(engine):
+    with ModelServer() as server:
+        yield server
+
+
+@pytest.fixture
+def live(tmp_path, engine, model):
+    """The command on the real engine. Its agents reach the scripted model and nothing else."""
+    driver = Hermes(tmp_path, find_endpoint().url)
+    driver.join(model)
+    yield driver
+    driver.remove_containers()
+
+
+@pytest.fixture
+def telegram(live):
+    with TelegramServer() as server:
+        live.join(server)
+        yield server
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """Mounts a file system for the length of a test: mount(folder, "-t", "tmpfs", "tmpfs")."""
+    mounted = []
+
+    def attach(folder, *arguments):
+        folder.mkdir(parents=True, exist_ok=True)
+        if subprocess.run(["mount", *map(str, arguments), folder], capture_output=True).returncode:
+            pytest.skip("this user may not mount file systems")
+        mounted.append(folder)
+        return folder
+
+    yield attach
+    for folder in reversed(mounted):
+        subprocess.run(["umount", "--lazy", folder], check=True)

@@ -1,0 +1,171 @@
+"""Runs the real command on a store and a home folder of its own."""
+
+import json
+import os
+import random
+import subprocess
+import sys
+import urllib.request
+from pathlib import Path
+
+import tomli_w
+from dotenv import dotenv_values
+
+from orchestrator.profiles.store import Store
+
+PROGRAM = Path(sys.executable).with_name("hermes")
+MODEL_KEY = "sk-test-model-key-0123456789abcdef"
+
+
+def bot_token(bot_id):
+    return f"{bot_id}:AAH{'t0ken' * 6}{bot_id}"
+
+
+def docker(*arguments, check=True):
+    done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
+    assert done.returncode == 0 or not check, done.stderr
+    return done.stdout.strip()
+
+
+class Hermes:
+    def __init__(self, folder, docker_host):
+        self.folder = folder
+        self.home = folder / "home"
+        self.home.mkdir(parents=True)
+        self.root = folder / "store"
+        self.prefix = []
+        self.env = {
+            "PATH": os.environ["PATH"],
+            "HOME": str(self.home),
+            "HERMESCTL_HOME": str(self.root),
+            "DOCKER_HOST": docker_host,
+            "TZ": "UTC",
+        }
+        self._settings = {}
+        # Below the ephemeral range, and apart from the tests that run beside this one.
+        self.first_port = random.SystemRandom().randrange(10_000, 32_000)
+        self.settings(network={"first_port": self.first_port, "egress": "none"})
+
+    @property
+    def store(self):
+        return Store(self.root)
+
+    def settings(self, **tables):
+        for name, table in tables.items():
+            self._settings.setdefault(name, {}).update(table)
+        self.root.mkdir(mode=0o700, exist_ok=True)
+        (self.root / "settings.toml").write_text(tomli_w.dumps(self._settings))
+
+    def join(self, service):
+        self.settings(network={"services": [*self._settings["network"].get("services", ()), service.name]})
+
+    def spawn(self, *arguments, **options):
+        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+        options = {"env": self.env, "cwd": self.folder, "text": True, **pipes, **options}
+        return subprocess.Popen([*self.prefix, PROGRAM, *map(str, arguments)], **options)
+
+    def run(self, *arguments, stdin="", **options):
+        process = self.spawn(*arguments, **options)
+        stdout, stderr = process.communicate(stdin)
+        assert not stderr.startswith("Traceback") and "\nTraceback" not in stderr, stderr  # noqa: PT018
+        assert "error: unexpected" not in stderr, stderr
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+    def ok(self, *arguments, **options):
+        done = self.run(*arguments, **options)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done
+
+    def refused(self, *arguments, code=1, **options):
+        """What it said on stderr."""
+        done = self.run(*arguments, **options)
+        assert done.returncode == code, done.stdout + done.stderr
+        return done.stderr
+
+    def json(self, *arguments, code=0, **options):
+        done = self.run(*arguments, "--json", **options)
+        assert done.returncode == code, done.stdout + done.stderr
+        return json.loads(done.stdout)
+
+    def create(self, name, *arguments, model=None, **options):
+        """With a model server, the profile uses it."""
+        if model:
+            arguments += ("--model", "scripted", "--base-url", model.base_url, "--api-key-stdin")
+            options["stdin"] = f"{MODEL_KEY}\n"
+        return self.ok("profile", "create", name, *arguments, **options)
+
+    def give_bot(self, name, token, telegram, user=42):
+        self.ok("profile", "set", name, "--bot-token-stdin", "--allowed-users", user, stdin=token)
+        self.append(
+            name, "config.yaml", f"platforms:\n  telegram:\n    extra: {{base_url: '{telegram.base_url}'}}"
+        )
+        self.append(name, ".env", "HERMES_TELEGRAM_DISABLE_FALLBACK_IPS=1")
+
+    def show(self, name):
+        return self.json("profile", "show", name)
+
+    def names(self):
+        return [row["name"] for row in self.json("profile", "list")]
+
+    def data(self, name):
+        return self.root / "profiles" / name / "data"
+
+    def workspace(self, name):
+        return self.root / "profiles" / name / "workspace"
+
+    def env_of(self, name):
+        return dotenv_values(self.data(name) / ".env")
+
+    def append(self, name, file, text):
+        with (self.data(name) / file).open("a") as opened:
+            opened.write(f"\n{text}\n")
+
+    def container(self, name):
+        return self.store.container_name(name)
+
+    def containers(self, *filters):
+        """The names of this store's containers, in any state."""
+        labels = (f"--filter=label={label}" for label in (f"hermesctl.store={self.store.id}", *filters))
+        return docker("ps", "--all", "--format={{.Names}}", *labels).split()
+
+    def networks(self):
+        return docker("network", "ls", "--quiet", f"--filter=label=hermesctl.store={self.store.id}").split()
+
+    def inspect(self, name):
+        return json.loads(docker("inspect", "--type=container", self.container(name)))[0]
+
+    def ask(self, name, text):
+        """One message to the running agent, through its port."""
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{self.store.profile(name).record.port}/v1/chat/completions",
+            json.dumps({"messages": [{"role": "user", "content": text}]}).encode(),
+            {
+                "Authorization": f"Bearer {self.env_of(name)['API_SERVER_KEY']}",
+                "Content-Type": "application/json",
+            },
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300) as reply:
+            return json.load(reply)["choices"][0]["message"]["content"]
+
+    def remove_containers(self):
+        store = self.store
+        for container in store.engine.containers(store.labels()):
+            store.engine.remove(container.id)
+        store.engine.remove_networks(store.labels())
+
+
+def plant(root, files):
+    """Write {relative path: text or bytes} below a folder."""
+    for name, content in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return root
+
+
+def tree(root):
+    """{relative path: bytes} of every file below a folder."""
+    return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
+
+
+def holds(root, text):
+    return [name for name, content in tree(root).items() if text.encode() in content]
