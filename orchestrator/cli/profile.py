@@ -69,6 +69,9 @@ def set_(
     services: Annotated[
         str | None, Option(metavar="NAMES", help="Containers to join its network: a,b.")
     ] = None,
+    snapshot_every: Annotated[
+        str | None, Option(metavar="TIME", help="Its snapshot schedule: 6h, daily, weekly or off.")
+    ] = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -90,6 +93,7 @@ def set_(
         pids=pids,
         egress=egress,
         services=None if services is None else tuple(services.replace(",", " ").split()),
+        snapshot_every=snapshot_every,
     )
     if changes == Changes():
         raise UsageError(

@@ -43,6 +43,8 @@ class Mirror:
                     continue
                 stale.discard(entry.path)
             except OSError as error:
+                if isinstance(error, PermissionError):
+                    error.filename = str(self._source / entry.path)
                 if not is_gone(error):
                     raise
         for path in stale:

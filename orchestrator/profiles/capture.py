@@ -1,5 +1,6 @@
 """Copies a profile's files as they were at one moment, while its agent may be writing."""
 
+import filecmp
 import logging
 import sqlite3
 import time
@@ -7,13 +8,15 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from orchestrator.errors import HermesError
+from orchestrator.errors import HermesError, command
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.untrusted import walk
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
 log = logging.getLogger(__name__)
+_DATABASES = (".db", ".sqlite", ".sqlite3")
+_SIDECARS = ("-wal", "-journal")
 
 
 def capture(store: Store, profile: Profile, mirrors: Sequence[Mirror]) -> float:
@@ -22,39 +25,60 @@ def capture(store: Store, profile: Profile, mirrors: Sequence[Mirror]) -> float:
     No database is opened. A frozen writer's database and its log are what a crash would leave,
     and SQLite recovers from that; it is also safe across an engine's VM boundary.
     """
-    held = 0.0
     with store.profile_locked(profile.name):
-        container = store.container(profile)
+        has_container = store.container(profile) is not None
         _sync(mirrors)
-        if container and container.state == "running":
-            with store.engine.hold(container.name):
-                began = time.monotonic()
-                _sync(mirrors)
-                held = time.monotonic() - began
-        elif container and container.state == "restarting":
-            raise HermesError(
-                f"'{profile.name}' keeps restarting, so it cannot be held still",
-                fix="Stop it first with `down`.",
-            )
+        held = _catch_up(store, profile, mirrors) if has_container else 0.0
     for mirror in mirrors:
         mirror.finish()
     return held
 
 
 def capture_native(folder: Path, target: Path, wanted: Callable[[str], bool]) -> Mirror:
-    """A native agent is not ours to pause, so a database that it has open is copied by SQLite itself."""
+    """A native agent is not ours to pause, so a database that it is writing is copied by SQLite itself.
+
+    No other is opened, since even a reader writes to a database's -shm file.
+    """
     mirror = Mirror(folder, target, wanted)
     mirror.sync()
-    for log_file in [
-        entry.path for entry in walk(target) if entry.is_file and entry.path.endswith(".db-wal")
-    ]:
-        name = log_file.removesuffix("-wal")
-        if (folder / f"{name}-shm").is_file() and not (folder / name).is_symlink():
-            for copied in (log_file, name):
-                (target / copied).unlink(missing_ok=True)
+    for name in [entry.path for entry in walk(target) if entry.is_file and entry.path.endswith(_DATABASES)]:
+        files = [name + suffix for suffix in ("", *_SIDECARS)]
+        if not all(_is_unchanged(folder / file, target / file) for file in files):
+            for file in files:
+                (target / file).unlink(missing_ok=True)
             _back_up(folder / name, target / name)
     mirror.finish()
     return mirror
+
+
+def _catch_up(store: Store, profile: Profile, mirrors: Sequence[Mirror]) -> float:
+    """The container's state is read anew: it may have changed during the first pass."""
+    if store.engine.facts().in_vm:
+        log.warning(
+            "the engine runs in a VM, so live databases are copied as files and never opened from this side"
+        )
+    container = store.container(profile)
+    if container and container.state == "running":
+        with store.engine.hold(container.name):
+            began = time.monotonic()
+            _sync(mirrors)
+            return time.monotonic() - began
+    before = container and store.engine.vitals(container.name)
+    _sync(mirrors)
+    after = container and store.engine.vitals(container.name)
+    if after != before or (after and after.state in ("running", "restarting")):
+        raise HermesError(
+            f"'{profile.name}' is restarting, so it cannot be held still",
+            fix=f"Try again, or stop it first: {command(f'down {profile.name}')}",
+        )
+    return 0.0
+
+
+def _is_unchanged(source: Path, copy: Path) -> bool:
+    try:
+        return filecmp.cmp(source, copy, shallow=False)
+    except FileNotFoundError:
+        return not source.exists() and not copy.exists()
 
 
 def _sync(mirrors: Sequence[Mirror]) -> None:

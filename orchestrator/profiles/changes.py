@@ -28,6 +28,7 @@ class Changes:
     pids: int | None = None
     egress: str | None = None
     services: tuple[str, ...] | None = None
+    snapshot_every: str | None = None
 
     def for_record(self) -> dict[str, object]:
         """Dotted keys of profile.toml."""
@@ -40,6 +41,7 @@ class Changes:
             "limits.pids": self.pids,
             "network.egress": self.egress,
             "network.services": self.services,
+            "snapshot_every": self.snapshot_every,
         }
         return {key: value for key, value in values.items() if value is not None}
 

@@ -2,12 +2,22 @@
 
 from datetime import datetime
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
-from orchestrator.files.schema import Model, Words, validate
+from orchestrator.files.schema import Model, Words, to_seconds, validate
 from orchestrator.files.tomlfile import parse_toml
 from orchestrator.profiles.settings import Egress, Limits, NetworkSettings, PortNumber
+
+_INTERVALS = {"off": 0, "hourly": 3600, "daily": 86400, "weekly": 7 * 86400}
+
+
+def _interval(value: object) -> object:
+    seconds = to_seconds(_INTERVALS.get(str(value).strip().lower(), value))
+    if isinstance(seconds, int) and seconds != 0 and seconds < 300:
+        raise ValueError('should be "off", or 5 minutes or more, such as "6h" or "daily"')
+    return seconds
 
 
 class ExtraMount(Model):
@@ -25,6 +35,11 @@ class NetworkOverride(Model):
         return machine.model_copy(update={key: value for key, value in self if value is not None})
 
 
+class Delegation(Model):
+    enabled: bool = Field(True, description="Whether the running agent may start subagents.")
+    profiles: Words = Field((), description="Other profiles that its subagents may work as.")
+
+
 class Record(Model):
     format: int = Field(1, description="The version of this file's format.")
     port: PortNumber = Field(description="The agent's API port on the host's loopback.")
@@ -32,8 +47,12 @@ class Record(Model):
     created: datetime | None = Field(None, description="When the profile was made.")
     description: str = Field("", description="What the profile is for.")
     adopted_from: str | None = Field(None, description="The native profile whose bot this one took over.")
+    snapshot_every: Annotated[int, BeforeValidator(_interval)] = Field(
+        0, ge=0, description='How often the supervisor takes a snapshot: "6h", "daily" or "off".'
+    )
     limits: Limits = Field(default_factory=Limits)
     network: NetworkOverride = Field(default_factory=NetworkOverride)
+    delegation: Delegation = Field(default_factory=Delegation)
     mounts: tuple[ExtraMount, ...] = Field((), description="Extra folders.")
 
 

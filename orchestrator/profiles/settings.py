@@ -46,14 +46,24 @@ class SubagentSettings(Model):
     model: str | None = Field(None, description="A model for subagents, in place of their profile's.")
     timeout: Seconds = Field(1800, ge=1, le=86400, description="A task's deadline, unless it sets one.")
     max_turns: int = Field(50, ge=1, description="A task's limit on model calls, unless it sets one.")
-    retries: int = Field(2, ge=0, le=10, description="Further tries of a task after a 429 or a 5xx.")
+    retries: int = Field(5, ge=0, le=10, description="Further tries of a model call after a 429 or a 5xx.")
     limits: Limits = Field(default_factory=Limits, description="What each subagent may use.")
+
+
+class SnapshotSettings(Model):
+    keep_last: int = Field(5, ge=0, strict=True, description="Pruning keeps a profile's newest so many.")
+    keep_daily: int = Field(7, ge=0, strict=True, description="It keeps the last one of so many days.")
+    keep_weekly: int = Field(4, ge=0, strict=True, description="It keeps the last one of so many weeks.")
+    max_size: Bytes = Field(64 * 2**30, ge=2**20, description="The most that an archive may hold, unpacked.")
+    restic_repository: str | None = Field(None, description="Where snapshots go, in place of files.")
+    restic_password_file: str | None = Field(None, description="A file with that repository's password.")
 
 
 class Settings(Model):
     format: int = Field(1, description="The version of this file's format.")
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     subagents: SubagentSettings = Field(default_factory=SubagentSettings)
+    snapshots: SnapshotSettings = Field(default_factory=SnapshotSettings)
 
 
 def load_settings(path: Path) -> Settings:

@@ -1,0 +1,209 @@
+"""`snapshot create`, `list`, `verify`, `prune` and `restore`"""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, TypeVar
+
+from typer import Argument, Option
+
+from orchestrator.cli import options
+from orchestrator.cli.asking import confirm
+from orchestrator.cli.output import report, say, say_json, say_table
+from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.profiles.active import choose
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots.catalog import find_snapshot, list_snapshots
+from orchestrator.snapshots.limits import in_units
+from orchestrator.snapshots.snapshot import Snapshot
+
+T = TypeVar("T")
+_REFERENCE = "A snapshot's id or file, or a profile's name for its latest."
+
+
+def create(
+    names: options.Names = None,
+    everyone: options.Everyone = False,
+    as_file: Annotated[bool, Option("--file", help="Write a file even though restic is set up.")] = False,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """A running agent is paused only while its latest changes are copied. A snapshot holds secrets."""
+    from orchestrator.snapshots.take import take_snapshot
+
+    store, rows = Store(), []
+    chosen = options.selected(store, names, everyone, profile)
+    for taken in each(chosen, lambda name: take_snapshot(store, name, as_file=as_file)):
+        snapshot = taken.snapshot
+        rows.append(
+            {**_row(snapshot), "paused_seconds": round(taken.paused_seconds, 3), "skipped": taken.skipped}
+        )
+        if not as_json:
+            paused = (
+                f", with the agent paused for {taken.paused_seconds:.2f} s" if taken.paused_seconds else ""
+            )
+            say(f"Took {snapshot.id}: {in_units(snapshot.size)}{paused}.")
+            say(f"  It holds secrets, and is in {snapshot.path or 'restic'}")
+            if special := [path for path, why in taken.skipped.items() if why == "special file"]:
+                say(f"  Skipped sockets, pipes and devices: {', '.join(special[:10])}")
+    if as_json and (rows or everyone):
+        say_json(rows if everyone or len(chosen) > 1 else rows[0])
+    return int(len(rows) < len(chosen))
+
+
+def list_(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="A profile; by default all.")] = None,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Oldest first. Those of deleted profiles are listed too."""
+    found = list_snapshots(Store(), name or profile, partial=True)
+    if as_json:
+        say_json([_row(snapshot) for snapshot in found])
+    elif found:
+        say_table(
+            ("ID", "TAKEN", "SIZE", "WHY", "WHERE"),
+            (
+                (
+                    one.id,
+                    f"{one.created.astimezone():%Y-%m-%d %H:%M}",
+                    in_units(one.size),
+                    one.reason,
+                    _where(one),
+                )
+                for one in found
+            ),
+        )
+    else:
+        say(f"There is no snapshot yet. Take one: {command('snapshot create NAME')}")
+
+
+def verify(
+    references: Annotated[list[str] | None, Argument(metavar="[ID]...", help=_REFERENCE)] = None,
+    everyone: Annotated[bool, Option("--all", help="Every snapshot, which is the default.")] = False,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """Each is unpacked as for a restore; every checksum and every database is checked."""
+    from orchestrator.snapshots.verify import verify_snapshot
+
+    if references and everyone:
+        raise UsageError("both snapshots and --all were given", fix="Give one or the other.")
+    store, rows = Store(), []
+    chosen = (
+        [find_snapshot(store, one) for one in references] if references else list_snapshots(store, profile)
+    )
+    if not chosen:
+        raise HermesError(
+            "there is no snapshot to verify", fix=f"Take one: {command('snapshot create NAME')}"
+        )
+    for snapshot in chosen:
+        try:
+            verify_snapshot(store, snapshot)
+        except HermesError as error:
+            report(error.within(f"{snapshot.id} did not pass"))
+            rows.append({**_row(snapshot), "ok": False, "problem": error.what})
+        else:
+            rows.append({**_row(snapshot), "ok": True, "problem": None})
+            if not as_json:
+                say(f"{snapshot.id} is good.")
+    if as_json:
+        say_json(rows)
+    return int(not all(row["ok"] for row in rows))
+
+
+def prune(
+    names: options.Names = None,
+    everyone: Annotated[bool, Option("--all", help="Every profile that has snapshots.")] = False,
+    keep_last: Annotated[int | None, Option(min=0, metavar="N", help="Keep the newest N.")] = None,
+    keep_daily: Annotated[int | None, Option(min=0, metavar="N", help="Keep the last of N days.")] = None,
+    keep_weekly: Annotated[int | None, Option(min=0, metavar="N", help="Keep the last of N weeks.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    yes: options.Yes = False,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """With no count given, those in settings.toml apply. A profile's newest good snapshot always stays."""
+    from orchestrator.snapshots.retention import Policy, plan_prune, remove_snapshots
+
+    store, counts = Store(), (keep_last, keep_daily, keep_weekly)
+    policy = None if counts == (None, None, None) else Policy(*(count or 0 for count in counts))
+    chosen = _with_snapshots(store, names, everyone, profile)
+    plans = list(each(chosen, lambda name: plan_prune(store, name, policy)))
+    doomed = [snapshot for plan in plans for snapshot in plan]
+    if doomed and not dry_run:
+        confirm("\n".join([*(one.id for one in doomed), f"Remove these {len(doomed)} for good?"]), yes=yes)
+        remove_snapshots(store, doomed)
+    if as_json:
+        say_json({"dry_run": dry_run, "removed": [_row(snapshot) for snapshot in doomed]})
+    else:
+        verb = "Would remove" if dry_run else "Removed"
+        say("\n".join(f"{verb} {snapshot.id}" for snapshot in doomed) or "There is nothing to remove.")
+    return int(len(plans) < len(chosen))
+
+
+def restore(
+    reference: Annotated[str, Argument(metavar="ID", help=_REFERENCE)],
+    sibling: Annotated[
+        str | None, Option("--as", metavar="NEW", help="Make a new profile, with its own port and no bot.")
+    ] = None,
+    despite_corruption: Annotated[
+        bool, Option("--despite-corruption", help="Accept a database that was corrupt when it was taken.")
+    ] = False,
+    yes: options.Yes = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """What the profile holds now is kept as a snapshot first. If it ran, it is started again."""
+    from orchestrator.snapshots.restore import restore_snapshot
+
+    store = Store()
+    snapshot = find_snapshot(store, reference)
+    if sibling is None and store.exists(snapshot.profile):
+        taken = f"{snapshot.created.astimezone():%Y-%m-%d %H:%M}"
+        confirm(f"Replace all that '{snapshot.profile}' holds with its snapshot of {taken}?", yes=yes)
+    done = restore_snapshot(store, snapshot, sibling, despite_corruption=despite_corruption)
+    name, port, safety = done.profile.name, done.profile.record.port, done.safety and done.safety.id
+    if as_json:
+        outcome = {"safety_snapshot": safety, "restarted": done.restarted, "notes": done.notes}
+        say_json({"id": snapshot.id, "name": name, "port": port, **outcome})
+        return
+    say(f"Restored {snapshot.id} as '{name}', on port {port}.")
+    for note in done.notes:
+        say(f"  {note}")
+    if safety:
+        say(f"  To undo it: {command(f'snapshot restore {safety}')}")
+    say("It is running again." if done.restarted else f"Next: {command(f'up {name}')}")
+
+
+def each(names: Iterable[str], action: Callable[[str], T]) -> Iterator[T]:
+    """One at a time, since each takes the whole disk's speed. A failure is reported, and the rest go on."""
+    for name in names:
+        try:
+            yield action(name)
+        except HermesError as error:
+            report(error)
+
+
+def _with_snapshots(store: Store, names: list[str] | None, everyone: bool, chosen: str | None) -> list[str]:
+    """Snapshots outlive their profile, so a name need not be that of one which exists."""
+    if names and everyone:
+        raise UsageError("both names and --all were given", fix="Give one or the other.")
+    known = sorted({snapshot.profile for snapshot in list_snapshots(store)})
+    if everyone:
+        return known
+    wanted = dict.fromkeys(names or [chosen or choose(store).name])
+    return [name if name in known else store.profile(name).name for name in wanted]
+
+
+def _where(snapshot: Snapshot) -> str:
+    return "file" if snapshot.path else "restic" if snapshot.own else "restic, from another store"
+
+
+def _row(snapshot: Snapshot) -> dict[str, object]:
+    return {
+        "id": snapshot.id,
+        "path": snapshot.path,
+        "restic_id": snapshot.restic_id,
+        "profile": snapshot.profile,
+        "created": snapshot.created.isoformat(),
+        "reason": snapshot.reason,
+        "size": snapshot.size,
+    }

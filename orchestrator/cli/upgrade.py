@@ -1,0 +1,53 @@
+"""`profile upgrade`"""
+
+from typing import Annotated
+
+from typer import Option
+
+from orchestrator.agent import layout
+from orchestrator.cli import options
+from orchestrator.cli.output import say, say_json
+from orchestrator.cli.snapshot import each
+from orchestrator.errors import UsageError, command
+from orchestrator.fleet.images import Recipe
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots.upgrade import Upgraded, image_for, upgrade_profile
+
+
+def upgrade(
+    names: options.Names = None,
+    everyone: options.Everyone = False,
+    agent_version: Annotated[
+        str | None, Option(metavar="V", help=f"A release of hermes-agent, such as {layout.VERSION}.")
+    ] = None,
+    image: options.ImageName = None,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """Builds the image, takes a snapshot, and starts the profile. If that fails, image and data go back."""
+    if bool(agent_version) == bool(image):
+        raise UsageError(
+            "give either --agent-version or --image",
+            fix=f"For example: {command(f'profile upgrade --all --agent-version {layout.VERSION}')}",
+        )
+    recipe = Recipe(agent_version) if agent_version else None
+    store, rows = Store(), []
+
+    def upgrade_one(name: str) -> tuple[str, Upgraded]:
+        target = image_for(store.profile(name), recipe) if recipe else str(image)
+        return name, upgrade_profile(store, name, target)
+
+    chosen = options.selected(store, names, everyone, profile)
+    for name, done in each(chosen, upgrade_one):
+        snapshot = done.snapshot and done.snapshot.id
+        rows.append({"name": name, "old_image": done.old_image, "image": done.image, "snapshot": snapshot})
+        if as_json:
+            continue
+        if snapshot:
+            say(f"Upgraded '{name}' from {done.old_image} to {done.image}.")
+            say(f"  To go back: {command(f'snapshot restore {snapshot}')}")
+        else:
+            say(f"'{name}' already has {done.image}.")
+    if as_json:
+        say_json(rows)
+    return int(len(rows) < len(chosen))

@@ -1,0 +1,1 @@
+"""Profiles as files: snapshots, moving in and out, and upgrades that roll back."""

@@ -1,0 +1,118 @@
+"""Copies a native Hermes Agent profile into the store. Nothing is written to the native one."""
+
+import logging
+import os
+import shutil
+from pathlib import Path
+
+from orchestrator.agent import layout
+from orchestrator.agent.home import Home
+from orchestrator.agent.native import gateway_pid, native_profiles, native_root
+from orchestrator.errors import HermesError, command, did_you_mean
+from orchestrator.files.atomic import make_private_folder
+from orchestrator.files.places import Place
+from orchestrator.files.untrusted import walk
+from orchestrator.profiles import bots
+from orchestrator.profiles.capture import capture_native
+from orchestrator.profiles.create import blank_record
+from orchestrator.profiles.profile import DATA
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots.limits import check_room, in_units, measure
+from orchestrator.snapshots.settle import NATIVE_ONLY, Arrived, settle
+
+log = logging.getLogger(__name__)
+# Users keep these with their dotfiles and link to them. In a container such a link would lead nowhere.
+_FOLLOWED = (layout.ENV, layout.CONFIG, layout.SOUL, layout.AUTH, "memories", "skills", "cron", "sessions")
+_LINKS_SHOWN = 5
+
+
+def find_native(reference: str | None) -> tuple[str, Path]:
+    """The name and folder of a native profile that is given by either; by default the main one."""
+    known = native_profiles()
+    if reference in known:
+        return reference, known[reference]
+    folder = Path(reference).expanduser() if reference else native_root()
+    if not any((folder / file).is_file() for file in (layout.ENV, layout.CONFIG, layout.SOUL)):
+        raise HermesError(
+            f"{folder} is not a Hermes Agent profile",
+            f"It has no {layout.CONFIG}, {layout.ENV} or {layout.SOUL}.",
+            f"{did_you_mean(reference or '', known)}Name its folder. "
+            f"For an archive: {command('profile import FILE')}",
+        )
+    names = {path.resolve(): name for name, path in known.items()}
+    return names.get(folder.resolve(), folder.resolve().name.lstrip(".").lower()), folder
+
+
+def adopted_as(store: Store, folder: Path) -> str | None:
+    origins = store.survey(lambda profile: profile.record.adopted_from)
+    return next((name for name, origin in origins.items() if origin == str(folder.resolve())), None)
+
+
+def adopt_profile(store: Store, source: Path, name: str) -> Arrived:
+    source = source.resolve()
+    try:
+        if store.exists(name):
+            raise HermesError(f"a profile named '{name}' already exists", fix="Choose another with --name.")
+        store.vacancy(name)
+        native, pid = Home.load(source, follow_links=True).checked(), gateway_pid(source)
+        _check_source(store, native, pid)
+        with store.staging() as staging:
+            data = make_private_folder(staging / name) / DATA
+            notes = _copy(store, source, data)
+            record = blank_record().model_copy(update={"adopted_from": str(source)})
+            # A bot keeps this profile from starting while that gateway runs. Nothing else would.
+            twice = "the native gateway runs them too" if pid and not bots.fingerprints(native) else ""
+            arrived = settle(store, name, data.parent, Home.load(data), record, notes, pause_jobs=twice)
+    except HermesError as error:
+        raise error.within(f"{source} was not adopted") from None
+    try:
+        bots.check(store, name, arrived.profile.home, adopted_from=str(source))
+    except HermesError as error:
+        notes.append(f"It will not start yet: {error.what}. {error.fix.splitlines()[-1]}")
+    if pid:
+        notes.append(
+            f"The native gateway (pid {pid}) still runs. What it learns from now on is not in this copy."
+        )
+    return arrived
+
+
+def _check_source(store: Store, native: Home, pid: int | None) -> None:
+    if Place.of(native.folder).overlaps(Place.of(store.root)):
+        raise HermesError(
+            f"it overlaps the store, {store.root}",
+            fix=f"To copy a profile of ours: {command('profile create NAME --clone-all')}",
+        )
+    watched = {folder.resolve() for folder in native_profiles().values()}
+    if pid and native.folder not in watched and bots.fingerprints(native):
+        raise HermesError(
+            f"its gateway (pid {pid}) is polling its bot", fix="Stop that gateway and its service first."
+        )
+
+
+def _copy(store: Store, source: Path, data: Path) -> list[str]:
+    def wanted(path: str) -> bool:
+        return not layout.matches(path, (*NATIVE_ONLY, *layout.RUNTIME))
+
+    size = measure(source, wanted, store.settings.snapshots.max_size).size
+    check_room(store.root, size)
+    log.info("Copying %s: %s ...", source, in_units(size))
+    special = capture_native(source, data, wanted).skipped
+    for name in _FOLLOWED:
+        if (data / name).is_symlink():
+            (data / name).unlink()
+            if (source / name).is_dir():
+                capture_native(source / name, data / name, lambda _: True)
+            elif (source / name).is_file():
+                shutil.copy(source / name, data / name)
+    notes = [f"Left behind: sockets and pipes ({', '.join(special[:_LINKS_SHOWN])})"] if special else []
+    if left := sorted(path.name for path in source.iterdir() if path.name in NATIVE_ONLY):
+        notes.append(f"Left behind, as the native installation's own: {', '.join(left)}")
+    if leaving := [entry.path for entry in walk(data) if entry.is_link and _leaves(data, entry.path)]:
+        notes.append(
+            f"Links that lead nowhere in a container ({len(leaving)}): {', '.join(leaving[:_LINKS_SHOWN])}"
+        )
+    return notes
+
+
+def _leaves(data: Path, link: str) -> bool:
+    return not Path(os.path.realpath(data / link)).is_relative_to(data)

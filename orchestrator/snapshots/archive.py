@@ -1,0 +1,55 @@
+"""A snapshot as one .tar.zst file. The manifest comes first, so a list or a refusal reads only that."""
+
+import os
+import sys
+from itertools import chain
+from pathlib import Path
+
+from orchestrator.errors import command
+from orchestrator.files.untrusted import walk
+from orchestrator.snapshots.manifest import MANIFEST, MAX_MANIFEST_BYTES, Manifest, parse_manifest
+from orchestrator.snapshots.pack import pack, publishing
+from orchestrator.snapshots.snapshot import Damaged, damaged
+from orchestrator.snapshots.unpack import reading_tar, unpack_tar
+
+if sys.version_info >= (3, 14):
+    from compression.zstd import CompressionParameter, ZstdFile
+else:
+    from backports.zstd import CompressionParameter, ZstdFile
+
+ZSTD, GZIP, ZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b", b"PK"
+_MAX_THREADS = 4
+
+
+def starts_with(path: Path, *magic: bytes) -> bool:
+    with path.open("rb") as file:
+        return file.read(max(map(len, magic))).startswith(magic)
+
+
+def write(folder: Path, path: Path) -> None:
+    """The draft lies beside `folder`."""
+    threads = min(os.cpu_count() or 1, _MAX_THREADS, CompressionParameter.nb_workers.bounds()[1])
+    options: dict[int, int] = {
+        CompressionParameter.checksum_flag: 1,
+        CompressionParameter.nb_workers: threads,
+    }
+    entries = chain(
+        walk(folder, lambda entry: entry.path == MANIFEST), walk(folder, lambda entry: entry.path != MANIFEST)
+    )
+    with publishing(folder.with_name("draft"), path) as file, ZstdFile(file, "w", options=options) as stream:
+        pack(entries, stream)
+
+
+def read_manifest(path: Path) -> Manifest:
+    if starts_with(path, GZIP, ZIP):
+        raise Damaged("it is not a snapshot", fix=f"If it is an export: {command('profile import FILE')}")
+    with ZstdFile(path) as stream, reading_tar(stream) as archive:
+        first = archive.next()
+        if not (first and first.name == MANIFEST and first.isreg() and (raw := archive.extractfile(first))):
+            raise damaged(f"it does not start with a {MANIFEST}, so it is not a snapshot")
+        return parse_manifest(Manifest, raw.read(MAX_MANIFEST_BYTES))
+
+
+def unpack(path: Path, folder: Path, max_size: int) -> None:
+    with ZstdFile(path) as stream:
+        unpack_tar(stream, folder, max_size)

@@ -1,0 +1,74 @@
+"""Finds snapshots: the files in the store, those in restic, and a file anywhere."""
+
+import logging
+from pathlib import Path
+
+from orchestrator.errors import HermesError, command
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots import archive
+from orchestrator.snapshots.restic import repository_of
+from orchestrator.snapshots.snapshot import SUFFIX, Snapshot, folder_of, make_id, parse_id
+
+log = logging.getLogger(__name__)
+
+
+def list_snapshots(store: Store, name: str | None = None, *, partial: bool = False) -> list[Snapshot]:
+    """Oldest first. With `partial`, a repository that fails is a warning."""
+    found = _files(store, name)
+    if repository := repository_of(store):
+        try:
+            found += [one for one in repository.snapshots() if name in (None, one.profile)]
+        except HermesError as error:
+            if not partial:
+                raise
+            log.warning("only files are listed: %s", error)
+    return sorted(found, key=lambda snapshot: snapshot.created)
+
+
+def find_snapshot(store: Store, reference: str) -> Snapshot:
+    """By its id, by its file's path, or by a profile's name for that profile's latest."""
+    named = parse_id(reference)
+    if named and (file := folder_of(store) / f"{reference}{SUFFIX}").is_file():
+        return _stored(file, reference)
+    if (path := Path(reference).expanduser()).is_file():
+        return _given(store, path)
+    if "/" not in reference:
+        for snapshot in reversed(list_snapshots(store, named[0] if named else reference)):
+            if reference in (snapshot.id, snapshot.profile):
+                return snapshot
+    raise HermesError(
+        f"{reference[:200]!r} is not a snapshot's id or file, nor a profile that has one",
+        fix=f"See them all: {command('snapshot list')}",
+    )
+
+
+def _files(store: Store, name: str | None) -> list[Snapshot]:
+    ids = {path: path.name.removesuffix(SUFFIX) for path in folder_of(store).glob(f"*{SUFFIX}")}
+    return [
+        _stored(path, id_)
+        for path, id_ in ids.items()
+        if path.is_file() and (named := parse_id(id_)) and name in (None, named[0])
+    ]
+
+
+def _stored(path: Path, id_: str) -> Snapshot:
+    """A file that cannot be read is still listed, so that `verify` can say why."""
+    named = parse_id(id_)
+    assert named is not None
+    try:
+        manifest = archive.read_manifest(path)
+    except (HermesError, OSError):
+        return Snapshot(id_, *named, "unreadable", 0, path)
+    return Snapshot(id_, *named, manifest.reason, manifest.size, path)
+
+
+def _given(store: Store, path: Path) -> Snapshot:
+    try:
+        manifest = archive.read_manifest(path)
+    except HermesError as error:
+        raise error.within(f"{path} cannot be used") from None
+    id_, own = (
+        make_id(manifest.profile, manifest.created),
+        path.resolve().parent == folder_of(store).resolve(),
+    )
+    return Snapshot(id_, manifest.profile, manifest.created, manifest.reason, manifest.size, path, own=own)

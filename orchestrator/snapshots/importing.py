@@ -1,0 +1,119 @@
+"""Makes profiles of an archive: our export, or Hermes Agent's `profile export` or `backup`."""
+
+import gzip
+from pathlib import Path
+
+from orchestrator.agent import layout
+from orchestrator.agent.home import Home
+from orchestrator.agent.memory_identity import with_new_memory_identity
+from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.files import untrusted
+from orchestrator.files.atomic import make_private_folder
+from orchestrator.profiles.create import blank_record
+from orchestrator.profiles.profile import DATA
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots import databases, identity
+from orchestrator.snapshots.archive import GZIP, ZIP, ZSTD, starts_with
+from orchestrator.snapshots.export import LABEL, Label
+from orchestrator.snapshots.manifest import parse_manifest
+from orchestrator.snapshots.settle import NATIVE_ONLY, Arrived, settle
+from orchestrator.snapshots.snapshot import Damaged
+from orchestrator.snapshots.unpack import unpack_tar, unpack_zip
+
+_MARKS = (layout.CONFIG, layout.ENV, layout.SOUL, "state.db")
+
+
+def import_archive(
+    store: Store, path: Path, name: str | None = None, *, only: str | None = None
+) -> list[Arrived]:
+    """A backup may hold several profiles. All are checked before the first is made."""
+    with store.staging() as staging:
+        try:
+            _unpack(path, staging / "unpacked", store.settings.snapshots.max_size)
+            chosen = _choose(_homes(staging / "unpacked"), name, only)
+            # The main profile's folder holds the others, so it moves last.
+            staged = {new: _stage(store, new, source, staging) for new, source in reversed(chosen.items())}
+            return [_settle(store, new, *staged[new]) for new in chosen]
+        except HermesError as error:
+            what = error.what.replace(f"{staging}/profiles/", "")
+            raise type(error)(f"{path} was not imported: {what}", error.detail, error.fix) from None
+
+
+def _unpack(path: Path, folder: Path, max_size: int) -> None:
+    if not path.is_file():
+        raise HermesError(
+            "it is not a file", fix=f"Check the path. For a folder: {command('profile adopt PATH')}"
+        )
+    if starts_with(path, ZIP):
+        unpack_zip(path, folder, max_size)
+    elif starts_with(path, GZIP):
+        with gzip.open(path) as stream:
+            unpack_tar(stream, folder, max_size)
+    elif starts_with(path, ZSTD):
+        raise HermesError("it looks like a snapshot", fix=f"Use: {command(f'snapshot restore {path}')}")
+    else:
+        raise HermesError(
+            "it is not a .tar.gz or .zip file", fix="Give it a file from `profile export` or `backup`."
+        )
+
+
+def _homes(root: Path) -> dict[str, Path]:
+    """An export has one folder, named for its profile. A backup is the native home itself."""
+    name = "default"
+    if not _is_home(root) and len(inner := _folders(root)) == 1:
+        root, name = inner[0], name if inner[0].name in (".hermes", "hermes") else inner[0].name.lower()
+    others = _folders(root / "profiles") if root / "profiles" in _folders(root) else []
+    homes = {name: root} | {folder.name: folder for folder in others if folder.name != name}
+    if not (homes := {name: folder for name, folder in homes.items() if _is_home(folder)}):
+        raise HermesError(
+            f"it holds no profile: there is no {', '.join(_MARKS[:-1])} or {_MARKS[-1]}",
+            fix="Give it a file from `profile export` or `backup`.",
+        )
+    return homes
+
+
+def _choose(homes: dict[str, Path], name: str | None, only: str | None) -> dict[str, Path]:
+    chosen = {found: folder for found, folder in homes.items() if only in (None, found)}
+    if not chosen or (name and len(chosen) > 1):
+        raise UsageError(f"it holds {', '.join(homes)}", fix="Choose one with --only.")
+    return {name or found: folder for found, folder in chosen.items()}
+
+
+def _stage(store: Store, name: str, source: Path, staging: Path) -> tuple[Home, str, list[str]]:
+    """The settings, description and notes of a profile whose folder is now ready."""
+    if store.exists(name):
+        raise HermesError(f"a profile named '{name}' already exists", fix="Choose another with --name.")
+    store.vacancy(name)
+    source.chmod(0o700)
+    data = source.rename(make_private_folder(staging / "profiles" / name) / DATA)
+    raw = untrusted.read_bytes(data, LABEL)
+    description = "" if raw is None else parse_manifest(Label, raw, LABEL).description
+    left = identity.discard(data, NATIVE_ONLY)
+    identity.discard(data, (LABEL, *layout.RUNTIME))
+    for entry in untrusted.walk(data):
+        if databases.is_database(entry) and (fault := databases.fault_of(data, entry.path, staging)):
+            raise Damaged(
+                f"its database {entry.path} is corrupt",
+                f"{fault}\nHermes Agent's export of a busy profile often is.",
+                f"Stop that agent and export again, or copy it live: {command('profile adopt PATH')}",
+            )
+    notes = [f"Left behind, as the native installation's own: {', '.join(left)}"] if left else []
+    return Home.load(data).checked(), description, notes
+
+
+def _settle(store: Store, name: str, home: Home, description: str, notes: list[str]) -> Arrived:
+    if not home.env_text:
+        home = with_new_memory_identity(home, name)
+        notes.append(f"It came without keys. To set one: {command(f'profile set {name} --api-key-stdin')}")
+    record = blank_record().model_copy(update={"description": description})
+    return settle(
+        store, name, home.folder.parent, home, record, notes, pause_jobs="they came from an archive"
+    )
+
+
+def _folders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not path.is_symlink())
+
+
+def _is_home(folder: Path) -> bool:
+    return any(path.name in _MARKS for path in folder.iterdir())

@@ -1,0 +1,78 @@
+"""The two files that describe a snapshot: manifest.json, and SHA256SUMS as `sha256sum -c` reads it."""
+
+import hashlib
+import json
+import os
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import AwareDatetime, Field
+
+from orchestrator.errors import HermesError
+from orchestrator.files.schema import Model, check_format, validate
+from orchestrator.files.untrusted import Entry, walk
+from orchestrator.profiles.profile import NAME
+from orchestrator.snapshots.limits import Tally
+from orchestrator.snapshots.snapshot import damaged
+
+MANIFEST = "manifest.json"
+SUMS = "SHA256SUMS"
+MAX_MANIFEST_BYTES = 4 * 2**20
+MAX_SKIPPED = 1000
+M = TypeVar("M", bound=Model)
+ProfileName = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
+
+
+class Manifest(Model):
+    format: int = Field(1, description="The version of the snapshot's format.")
+    profile: ProfileName = Field(description="The profile that it was taken of.")
+    created: AwareDatetime = Field(description="When it was begun.")
+    reason: str = Field(description="Why it was taken.")
+    agent_version: str | None = Field(description="The release of Hermes Agent that wrote the data.")
+    holds_secrets: bool = Field(True, description="Keys, tokens and logins are in it, in clear.")
+    size: int = Field(ge=0, description=f"Bytes in its files, {SUMS} included.")
+    entries: int = Field(ge=0, description=f"Files, folders and links, {SUMS} included.")
+    checksums: str = Field(description=f"The SHA-256 of {SUMS}, which has that of each file.")
+    skipped: dict[str, str] = Field(description="What was left out, and why.")
+
+
+def parse_manifest(model: type[M], raw: bytes, name: str = MANIFEST) -> M:
+    try:
+        content = json.loads(raw)
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict):
+        raise damaged(f"its {name} is missing or unreadable")
+    check_format(model, content, "it")
+    try:
+        return validate(model, content, f"its {name}")
+    except HermesError as error:
+        raise damaged(f"{error.what}: {error.detail}") from None
+
+
+def write_sums(folder: Path, tally: Tally) -> str:
+    """Adds SHA256SUMS to a folder and counts all that is then in it. Returns that file's own sum."""
+    digest = hashlib.sha256()
+    with (folder / SUMS).open("xb") as sums:
+        for entry in walk(folder, lambda entry: entry.path != SUMS):
+            tally.add(entry.path, entry.stat.st_size if entry.is_file else 0)
+            if entry.is_file:
+                sums.write(line := sum_line(entry))
+                digest.update(line)
+        tally.add(SUMS, sums.tell())
+    return digest.hexdigest()
+
+
+def sum_line(entry: Entry) -> bytes:
+    digest = hashlib.sha256()
+    with entry.open() as file:
+        while chunk := file.read(2**18):
+            digest.update(chunk)
+    name = os.fsencode(entry.path)
+    escaped = name.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
+    return b"%s%s  %s\n" % (b"\\" * (escaped != name), digest.hexdigest().encode(), escaped)
+
+
+def printable(path: str) -> str:
+    """A name that is not UTF-8 cannot go into JSON as it is."""
+    return os.fsencode(path).decode(errors="backslashreplace")

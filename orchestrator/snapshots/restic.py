@@ -1,0 +1,131 @@
+"""All that we know about restic. It stores the same folder that a snapshot file holds."""
+
+import fcntl
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, Any
+
+from orchestrator.errors import HermesError
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots.snapshot import Damaged, Snapshot, parse_id
+from orchestrator.snapshots.unpack import unpack_tar
+
+_TAG = "hermesctl"
+_PASSWORDS = ("RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND")
+_URL_PASSWORD = re.compile(r"(?<=://)([^/:@\s]*):[^@\s]+@")
+_STOP_SECONDS = 10
+
+
+class Repository:
+    def __init__(self, store: Store) -> None:
+        settings = store.settings.snapshots
+        location = settings.restic_repository or ""
+        self._store = store
+        # In the environment, since an address may hold a password and anyone can read a command line.
+        self._env = {name: value for name, value in os.environ.items() if name != "RESTIC_REPOSITORY_FILE"}
+        self._env["RESTIC_REPOSITORY"] = location if re.match(r"\w+:", location) else self._path(location)
+        if settings.restic_password_file:
+            self._env = {name: value for name, value in self._env.items() if name not in _PASSWORDS}
+            self._env["RESTIC_PASSWORD_FILE"] = self._path(settings.restic_password_file)
+
+    def add(self, folder: Path, snapshot: Snapshot) -> Snapshot:
+        tags = (
+            _TAG, f"id:{snapshot.id}", f"profile:{snapshot.profile}", f"reason:{snapshot.reason}",
+            f"size:{snapshot.size}", f"store:{self._store.id}",
+        )  # fmt: skip
+        names = sorted(path.name for path in folder.iterdir())
+        # Should we be killed, restic goes on. Its share of the lock keeps the staging folder from the sweep.
+        staging = os.open(folder.parent, os.O_RDONLY)
+        try:
+            fcntl.flock(staging, fcntl.LOCK_SH)
+            arguments = ("backup", "--json", f"--tag={','.join(tags)}", *names)
+            with self._running(*arguments, cwd=folder, pass_fds=[staging]) as output:
+                summaries = [line for line in output if b'"snapshot_id"' in line]
+        finally:
+            os.close(staging)
+        return replace(snapshot, restic_id=json.loads(summaries[-1])["snapshot_id"])
+
+    def snapshots(self) -> list[Snapshot]:
+        with self._running("snapshots", "--json", "--no-lock", f"--tag={_TAG}") as output:
+            listed = output.read()
+        return [snapshot for row in json.loads(listed) or () if (snapshot := self._snapshot(row))]
+
+    def unpack(self, snapshot: Snapshot, folder: Path, max_size: int) -> None:
+        """By way of tar, so that the checks on a snapshot file's entries hold here too."""
+        cut_short = None
+        with self._running("dump", "--no-lock", str(snapshot.restic_id), "/") as output:
+            try:
+                unpack_tar(output, folder, max_size)
+            except Damaged as error:
+                if output.read(1):
+                    raise
+                cut_short = error  # restic may have a better reason
+        if cut_short:
+            raise cut_short
+
+    def remove(self, snapshots: Sequence[Snapshot]) -> None:
+        # `unlock` removes only the locks of processes that have died.
+        for arguments in (("unlock",), ("forget", "--prune", *(str(one.restic_id) for one in snapshots))):
+            with self._running(*arguments) as output:
+                output.read()
+
+    def _snapshot(self, row: dict[str, Any]) -> Snapshot | None:
+        tags = dict(tag.split(":", 1) for tag in row["tags"] if ":" in tag)
+        if not (named := parse_id(tags.get("id", ""))) or not tags.get("size", "").isdecimal():
+            return None
+        own = (tags.get("store"), row.get("hostname")) == (self._store.id, socket.gethostname())
+        return Snapshot(tags["id"], *named, tags.get("reason", ""), int(tags["size"]), None, row["id"], own)
+
+    def _path(self, written: str) -> str:
+        return str(self._store.root / Path(written).expanduser())
+
+    @contextmanager
+    def _running(self, *arguments: str, **options: Any) -> Iterator[IO[bytes]]:
+        if not (program := shutil.which("restic")):
+            raise HermesError(
+                "restic is not installed",
+                fix=f"Install it, or take restic_repository out of {self._store.settings_file}",
+            )
+        if not any(map(self._env.get, _PASSWORDS)):
+            raise HermesError(
+                "the restic repository has no password",
+                fix=f"Set restic_password_file under [snapshots] in {self._store.settings_file}",
+            )
+        with (
+            tempfile.TemporaryFile() as errors,
+            subprocess.Popen(
+                [program, *arguments], env=self._env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
+                stderr=errors, **options,
+            ) as process,
+        ):  # fmt: skip
+            assert process.stdout is not None
+            try:
+                yield process.stdout
+            except BaseException:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(_STOP_SECONDS)
+                process.kill()
+                raise
+            if process.wait():
+                errors.seek(0)
+                said = _URL_PASSWORD.sub(r"\1:[redacted]@", errors.read().decode(errors="replace"))
+                raise HermesError(
+                    f"`restic {arguments[0]}` failed",
+                    "\n".join(line[:300] for line in said.strip().splitlines()[-6:]),
+                    f"Check [snapshots] in {self._store.settings_file}. A new repository needs "
+                    "`restic init`; `restic check` examines an old one.",
+                )
+
+
+def repository_of(store: Store) -> Repository | None:
+    return Repository(store) if store.settings.snapshots.restic_repository else None

@@ -1,0 +1,176 @@
+"""Brings a snapshot back. The profile is touched only once the snapshot is unpacked and checked."""
+
+import logging
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from orchestrator.agent import layout
+from orchestrator.agent.home import Home
+from orchestrator.errors import HermesError, command
+from orchestrator.files.atomic import write_file
+from orchestrator.files.text import read_text
+from orchestrator.files.tomlfile import edit_toml
+from orchestrator.fleet.lifecycle import up
+from orchestrator.profiles import bots, mounts, ports
+from orchestrator.profiles.changes import Changes
+from orchestrator.profiles.create import admit, blank_record, with_new_identity
+from orchestrator.profiles.profile import DATA, RECORD, Profile
+from orchestrator.profiles.record import ExtraMount, NetworkOverride, Record
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots import identity
+from orchestrator.snapshots.downtime import stopped
+from orchestrator.snapshots.snapshot import Snapshot
+from orchestrator.snapshots.take import PARTS, take_snapshot
+from orchestrator.snapshots.verify import stage
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Restored:
+    profile: Profile
+    safety: Snapshot | None = None
+    """What the profile held before."""
+    restarted: bool = False
+    notes: list[str] = field(default_factory=list)
+
+
+def restore_snapshot(
+    store: Store, snapshot: Snapshot, sibling: str | None = None, *, despite_corruption: bool = False
+) -> Restored:
+    """Over its own profile, in that profile's place if it is gone, or as a new sibling with no bot."""
+    if sibling is not None:
+        store.vacancy(sibling)
+    name = sibling or snapshot.profile
+    with store.staging() as staging, store.profile_locked(name):
+        try:
+            staged = Profile(name, stage(store, snapshot, staging, despite_corruption=despite_corruption))
+            if sibling:
+                return _as_sibling(store, snapshot, staged)
+            if not store.exists(name):
+                return _anew(store, snapshot, staged)
+            restored = _over(store, snapshot, staged)
+        except HermesError as error:
+            raise error.within(f"{snapshot.id} was not restored") from None
+        if restored.restarted and restored.safety:
+            try:
+                up(store, name)
+            except HermesError as error:
+                undo = f"Or undo the restore: {command(f'snapshot restore {restored.safety.id}')}"
+                what = f"{snapshot.id} was restored, but {error.what}"
+                raise HermesError(what, error.detail, f"{error.fix}\n{undo}") from None
+        return restored
+
+
+def swap(store: Store, staged: Profile) -> None:
+    """Exchange a stopped profile's folders whole, so that no old -wal file meets a restored database."""
+    folder, old = store.profile(staged.name).folder, staged.folder.with_name("replaced")
+    old.mkdir()
+    moves = [(folder / part, old / part) for part in PARTS if os.path.lexists(folder / part)]
+    try:
+        store.move([*moves, *((staged.folder / part, folder / part) for part in PARTS)])
+    finally:
+        # After Ctrl-C the lock completes the moves, which must come before staging is cleared.
+        with store.locked():
+            pass
+
+
+def _over(store: Store, snapshot: Snapshot, staged: Profile) -> Restored:
+    profile = store.profile(staged.name)
+    _check_bots(store, snapshot, staged)
+    with stopped(store, profile) as ran:
+        safety = take_snapshot(store, profile.name, "before-restore", as_file=True).snapshot
+        with store.locked():
+            notes = _claim(store, snapshot, staged, _record_of(profile))
+            swap(store, staged)
+    return Restored(store.profile(profile.name), safety, ran, notes)
+
+
+def _anew(store: Store, snapshot: Snapshot, staged: Profile) -> Restored:
+    with store.locked():
+        notes = _claim(store, snapshot, staged, None)
+        staged.folder.rename(store.vacancy(staged.name))
+    return Restored(store.profile(staged.name), notes=notes)
+
+
+def _as_sibling(store: Store, snapshot: Snapshot, staged: Profile) -> Restored:
+    name, record = staged.name, staged.record
+    notes = [_left_out(name, mount, "a sibling gets no mounts") for mount in record.mounts]
+    home = identity.drop_bots(staged.home, name, notes).edited({ports.WISH: None})
+    identity.drop_logins(home, name, notes)
+    identity.hold_jobs(home, name, f"copied from '{snapshot.profile}'", notes)
+    inherited = {key: getattr(record, key) for key in ("image", "limits", "description")}
+    inherited["network"] = _network(snapshot, record, None, notes)
+    record = blank_record().model_copy(update=inherited)
+    return Restored(
+        admit(store, name, staged.folder, with_new_identity(home, name), record, Changes()), notes=notes
+    )
+
+
+def _claim(store: Store, snapshot: Snapshot, staged: Profile, current: Record | None) -> list[str]:
+    """Fit the staged settings to this machine as it is now. The caller holds the store's lock."""
+    _check_bots(store, snapshot, staged)
+    notes: list[str] = []
+    record, changes = staged.record, dict[str, object]()
+    if (port := current.port if current else ports.allocate(store, record.port)) != record.port:
+        changes["port"] = port
+        with suppress(HermesError):  # `up` reports a file that does not parse
+            if ports.WISH in staged.home.env:
+                write_file(staged.data_dir / layout.ENV, staged.home.edited({ports.WISH: str(port)}).env_text)
+    if (kept := _mounts(store, snapshot, staged, current, notes)) != record.mounts:
+        changes["mounts"] = [mount.model_dump(exclude_defaults=True) for mount in kept] or None
+    if (network := _network(snapshot, record, current, notes)) != record.network:
+        changes["network"] = network.model_dump(exclude_defaults=True) or None
+    if changes:
+        write_file(staged.folder / RECORD, edit_toml(read_text(staged.folder / RECORD), changes))
+    return notes
+
+
+def _check_bots(store: Store, snapshot: Snapshot, staged: Profile) -> None:
+    try:
+        home = Home.load(staged.folder / DATA).checked()
+    except HermesError as error:
+        cause = error.what.replace(str(staged.folder), staged.name)
+        log.warning("it will not start until this is corrected: %s", cause)
+        return
+    try:
+        bots.check(store, staged.name, home, adopted_from=staged.record.adopted_from)
+    except HermesError as error:
+        sibling = command(f"snapshot restore {snapshot.id if snapshot.own else 'FILE'} --as NEW")
+        fix = f"Take the bot from its holder first, or restore without it: {sibling}"
+        raise HermesError(error.what, error.detail, fix) from None
+
+
+def _mounts(
+    store: Store, snapshot: Snapshot, staged: Profile, current: Record | None, notes: list[str]
+) -> tuple[ExtraMount, ...]:
+    kept: list[ExtraMount] = []
+    for mount in staged.record.mounts:
+        try:
+            if not snapshot.own and not (current and mount in current.mounts):
+                raise HermesError("a snapshot from elsewhere opens no folder of this machine")
+            mounts.check(store, staged.name, [*kept, mount])
+            kept.append(mount)
+        except HermesError as error:
+            notes.append(_left_out(staged.name, mount, error.what))
+    return tuple(kept)
+
+
+def _network(snapshot: Snapshot, record: Record, current: Record | None, notes: list[str]) -> NetworkOverride:
+    """A snapshot from elsewhere may close the network, but not open it or join this machine's containers."""
+    closed = NetworkOverride(egress="none" if record.network.egress == "none" else None)
+    allowed = record.network if snapshot.own else current.network if current else closed
+    if allowed != record.network:
+        notes.append(f"Left behind: its [network] settings. See: {command('profile set --help')}")
+    return allowed
+
+
+def _left_out(name: str, mount: ExtraMount, why: str) -> str:
+    return f"Left behind: the mount of {mount.source} ({why}). To add it: {command(f'mount add {name} PATH')}"
+
+
+def _record_of(profile: Profile) -> Record | None:
+    with suppress(HermesError):
+        return profile.record
+    return None

@@ -1,0 +1,75 @@
+"""Which snapshots stay. A profile's newest good one always does."""
+
+import logging
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+from orchestrator.errors import HermesError, command
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots.catalog import list_snapshots
+from orchestrator.snapshots.restic import Repository
+from orchestrator.snapshots.snapshot import Damaged, Snapshot
+from orchestrator.snapshots.verify import verify_snapshot
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Policy:
+    last: int = 0
+    daily: int = 0
+    weekly: int = 0
+
+
+def retained(snapshots: Sequence[Snapshot], policy: Policy) -> set[Snapshot]:
+    """Days and weeks are local ones, and those with no snapshot do not count, as in restic."""
+    oldest_first = sorted(snapshots, key=lambda snapshot: snapshot.created)
+
+    def newest_of_each(period: Callable[[datetime], Hashable], count: int) -> list[Snapshot]:
+        newest = {period(snapshot.created.astimezone()): snapshot for snapshot in oldest_first}
+        return list(reversed(newest.values()))[:count]
+
+    return {
+        *oldest_first[::-1][: policy.last],
+        *newest_of_each(datetime.date, policy.daily),
+        *newest_of_each(lambda time: time.isocalendar()[:2], policy.weekly),
+    }
+
+
+def plan_prune(store: Store, name: str, policy: Policy | None = None) -> list[Snapshot]:
+    """The snapshots of one profile that may go. Files and restic each keep the full counts."""
+    settings = store.settings.snapshots
+    policy = policy or Policy(settings.keep_last, settings.keep_daily, settings.keep_weekly)
+    own = [snapshot for snapshot in list_snapshots(store, name) if snapshot.own]
+    doomed = []
+    try:
+        for group in ([one for one in own if one.path], [one for one in own if not one.path]):
+            if len(kept := retained(group, policy)) < len(group):
+                kept.add(_newest_good(store, group))
+                doomed += [snapshot for snapshot in group if snapshot not in kept]
+    except HermesError as error:
+        raise error.within(f"no snapshot of '{name}' was removed") from None
+    return doomed
+
+
+def remove_snapshots(store: Store, snapshots: Sequence[Snapshot]) -> None:
+    for snapshot in snapshots:
+        if snapshot.path:
+            snapshot.path.unlink(missing_ok=True)
+    if in_restic := [snapshot for snapshot in snapshots if not snapshot.path]:
+        Repository(store).remove(in_restic)
+
+
+def _newest_good(store: Store, oldest_first: Sequence[Snapshot]) -> Snapshot:
+    for snapshot in reversed(oldest_first):
+        try:
+            verify_snapshot(store, snapshot)
+        except Damaged as error:
+            log.warning("%s is not good: %s", snapshot.id, error.what)
+        else:
+            return snapshot
+    name = oldest_first[0].profile
+    raise HermesError(
+        "none of them is good", fix=f"Take a new one first: {command(f'snapshot create {name}')}"
+    )

@@ -1,0 +1,92 @@
+"""Makes a profile of a staged copy of a native Hermes Agent home, and says what had to change."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+from orchestrator.agent import layout, platforms
+from orchestrator.agent.home import Home
+from orchestrator.errors import HermesError, command
+from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.profiles import bots, ports
+from orchestrator.profiles.api_key import api_key_fault, with_new_api_key
+from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE, Profile
+from orchestrator.profiles.record import Record, render_record
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots import identity
+
+# The native installation itself, its other profiles and backups, and programs built for the host.
+NATIVE_ONLY = (
+    "hermes-agent", ".worktrees", "node", "node_modules", "venv", ".venv", "bin", "lsp", "sandboxes",
+    "profiles", "active_profile", "backups", "state-snapshots", "cron.pid", "_external",
+)  # fmt: skip
+_NATIVE_PORT = "API_SERVER_PORT"
+
+
+@dataclass(frozen=True)
+class Arrived:
+    profile: Profile
+    notes: list[str]
+
+
+def settle(
+    store: Store,
+    name: str,
+    folder: Path,
+    home: Home,
+    record: Record,
+    notes: list[str],
+    *,
+    pause_jobs: str = "",
+) -> Arrived:
+    """`folder` holds the data directory. `pause_jobs` is a reason to pause its cron jobs, if there is one."""
+    (folder / DATA).chmod(0o700)
+    make_private_folder(folder / WORKSPACE)
+    identity.drop_logins(home, name, notes)
+    if (cwd := home.setting("terminal", "cwd")).startswith(("/", "~")) and cwd != layout.WORKSPACE:
+        notes.append(
+            f"It now works in {layout.WORKSPACE}. To give it {cwd}: {command(f'mount add {name} PATH')}"
+        )
+    with store.locked():
+        place = store.vacancy(name)
+        if clash := _bot_clash(store, name, home, record):
+            notes.append(f"Its bot stays where it is: {clash}.")
+            home, pause_jobs = identity.drop_bots(home, name, notes), "its bot belongs to another profile"
+        if pause_jobs:
+            identity.hold_jobs(home, name, pause_jobs, notes)
+        if fault := api_key_fault(store, name, home):
+            if platforms.API_KEY in home.env:
+                notes.append(f"Its {platforms.API_KEY} was {fault}; a new one is in its .env.")
+            home = with_new_api_key(home)
+        wish = _wished_port(home)
+        port = ports.allocate(store, wish)
+        if wish not in (None, port):
+            notes.append(f"Its port {wish} is taken, so it has port {port}.")
+        if ports.WISH in home.env:
+            home = home.edited({ports.WISH: str(port)})
+        for file, content in home.files().items():
+            write_file(folder / DATA / file, content)
+        record = record.model_copy(update={"port": port, "created": datetime.now(UTC)})
+        write_file(folder / RECORD, render_record(record))
+        folder.rename(place)
+    return Arrived(store.profile(name), notes)
+
+
+def _bot_clash(store: Store, name: str, home: Home, record: Record) -> str | None:
+    """An adopted profile takes its bot over from the native side, so only ours can stand in its way."""
+    if record.adopted_from is None:
+        try:
+            bots.check(store, name, home)
+        except HermesError as error:
+            return error.what
+        return None
+    held = store.survey(lambda profile: platforms.bots(profile.home))
+    clashes = ((bot, other) for bot in platforms.bots(home) for other in held if bot in held[other])
+    return next((f"its {bot.label} already belongs to '{other}'" for bot, other in clashes), None)
+
+
+def _wished_port(home: Home) -> int | None:
+    """The port that its clients already know."""
+    native = home.env.get(_NATIVE_PORT, "").strip()
+    usable = native.isascii() and native.isdigit() and len(native) < 6 and 1024 <= int(native) <= 65535
+    return int(native) if usable else ports.wished_port(home)

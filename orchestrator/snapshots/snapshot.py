@@ -1,0 +1,68 @@
+"""What names a snapshot, wherever it is kept. Nothing here is slow to import."""
+
+import re
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.errors import HermesError
+from orchestrator.profiles.profile import NAME
+from orchestrator.profiles.store import Store
+
+Reason = Literal["manual", "scheduled", "before-restore", "before-upgrade"]
+SUFFIX = ".tar.zst"
+RECEIPT = ".in-restic"
+"""An empty file named for a profile's last snapshot in restic, so that its age needs no network."""
+
+_STAMP = "%Y%m%d-%H%M%S-%f"
+_ID = re.compile(rf"({NAME.pattern})-(\d{{8}}-\d{{6}}-\d{{3}})")
+
+
+class Damaged(HermesError):
+    """The fault is in the archive itself, and not in this machine."""
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    profile: str
+    created: datetime
+    reason: str
+    size: int
+    """Of the files in it, in bytes."""
+    path: Path | None = None
+    restic_id: str | None = None
+    own: bool = True
+    """False for a file from outside the store, and for what another store put in the repository."""
+
+
+def damaged(what: str) -> Damaged:
+    return Damaged(what, fix="Use another copy, or an earlier one.")
+
+
+def folder_of(store: Store) -> Path:
+    return store.root / "snapshots"
+
+
+def make_id(profile: str, created: datetime) -> str:
+    return f"{profile}-{created.astimezone(UTC).strftime(_STAMP)[:-3]}"
+
+
+def parse_id(text: str) -> tuple[str, datetime] | None:
+    """The profile and the time."""
+    match = _ID.fullmatch(text)
+    try:
+        return (match[1], datetime.strptime(match[2], _STAMP).replace(tzinfo=UTC)) if match else None
+    except ValueError:
+        return None
+
+
+def latest_snapshot_time(store: Store, name: str) -> datetime | None:
+    """When this store last took one of that profile, from file names alone."""
+    found = (
+        parse_id(path.name.removesuffix(suffix))
+        for suffix in (SUFFIX, RECEIPT)
+        for path in folder_of(store).glob(f"{name}-*{suffix}")
+    )
+    return max((created for profile, created in filter(None, found) if profile == name), default=None)

@@ -1,0 +1,122 @@
+"""Takes a snapshot: captures the profile into staging, describes the copy, and stores it."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+
+from orchestrator.agent import layout
+from orchestrator.errors import HermesError
+from orchestrator.files.atomic import make_private_folder
+from orchestrator.files.mirror import Mirror
+from orchestrator.fleet.images import agent_version
+from orchestrator.fleet.images.recipe import REPOSITORY
+from orchestrator.profiles.capture import capture
+from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE, Profile
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots import archive
+from orchestrator.snapshots.limits import Tally, check_room, in_units, measure
+from orchestrator.snapshots.manifest import MANIFEST, MAX_SKIPPED, Manifest, printable, write_sums
+from orchestrator.snapshots.restic import repository_of
+from orchestrator.snapshots.snapshot import RECEIPT, SUFFIX, Reason, Snapshot, folder_of, make_id, parse_id
+
+log = logging.getLogger(__name__)
+PARTS = (RECORD, DATA, WORKSPACE)
+"""All else in a profile's folder is true only of its container."""
+
+
+@dataclass(frozen=True)
+class Taken:
+    snapshot: Snapshot
+    paused_seconds: float
+    skipped: dict[str, str]
+
+
+def take_snapshot(store: Store, name: str, reason: Reason = "manual", *, as_file: bool = False) -> Taken:
+    """It goes to restic where the settings name a repository, unless `as_file`.
+
+    No file of the profile's needs to parse: a broken profile is the one most worth keeping.
+    """
+    profile = store.profile(name)
+    try:
+        with store.staging() as staging:
+            copy = staging / "snapshot"
+            with store.profile_locked(name):
+                created = datetime.now(UTC)
+                paused, skipped = _capture(store, profile, copy)
+            size = _describe(store, profile, copy, created, reason, skipped).size
+            created = created.replace(microsecond=created.microsecond // 1000 * 1000)
+            snapshot = Snapshot(make_id(name, created), name, created, reason, size)
+            return Taken(_keep(store, copy, snapshot, as_file), paused, skipped)
+    except HermesError as error:
+        raise error.within(f"no snapshot of '{name}' was taken") from None
+
+
+def _capture(store: Store, profile: Profile, copy: Path) -> tuple[float, dict[str, str]]:
+    skipped = {}
+
+    def wanted(path: str) -> bool:
+        part, _, inner = path.partition("/")
+        if part == DATA and layout.matches(inner, layout.RUNTIME):
+            skipped[path] = "runtime state"
+            return False
+        return part in PARTS
+
+    for part in PARTS:
+        if (profile.folder / part).is_symlink():
+            raise HermesError(f"{profile.folder / part} is a link", fix="Put what it points to in its place.")
+    tally = measure(profile.folder, wanted, store.settings.snapshots.max_size)
+    check_room(store.root, tally.size)
+    log.info("Copying '%s': %s in %d entries ...", profile.name, in_units(tally.size), tally.entries)
+    mirror = Mirror(profile.folder, copy, wanted)
+    paused = capture(store, profile, [mirror])
+    found = dict.fromkeys(mirror.skipped, "special file") | skipped
+    return paused, {printable(path): why for path, why in islice(found.items(), MAX_SKIPPED)}
+
+
+def _describe(
+    store: Store, profile: Profile, copy: Path, created: datetime, reason: Reason, skipped: dict[str, str]
+) -> Manifest:
+    tally = Tally(store.settings.snapshots.max_size)
+    checksums = write_sums(copy, tally)
+    manifest = Manifest(
+        profile=profile.name,
+        created=created,
+        reason=reason,
+        agent_version=_agent_version(store, profile),
+        size=tally.size,
+        entries=tally.entries,
+        checksums=checksums,
+        skipped=skipped,
+    )
+    tally.add(MANIFEST, (copy / MANIFEST).write_bytes(manifest.model_dump_json(indent=2).encode()))
+    return manifest
+
+
+def _agent_version(store: Store, profile: Profile) -> str | None:
+    with suppress(HermesError):
+        repository, _, tag = profile.record.image.partition(":")
+        if repository == REPOSITORY:
+            return tag.partition("-")[0]
+        if store.has_engine and (image := store.engine.image(profile.record.image)):
+            return agent_version(image)
+    return None
+
+
+def _keep(store: Store, copy: Path, snapshot: Snapshot, as_file: bool) -> Snapshot:
+    folder = make_private_folder(folder_of(store))
+    if as_file or not (repository := repository_of(store)):
+        log.info("Compressing ...")
+        archive.write(copy, path := folder / f"{snapshot.id}{SUFFIX}")
+        return replace(snapshot, path=path)
+    log.info("Sending it to restic ...")
+    stored = repository.add(copy, snapshot)
+    earlier = [
+        one for one in folder.glob(f"*{RECEIPT}") if (parse_id(one.stem) or [""])[0] == snapshot.profile
+    ]
+    (folder / f"{snapshot.id}{RECEIPT}").touch(0o600)
+    for receipt in earlier:
+        receipt.unlink(missing_ok=True)
+    return stored

@@ -1,0 +1,103 @@
+"""Unpacks a snapshot and checks it. `verify` and `restore` share this, so a good one restores."""
+
+import hashlib
+import logging
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from orchestrator.errors import HermesError, command
+from orchestrator.files import untrusted
+from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE
+from orchestrator.profiles.record import parse_record
+from orchestrator.profiles.store import Store
+from orchestrator.snapshots import archive, databases
+from orchestrator.snapshots.limits import check_room, check_totals, in_units
+from orchestrator.snapshots.manifest import (
+    MANIFEST,
+    MAX_MANIFEST_BYTES,
+    SUMS,
+    Manifest,
+    parse_manifest,
+    sum_line,
+)
+from orchestrator.snapshots.restic import Repository
+from orchestrator.snapshots.snapshot import Damaged, Snapshot, damaged
+
+log = logging.getLogger(__name__)
+
+
+def verify_snapshot(store: Store, snapshot: Snapshot) -> None:
+    """Raises Damaged for a bad snapshot, and another error when it cannot tell."""
+    with store.staging() as staging:
+        stage(store, snapshot, staging)
+
+
+def stage(store: Store, snapshot: Snapshot, staging: Path, *, despite_corruption: bool = False) -> Path:
+    """The checked profile folder, inside `staging`."""
+    max_size, folder = store.settings.snapshots.max_size, staging / "unpacked"
+    check_totals(snapshot.size, 0, max_size)
+    check_room(store.root, snapshot.size)
+    log.info("Checking %s (%s) ...", snapshot.id, in_units(snapshot.size))
+    if snapshot.path:
+        check_totals(0, archive.read_manifest(snapshot.path).entries, max_size)
+        archive.unpack(snapshot.path, folder, max_size)
+    else:
+        Repository(store).unpack(snapshot, folder, max_size)
+    _check_layout(folder)
+    manifest = parse_manifest(Manifest, untrusted.read_bytes(folder, MANIFEST, MAX_MANIFEST_BYTES) or b"")
+    for name, fault in _check_contents(folder, manifest, staging).items():
+        # A workspace may well hold a broken database on purpose, as a project's test data.
+        if despite_corruption or name.startswith(f"{WORKSPACE}/"):
+            log.warning("%s was already corrupt when the snapshot was taken: %s", name, fault)
+        else:
+            raise Damaged(
+                f"its database {name} was already corrupt when it was taken",
+                fault,
+                "Use an earlier snapshot, or take this one as it is: "
+                + command(f"snapshot restore {snapshot.id} --despite-corruption"),
+            )
+    parse_record(untrusted.read_text(folder, RECORD) or "", Path(f"its {RECORD}"))
+    for name in (MANIFEST, SUMS):
+        (folder / name).unlink()
+    for name in (DATA, WORKSPACE):
+        (folder / name).mkdir(mode=0o700, exist_ok=True)
+    return folder
+
+
+def _check_layout(folder: Path) -> None:
+    for entry in untrusted.walk(folder, lambda entry: "/" not in entry.path):
+        if (
+            entry.path not in ((DATA, WORKSPACE) if entry.is_dir else (MANIFEST, SUMS, RECORD))
+            or entry.is_link
+        ):
+            raise damaged(f"it holds {entry.path[:200]!r}, which belongs in no snapshot")
+
+
+def _check_contents(folder: Path, manifest: Manifest, scratch: Path) -> dict[str, str]:
+    """The fault of each corrupt database. They are checked while the files are summed."""
+    sums, entries, checks = set(), 0, {}
+    with ThreadPoolExecutor(2) as pool:
+        for entry in untrusted.walk(folder, lambda entry: entry.path != MANIFEST):
+            entries += 1
+            if databases.is_database(entry):
+                checks[entry.path] = pool.submit(databases.fault_of, folder, entry.path, scratch)
+            if entry.is_file and entry.path != SUMS:
+                sums.add(sum_line(entry))
+        _compare(folder, manifest, sums)
+    if entries != manifest.entries:
+        raise damaged(f"it has {entries} entries, where its manifest counts {manifest.entries}")
+    return {name: fault for name, check in checks.items() if (fault := check.result())}
+
+
+def _compare(folder: Path, manifest: Manifest, found: set[bytes]) -> None:
+    try:
+        listed = untrusted.read_bytes(folder, SUMS, sum(map(len, found)) + MAX_MANIFEST_BYTES) or b""
+    except HermesError:
+        raise damaged(f"its {SUMS} lists files that it does not hold") from None
+    if hashlib.sha256(listed).hexdigest() != manifest.checksums:
+        raise damaged(f"its {SUMS} does not match its manifest")
+    if odd := found.symmetric_difference(listed.splitlines(keepends=True)):
+        names = sorted({os.fsdecode(line.partition(b"  ")[2][:-1]) for line in odd})
+        more = f" and {len(names) - 1} more" if names[1:] else ""
+        raise damaged(f"the checksums do not match, for {names[0][:200]}{more}")
