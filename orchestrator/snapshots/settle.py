@@ -47,6 +47,7 @@ def settle(
         notes.append(
             f"It now works in {layout.WORKSPACE}. To give it {cwd}: {command(f'mount add {name} PATH')}"
         )
+    wish = _wished_port(home)
     with store.locked():
         place = store.vacancy(name)
         if clash := _bot_clash(store, name, home, record):
@@ -58,7 +59,6 @@ def settle(
             if platforms.API_KEY in home.env:
                 notes.append(f"Its {platforms.API_KEY} was {fault}; a new one is in its .env.")
             home = with_new_api_key(home)
-        wish = _wished_port(home)
         port = ports.allocate(store, wish)
         if wish not in (None, port):
             notes.append(f"Its port {wish} is taken, so it has port {port}.")

@@ -1,0 +1,230 @@
+import io
+import json
+import os
+import sqlite3
+import subprocess
+import sys
+import tarfile
+import zipfile
+from contextlib import contextmanager
+
+import pytest
+
+from driver import MODEL_KEY, bot_token, holds, plant, tree
+from standins import eventually
+
+JOBS = json.dumps({"jobs": [{"id": "digest", "enabled": True}]})
+
+
+def env(bot, port):
+    return (
+        f"OPENAI_API_KEY={MODEL_KEY}\nTELEGRAM_BOT_TOKEN={bot_token(bot)}\nTELEGRAM_ALLOWED_USERS=42\n"
+        f"API_SERVER_PORT={port}\nAPI_SERVER_KEY=the-same-key-in-every-profile\n"
+    )
+
+
+def job_is_enabled(hermes, name):
+    return json.loads((hermes.data(name) / "cron/jobs.json").read_text())["jobs"][0]["enabled"]
+
+
+def members(path):
+    with tarfile.open(path) as archive:
+        return {one.name: archive.extractfile(one).read() for one in archive if one.isreg()}
+
+
+@pytest.fixture
+def native(hermes):
+    files = {
+        ".env": env(111, hermes.first_port + 50),
+        "config.yaml": "model: {default: m}\n",
+        "memories/MEMORY.md": "Likes tea.",
+        "cron/jobs.json": JOBS,
+        "pairing/telegram-approved.json": "{}",
+        "hermes-agent/run_agent.py": "",
+    }
+    return plant(hermes.home / ".hermes", files)
+
+
+@contextmanager
+def gateway_in(folder, work="time.sleep(600)"):
+    """A process that is taken for a native gateway."""
+    with subprocess.Popen([sys.executable, "-c", f"import time\n{work}", "gateway"], cwd=folder) as process:
+        try:
+            plant(folder, {"gateway.pid": json.dumps({"pid": process.pid})})
+            yield process
+        finally:
+            process.kill()
+
+
+def test_adopting_all_settles_their_clashes_openly_and_changes_nothing_there(hermes, native, survey):
+    port = hermes.first_port + 50
+    plant(native / "profiles/twin", {".env": env(111, port), "cron/jobs.json": JOBS})
+    plant(native / "profiles/work", {".env": env(222, port + 1)})
+    before = survey(native)
+
+    main, twin, work = hermes.json("profile", "adopt", "--all")
+
+    assert survey(native) == before
+    assert [(row["name"], len(row["bots"])) for row in (main, twin, work)] == [
+        ("default", 1), ("twin", 0), ("work", 1),
+    ]  # fmt: skip
+    assert (main["port"], work["port"]) == (port, port + 1)
+    assert "already belongs to 'default'" in "".join(twin["notes"])
+    assert f"port {port} is taken" in "".join(twin["notes"])
+    assert len({hermes.env_of(name)["API_SERVER_KEY"] for name in hermes.names()}) == 3
+    assert (job_is_enabled(hermes, "default"), job_is_enabled(hermes, "twin")) == (True, False)
+    assert sorted(path.name for path in hermes.data("default").iterdir()) == [
+        ".env",
+        "config.yaml",
+        "cron",
+        "memories",
+        "pairing",
+    ]
+    assert hermes.json("profile", "adopt", "--all") == []
+
+
+def test_an_adopted_bot_does_not_start_while_the_native_gateway_polls_it(hermes, native):
+    with gateway_in(native) as gateway:
+        said = hermes.ok("profile", "adopt").stdout
+        refusal = hermes.refused("up")
+
+    assert "will not start yet" in said
+    assert f"stop that gateway (pid {gateway.pid})" in refusal
+    assert "already belongs" not in hermes.refused("up")
+
+
+def test_a_polled_bot_outside_the_native_home_is_not_adopted(hermes, tmp_path):
+    folder = plant(tmp_path / "bot", {".env": env(111, 9000)})
+
+    with gateway_in(folder):
+        assert "Stop that gateway" in hermes.refused("profile", "adopt", folder)
+    assert hermes.json("profile", "adopt", folder)[0]["name"] == "bot"
+
+
+def test_a_database_is_adopted_sound_while_written_and_untouched_after_a_crash(hermes, native, survey):
+    writer = (
+        "import sqlite3; db = sqlite3.connect('state.db'); db.execute('pragma journal_mode=wal')\n"
+        "db.execute('create table t (n, filler)')\n"
+        "while True: db.execute('insert into t values (1, randomblob(3000))'); db.commit(); time.sleep(1e-4)"
+    )
+    with gateway_in(native, writer):
+        eventually(lambda: (path := native / "state.db").exists() and path.stat().st_size > 10**5)
+        hermes.ok("profile", "adopt", "--name", "busy")
+    crashed = survey(native)
+    hermes.ok("profile", "adopt", "--name", "crashed")
+
+    assert survey(native) == crashed
+    for name in ("busy", "crashed"):
+        db = sqlite3.connect(hermes.data(name) / "state.db")
+        assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
+        assert db.execute("select count(*) from t").fetchone()[0] > 20
+
+
+def test_linked_dotfiles_come_along_and_logins_stay_behind(hermes, native, tmp_path):
+    dotfiles = plant(tmp_path / "dotfiles", {"SOUL.md": "Calm.", "skills/tea/SKILL.md": "Brew."})
+    for name in ("SOUL.md", "skills", "other"):
+        (native / name).symlink_to(dotfiles / name)
+    plant(native, {"auth.json": json.dumps({"providers": {"nous": {"refresh_token": "REFRESH"}}})})
+    os.mkfifo(native / "pipe")
+
+    said = hermes.ok("profile", "adopt", "default").stdout
+
+    assert not any((hermes.data("default") / name).is_symlink() for name in ("SOUL.md", "skills"))
+    assert tree(hermes.data("default")).items() >= tree(dotfiles).items()
+    assert not holds(hermes.data("default"), "REFRESH")
+    assert all(told in said for told in ("logins (nous)", "container (1): other", "pipes (pipe)"))
+
+
+def test_adopt_refuses_what_is_no_native_profile(coder):
+    assert "is not a Hermes Agent profile" in coder.refused("profile", "adopt")
+    assert "overlaps the store" in coder.refused("profile", "adopt", coder.data("coder"))
+
+
+def test_an_export_holds_no_secret_memory_or_history_unless_asked(coder):
+    coder.append("coder", "config.yaml", (
+        "# old key: MARKER\n"
+        "mcp_servers: {zap: {url: 'https://mcp.example/MARKER', args: [MARKER]}}\n"
+        "providers: {mine: {api_key: MARKER, extra_headers: {X-Team: MARKER}, url: 'https://a/?k=MARKER'}}\n"
+        "platforms: {discord: {token: MARKER}}"
+    ))  # fmt: skip
+    private = (".env.bak", "mcp-tokens/a.json", "pairing/a", "logs/a.log", "new-kind", "skills/tea/.env")
+    skill = {"skills/tea/SKILL.md": f"Use {MODEL_KEY}.", "skills/tea/cache.bin": f"\0{MODEL_KEY}"}
+    plant(coder.data("coder"), {**dict.fromkeys(private, "MARKER"), **skill, "sessions/a.json": "Hello"})
+    (coder.data("coder") / "skills/keys").symlink_to("../.env")
+
+    path = coder.folder / "coder.tar.gz"
+    said = coder.ok("profile", "export", "coder").stdout
+
+    shared = members(path)
+    assert sorted(shared) == [
+        "coder/SOUL.md", "coder/config.yaml", "coder/hermesctl-export.json", "coder/skills/tea/SKILL.md",
+    ]  # fmt: skip
+    assert not any(secret in str(shared) + said for secret in ("MARKER", MODEL_KEY, bot_token(111)))
+    assert all(name in said for name in ("mcp_servers", "providers.mine.api_key", "cache.bin", "skills/keys"))
+    assert "--yes" in coder.refused("profile", "export")
+
+    coder.ok("profile", "export", "--yes", "--with-memory", "--with-history")
+    assert members(path).keys() - shared.keys() == {"coder/memories/MEMORY.md", "coder/sessions/a.json"}
+    assert "holds secrets" in coder.ok("profile", "export", "--yes", "--with-secrets").stdout
+    assert MODEL_KEY.encode() in members(path)["coder/.env"]
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_import_never_takes_a_name_a_port_or_a_bot_that_is_held(coder):
+    path = coder.json("profile", "export", "--with-secrets", "--with-memory")["path"]
+
+    assert "--name" in coder.refused("profile", "import", path)
+    (row,) = coder.json("profile", "import", path, "--name", "copy")
+
+    assert (row["bots"], row["model"]) == ([], "m")
+    assert row["port"] != coder.show("coder")["port"]
+    assert holds(coder.data("copy"), "Likes tea")
+
+
+def test_a_backup_with_several_profiles_gives_each_or_one(hermes):
+    with zipfile.ZipFile(hermes.folder / "backup.zip", "w") as backup:
+        for name, text in {".env": env(111, 9), "cron/jobs.json": JOBS, "profiles/work/.env": "A=b"}.items():
+            backup.writestr(f".hermes/{name}", text)
+
+    assert "--only" in hermes.refused("profile", "import", "backup.zip", "--name", "one", code=2)
+    hermes.ok("profile", "import", "backup.zip")
+    hermes.ok("profile", "import", "backup.zip", "--only", "work", "--name", "one")
+
+    assert hermes.names() == ["default", "one", "work"]
+    assert hermes.show("default")["bots"]
+    assert not job_is_enabled(hermes, "default")
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ({"a/SOUL.md": "", "../outside": ""}, "leaves the folder"),
+        ({"a/readme.txt": ""}, "holds no profile"),
+        ({"a/config.yaml": ": broken ["}, "a/data/config.yaml, line 1"),
+        ({"a/SOUL.md": "", "a/state.db": "x" * 4096}, "state.db is corrupt"),
+        ({"a/SOUL.md": "", "a/hermesctl-export.json": '{"format": 2}'}, "newer hermesctl"),
+        ({"a/SOUL.md": "x" * 2**21}, "limit of 1.0 MiB"),
+    ],
+)
+def test_a_bad_archive_of_either_kind_imports_nothing(hermes, files, cause):
+    hermes.settings(snapshots={"max_size": "1m"})
+    with (
+        tarfile.open(hermes.folder / "a.tgz", "w:gz") as tar,
+        zipfile.ZipFile(hermes.folder / "a.zip", "w") as zipped,
+    ):
+        for name, text in files.items():
+            zipped.writestr(name, text)
+            member = tarfile.TarInfo(name)
+            member.size = len(text)
+            tar.addfile(member, io.BytesIO(text.encode()))
+
+    for archive in ("a.tgz", "a.zip"):
+        assert cause in hermes.refused("profile", "import", archive)
+    assert hermes.names() == []
+
+
+def test_a_file_given_to_the_wrong_command_points_to_the_right_one(coder):
+    snapshot, export = coder.json("snapshot", "create")["path"], coder.json("profile", "export")["path"]
+
+    assert "snapshot restore" in coder.refused("profile", "import", snapshot)
+    assert "profile import" in coder.refused("snapshot", "restore", export)

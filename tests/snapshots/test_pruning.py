@@ -1,0 +1,89 @@
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from orchestrator.snapshots.retention import Policy, retained
+from orchestrator.snapshots.schedule import take_due_snapshots
+from orchestrator.snapshots.snapshot import Snapshot, latest_snapshot_time
+
+SUNDAY_EVENING = datetime(2026, 2, 22, 20).astimezone()
+COUNTS = st.integers(0, 5)
+
+
+def hours_before(hours):
+    return Snapshot(str(hours), "coder", SUNDAY_EVENING - timedelta(hours=hours), "manual", 0)
+
+
+def ids(hermes):
+    return [row["id"] for row in hermes.json("snapshot", "list")]
+
+
+def test_the_last_ones_and_the_last_of_each_day_and_week_stay():
+    every_six_hours = [hours_before(hours) for hours in range(0, 24 * 30, 6)]
+
+    kept = retained(every_six_hours, Policy(last=2, daily=3, weekly=3))
+
+    assert sorted(int(snapshot.id) for snapshot in kept) == [0, 6, 24, 48, 24 * 7, 24 * 14]
+
+
+@given(st.sets(st.integers(0, 2000)), st.builds(Policy, COUNTS, COUNTS, COUNTS))
+def test_pruning_twice_removes_no_more_than_pruning_once(ages, policy):
+    kept = retained([hours_before(hours) for hours in ages], policy)
+
+    assert retained(list(kept), policy) == kept
+    assert min(policy.last, len(ages)) <= len(kept) <= policy.last + policy.daily + policy.weekly
+
+
+def test_prune_asks_has_a_dry_run_and_keeps_to_its_profile(coder):
+    coder.create("coder-2")
+    taken = [coder.json("snapshot", "create", name)["id"] for name in ("coder-2", "coder", "coder", "coder")]
+    prune = ("snapshot", "prune", "coder", "--keep-last", 2)
+
+    assert coder.ok(*prune, "--dry-run").stdout == f"Would remove {taken[1]}\n"
+    assert "--yes" in coder.refused(*prune)
+    assert ids(coder) == taken
+    coder.ok(*prune, "--yes")
+    assert ids(coder) == [taken[0], *taken[2:]]
+
+
+def test_the_only_good_snapshot_is_never_removed(coder, make_database):
+    _, good = (coder.json("snapshot", "create") for _ in range(2))
+    make_database(coder.data("coder") / "state.db", corrupt=True)
+    _, newest = (coder.json("snapshot", "create") for _ in range(2))
+
+    coder.ok("snapshot", "prune", "--all", "--keep-last", 1, "--yes")
+    assert ids(coder) == [good["id"], newest["id"]]
+
+    Path(good["path"]).write_bytes(b"")
+    assert "none of them is good" in coder.refused("snapshot", "prune", "--keep-last", 0, "--yes")
+    assert ids(coder) == [good["id"], newest["id"]]
+
+
+def test_a_schedule_takes_what_is_due_and_prunes(coder):
+    coder.create("unscheduled")
+    coder.settings(snapshots={"keep_last": 1, "keep_daily": 0, "keep_weekly": 0})
+    coder.ok("profile", "set", "coder", "--snapshot-every", "6h")
+    store, now = coder.store, datetime.now(UTC)
+
+    assert latest_snapshot_time(store, "coder") is None
+    assert list(take_due_snapshots(store, now)) == ["coder"]
+    assert take_due_snapshots(store, now + timedelta(hours=5)) == {}
+    second = take_due_snapshots(store, now + timedelta(hours=7))["coder"].snapshot
+    assert ids(coder) == [second.id]
+    assert latest_snapshot_time(store, "coder") == second.created
+
+    coder.ok("profile", "set", "coder", "--snapshot-every", "off")
+    assert take_due_snapshots(store, now + timedelta(days=9)) == {}
+    assert "5 minutes or more" in coder.refused("profile", "set", "coder", "--snapshot-every", "24")
+
+
+def test_a_scheduled_snapshot_that_fails_is_reported_and_not_raised(coder):
+    coder.settings(snapshots={"restic_repository": "nowhere", "restic_password_file": "nothing"})
+    coder.ok("profile", "set", "coder", "--snapshot-every", "daily")
+
+    outcome = take_due_snapshots(coder.store)["coder"]
+
+    assert outcome.snapshot is None
+    assert "no snapshot of 'coder' was taken" in outcome.error.what

@@ -1,0 +1,52 @@
+import json
+import random
+
+import pytest
+
+from driver import MODEL_KEY, Hermes, holds, plant, tree
+from orchestrator.snapshots.snapshot import latest_snapshot_time
+
+
+@pytest.mark.slow
+def test_restic_keeps_one_encrypted_copy_that_another_machine_restores_but_never_prunes(
+    coder, use_restic, tmp_path
+):
+    restic, repository = use_restic(coder), tmp_path / "restic/repository"
+    plant(coder.workspace("coder"), {"large": random.Random(0).randbytes(2_000_000)})
+    first, second = coder.json("snapshot", "create"), coder.json("snapshot", "create")
+    other = Hermes(tmp_path / "other", f"unix://{tmp_path}/no-engine.sock")
+    use_restic(other)
+
+    assert sum(map(len, tree(repository).values())) < 2_200_000
+    assert not holds(repository, MODEL_KEY)
+    assert latest_snapshot_time(coder.store, "coder").isoformat() == second["created"]
+    assert [row["id"] for row in other.json("snapshot", "list")] == [first["id"], second["id"]]
+    other.ok("snapshot", "restore", first["id"])
+    assert tree(other.workspace("coder")) == tree(coder.workspace("coder"))
+
+    assert other.json("snapshot", "prune", "--keep-last", 1, "--yes")["removed"] == []
+    coder.ok("snapshot", "prune", "--keep-last", 1, "--yes")
+    (left,) = json.loads(restic("snapshots", "--json"))
+    assert left["id"].startswith(second["restic_id"])
+    restic("check")
+
+
+@pytest.mark.slow
+def test_a_wrong_password_is_named_and_files_still_work(coder, use_restic, tmp_path):
+    use_restic(coder)
+    plant(tmp_path, {"restic/password": "mistyped"})
+
+    assert "wrong password" in coder.refused("snapshot", "create")
+    taken = coder.json("snapshot", "create", "--file")
+    listed = coder.ok("snapshot", "list")
+    assert taken["id"] in listed.stdout
+    assert "only files are listed" in listed.stderr
+    coder.ok("snapshot", "restore", taken["id"], "--yes")
+
+
+def test_a_missing_password_or_program_is_named(coder, empty_repository):
+    coder.settings(snapshots={"restic_repository": str(empty_repository / "repository")})
+
+    assert "restic_password_file" in coder.refused("snapshot", "create")
+    coder.env["PATH"] = str(coder.home)
+    assert "restic is not installed" in coder.refused("snapshot", "create")
