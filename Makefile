@@ -24,7 +24,7 @@ check: $(INSTALLED)
 	@$(MAKE) --no-print-directory -j 3 test-quick lint
 
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -q -m "not engine and not long"
+	$(BIN)/pytest -q -m "not engine and not slow and not long"
 
 lint: $(LINTERS)
 

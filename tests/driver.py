@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -11,6 +12,8 @@ from pathlib import Path
 import tomli_w
 from dotenv import dotenv_values
 
+import forked
+from orchestrator.fleet.supervision import supervisor_pid
 from orchestrator.profiles.store import Store
 
 PROGRAM = Path(sys.executable).with_name("hermes")
@@ -65,11 +68,17 @@ class Hermes:
         return subprocess.Popen([*self.prefix, PROGRAM, *map(str, arguments)], **options)
 
     def run(self, *arguments, stdin="", **options):
-        process = self.spawn(*arguments, **options)
-        stdout, stderr = process.communicate(stdin)
+        if self.prefix or options:
+            process = self.spawn(*arguments, **options)
+            stdout, stderr = process.communicate(stdin)
+            code = process.returncode
+        else:
+            code, stdout, stderr = forked.run(
+                [str(PROGRAM), *map(str, arguments)], self.env, self.folder, stdin
+            )
         assert not stderr.startswith("Traceback") and "\nTraceback" not in stderr, stderr  # noqa: PT018
         assert "error: unexpected" not in stderr, stderr
-        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+        return subprocess.CompletedProcess(arguments, code, stdout, stderr)
 
     def ok(self, *arguments, **options):
         done = self.run(*arguments, **options)
@@ -147,8 +156,13 @@ class Hermes:
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=300) as reply:
             return json.load(reply)["choices"][0]["message"]["content"]
 
+    def kill_supervisor(self):
+        if pid := supervisor_pid(self.store):
+            os.kill(pid, signal.SIGKILL)
+
     def remove_containers(self):
         store = self.store
+        self.kill_supervisor()
         for container in store.engine.containers(store.labels()):
             store.engine.remove(container.id)
         store.engine.remove_networks(store.labels())

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from orchestrator import bundled
-from tests.standins import ModelServer, TelegramServer, call, empty, eventually, fail, say
+from standins import ModelServer, TelegramServer, call, empty, eventually, fail, say
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 CHAT = "/v1/chat/completions"

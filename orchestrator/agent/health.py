@@ -1,6 +1,7 @@
 """What the gateway says of itself. It says "ok" even with a dead bot, so each platform is read."""
 
 import json
+import re
 from contextlib import closing
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -26,6 +27,13 @@ class PlatformHealth:
     state: str
     """connected, retrying or fatal, among others."""
     error: str
+
+    @property
+    def needs_the_user(self) -> bool:
+        """The agent retries a rejected token for ever, and calls that "retrying"."""
+        return self.state == "fatal" or bool(
+            re.search("rejected|unauthori[sz]ed|improper token", self.error, re.I)
+        )
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,8 @@ from orchestrator.agent.home import Home
 class Managed:
     config: dict[str, Any] = field(default_factory=dict)
     env: dict[str, str] = field(default_factory=dict)
+    programs: dict[str, str] = field(default_factory=dict)
+    """Further files for the folder, by name."""
 
     def force(self, dotted: str, value: object) -> None:
         *parents, key = dotted.split(".")
@@ -31,6 +33,7 @@ class Managed:
         return {
             layout.CONFIG: header + yaml.safe_dump(self.config, allow_unicode=True),
             layout.ENV: edit_env(header, self.env),
+            **self.programs,
         }
 
 

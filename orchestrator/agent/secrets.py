@@ -13,9 +13,10 @@ _SHAPES = r"(?<![\w:.-])(?:bot)?\d{5,}:[\w-]{30,}|\bsk-[\w-]{20,}|\bxox[a-z]-[\w
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str] = ()) -> None:
+    def __init__(self, secrets: Iterable[str] = (), *, lookalikes: bool = True) -> None:
+        """With `lookalikes`, whatever has the shape of a token goes too."""
         known = sorted({secret for secret in secrets if len(secret) >= _MIN_LENGTH}, key=len, reverse=True)
-        self._pattern = re.compile("|".join([*map(re.escape, known), _SHAPES]))
+        self._pattern = re.compile("|".join([*map(re.escape, known), _SHAPES if lookalikes else "(?!)"]))
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub("[redacted]", text)

@@ -1,4 +1,4 @@
-"""`profile list`, `profile show` and `ps`"""
+"""`profile list` and `ps`"""
 
 import logging
 from typing import Any
@@ -6,13 +6,12 @@ from typing import Any
 from orchestrator.agent.platforms import bots
 from orchestrator.agent.providers import model_name
 from orchestrator.cli import options
-from orchestrator.cli.output import say, say_fields, say_json, say_table
+from orchestrator.cli.output import say, say_json, say_table
 from orchestrator.errors import HermesError, command
-from orchestrator.fleet.status import Status, status_of, statuses
-from orchestrator.profiles.active import active_name, choose
+from orchestrator.fleet.status import Status, statuses
+from orchestrator.profiles.active import active_name
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
-from orchestrator.profiles.timezones import timezone_of
 
 log = logging.getLogger(__name__)
 
@@ -50,42 +49,6 @@ def ps(names: options.Names = None, profile: options.Chosen = None, as_json: opt
         )
     else:
         _say_none()
-
-
-def show(
-    name: options.OptionalName = None, profile: options.Chosen = None, as_json: options.AsJson = False
-) -> None:
-    store = Store()
-    found = choose(store, name or profile)
-    record, network = found.record, found.record.network.over(store.settings.network)
-    row: dict[str, Any] = described(store, found, status_of(store, found)) | {
-        "image": record.image,
-        "timezone": timezone_of(found.home),
-        "limits": record.limits.model_dump(),
-        "network": network.model_dump(include={"egress", "services"}),
-        "mounts": [mount.model_dump() for mount in record.mounts],
-    }
-    if as_json:
-        say_json(row)
-        return
-    limits = record.limits
-    say_fields({
-        "Name": found.name,
-        "Description": record.description,
-        "State": f"{row['state']} ({row['reason']})" if row["reason"] else row["state"],
-        "Model": row["model"],
-        "Bots": ", ".join(row["bots"]),
-        "API": f"http://127.0.0.1:{record.port} (its key is API_SERVER_KEY in .env)",
-        "Data": found.data_dir,
-        "Workspace": found.workspace_dir,
-        "Mounts": "\n".join(f"{mount.source} at {mount.at}" for mount in record.mounts),
-        "Container": row["container"],
-        "Image": record.image,
-        "Limits": f"{limits.memory // 2**20} MiB, {limits.cpus:g} CPUs, {limits.pids} processes",
-        "Egress": network.egress if isinstance(network.egress, str) else ", ".join(network.egress),
-        "Services": ", ".join(network.services),
-        "Time zone": row["timezone"],
-    })  # fmt: skip
 
 
 def described(store: Store, profile: Profile, status: Status) -> dict[str, Any]:

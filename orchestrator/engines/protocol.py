@@ -22,6 +22,9 @@ class NameTaken(HermesError):
 class Channel(Protocol):
     """The standard streams of one process in a container."""
 
+    container: str
+    """An id that stays the same when the container is renamed."""
+
     def send(self, data: bytes) -> None: ...
 
     def close_input(self) -> None: ...

@@ -70,6 +70,8 @@ class ContainerSpec:
     in_memory: tuple[str, ...] = ("/tmp",)
     on_disk: tuple[str, ...] = ()
     """Writable folders that start as the image has them and end with the container."""
+    reads_from: str | None = None
+    """A container whose `on_disk` folders this one sees read-only, where it has none of its own."""
     network: Network | None = None
     port: Port | None = None
     health_check: tuple[str, ...] = ()

@@ -13,6 +13,7 @@ from orchestrator.fleet import preflight
 from orchestrator.fleet.roles import GATEWAY, SESSION, role_of
 from orchestrator.fleet.spec import Plan
 from orchestrator.fleet.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
+from orchestrator.fleet.supervision import ensure_supervisor
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
@@ -108,6 +109,7 @@ def _await_start(store: Store, profile: Profile) -> None:
     """A gateway that fails to start is removed, so that it does not crash on for ever."""
     was_wanted = profile.wanted_marker.exists()
     profile.wanted_marker.touch(0o600)
+    ensure_supervisor(store)
     container = store.container_name(profile.name)
     if cause := _start_failure(store, profile):
         log_tail = redactor_for(profile)(store.engine.logs(container, _LOG_LINES))
@@ -134,9 +136,9 @@ def _start_failure(store: Store, profile: Profile) -> str | None:
 
 
 def _require_working_bots(store: Store, profile: Profile) -> Status:
-    """A platform that is being retried may yet connect. One that has given up will not."""
+    """A platform that cannot be reached may yet connect, so that alone is no failure."""
     status, health = status_of(store, profile), health_of(profile)
-    if health and any(platform.state == "fatal" for platform in health.platforms):
+    if health and any(platform.needs_the_user for platform in health.troubled):
         raise HermesError(
             f"'{profile.name}' runs, but {status.reason}",
             fix=f"Correct that in {profile.data_dir / '.env'}, then: {command(f'restart {profile.name}')}",

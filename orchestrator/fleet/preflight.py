@@ -40,14 +40,14 @@ def plan_gateway(store: Store, name: str) -> Plan:
         log.warning(
             "'%s' has no %s. Set it: %s", name, variable, command(f"profile set {name} --api-key-stdin")
         )
-    return _plan(store, profile)
+    return _plan(store, profile, delegates=profile.record.delegation.enabled)
 
 
 def plan_session(store: Store, name: str) -> Plan:
     profile = store.profile(name)
     _check_files(store, profile)
     _check_neighbours(store, profile)
-    return session_plan(_plan(store, profile))
+    return session_plan(_plan(store, profile, delegates=False))
 
 
 def lay_out(profile: Profile, plan: Plan) -> None:
@@ -89,10 +89,11 @@ def _check_neighbours(store: Store, profile: Profile) -> list[Container]:
     return neighbours
 
 
-def _plan(store: Store, profile: Profile) -> Plan:
+def _plan(store: Store, profile: Profile, *, delegates: bool) -> Plan:
     facts = store.engine.facts()
     explain_if_unreachable(profile.name, profile.home, network_settings(store, profile), in_vm=facts.in_vm)
-    return gateway_plan(store, profile, ensure_image(store.engine, profile.record.image), facts.user)
+    image = ensure_image(store.engine, profile.record.image)
+    return gateway_plan(store, profile, image, facts.user, delegates=delegates)
 
 
 def _with_own_api_key(store: Store, profile: Profile) -> Profile:

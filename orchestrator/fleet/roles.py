@@ -6,6 +6,8 @@ GATEWAY = "gateway"
 SESSION = "session"
 """Runs commands for a profile that is down."""
 SUBAGENT = "subagent"
+CHECK = "check"
+"""Has a task's files and tools, and no agent."""
 
 
 def role_of(container: Container | None) -> str | None:

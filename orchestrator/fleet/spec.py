@@ -19,6 +19,7 @@ from orchestrator.engines.spec import (
     Port,
 )
 from orchestrator.fleet import images
+from orchestrator.fleet.delegation_tools import offer_delegation
 from orchestrator.fleet.localhost import point_at_host
 from orchestrator.fleet.roles import GATEWAY, SESSION
 from orchestrator.profiles import bots
@@ -53,12 +54,14 @@ def agent_settings(home: Home, network: NetworkSettings, image: Image) -> Manage
     return managed
 
 
-def gateway_plan(store: Store, profile: Profile, image: Image, user: str) -> Plan:
+def gateway_plan(store: Store, profile: Profile, image: Image, user: str, *, delegates: bool) -> Plan:
     """The spec's label is a digest of all that the gateway reads at its start."""
     home, record, network = profile.home, profile.record, network_settings(store, profile)
     name, labels = store.container_name(profile.name), store.labels(profile.name)
     managed = agent_settings(home, network, image)
     serve_api(managed)
+    if delegates:
+        offer_delegation(managed)
     spec = ContainerSpec(
         name=name,
         image=record.image,

@@ -58,9 +58,7 @@ def create_profile(
     left = LeftBehind()
     try:
         with store.staging() as staging:
-            folder = make_private_folder(staging / name)
-            for part in (DATA, WORKSPACE):
-                make_private_folder(folder / part)
+            folder = _blank_folder(staging)
             source = find_source(store, clone.source) if clone else None
             if clone and source:
                 home, record = _from_source(store, source, clone, folder, left)
@@ -71,6 +69,22 @@ def create_profile(
     except HermesError as error:
         raise error.within(f"'{name}' was not created") from None
     return Created(profile, source.title if source else f"the template {template}", bool(source), left)
+
+
+def create_for_role(store: Store, role: str) -> Created:
+    """A profile with the role's name and SOUL.md, and the model settings of the usual source of clones."""
+    template, source = load_template(role), find_source(store, None)
+    if source is None:
+        return create_profile(store, role, template=role)
+    with store.staging() as staging:
+        folder = _blank_folder(staging)
+        left = LeftBehind()
+        home, record = _from_source(store, source, Clone(), folder, left)
+        described = _from_template(template, folder, with_skills=True)[1].description
+        profile = admit(
+            store, role, folder, with_new_identity(home, role), record, Changes(description=described)
+        )
+    return Created(profile, f"the template {role}, with the model and keys of {source.title}", True, left)
 
 
 def with_new_identity(home: Home, name: str) -> Home:
@@ -103,6 +117,12 @@ def admit(store: Store, name: str, folder: Path, home: Home, record: Record, cha
         write_file(folder / RECORD, render_record(record))
         folder.rename(place)
     return store.profile(name)
+
+
+def _blank_folder(staging: Path) -> Path:
+    for part in (DATA, WORKSPACE):
+        make_private_folder(staging / "profile" / part)
+    return staging / "profile"
 
 
 def _from_template(template: Home, folder: Path, with_skills: bool) -> tuple[Home, Record]:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field
 from orchestrator.engines.spec import Resources
 from orchestrator.files.schema import Bytes, Model, Seconds, Words, validate
 from orchestrator.files.tomlfile import read_toml
+from orchestrator.profiles.supervisor_settings import SupervisorSettings
 
 MAX_CONCURRENCY = 12
 PortNumber = Annotated[int, Field(ge=1024, le=65535, strict=True)]
@@ -63,6 +64,7 @@ class Settings(Model):
     format: int = Field(1, description="The version of this file's format.")
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     subagents: SubagentSettings = Field(default_factory=SubagentSettings)
+    supervisor: SupervisorSettings = Field(default_factory=SupervisorSettings)
     snapshots: SnapshotSettings = Field(default_factory=SnapshotSettings)
 
 

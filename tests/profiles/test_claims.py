@@ -135,7 +135,7 @@ def test_a_folder_is_shared_only_if_both_sides_say_so_and_neither_writes(pair, n
         ("store/profiles/alpha/workspace", "the store"),
         ("/", "the store"),
         ("home/.ssh", "credentials"),
-        ("home", "credentials"),
+        ("home", "cannot be mounted"),
         ("/var/run", "the engine's socket"),
         ("mistyped", "is not a folder"),
     ],

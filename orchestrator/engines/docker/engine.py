@@ -86,6 +86,7 @@ class DockerEngine(Images):
         ):
             path = f"/containers/{container}/attach?stream=1&stdin=1&stdout=1&stderr=1"
             stream = Stream(self._connection.endpoint, path)
+            stream.container = container
             api.start(container)
             return stream
 

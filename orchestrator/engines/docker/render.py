@@ -96,6 +96,7 @@ def _storage(spec: ContainerSpec, facts: EngineFacts) -> dict[str, Any]:
     relabelled, plain = (spec.mounts, ()) if confined else ((), spec.mounts)
     return {
         "SecurityOpt": ["no-new-privileges", *(["label=disable"] if facts.selinux and not confined else [])],
+        "VolumesFrom": [f"{spec.reads_from}:ro"] if spec.reads_from else [],
         "Binds": [f"{one.source}:{one.target}:{'rw' if one.writable else 'ro'},Z" for one in relabelled],
         "Mounts": [*map(_bind, plain), *({"Type": "volume", "Target": target} for target in spec.on_disk)],
     }

@@ -26,6 +26,8 @@ _SIGNAL = 'for try in 1 2 3 4 5; do [ -s "$0" ] || sleep 0.1; done; kill -s "$1"
 
 
 class Stream:
+    container = ""
+
     def __init__(self, endpoint: Endpoint, path: str, body: object = None, *, tty: bool = False) -> None:
         self._tty = tty
         self._socket = endpoint.connect()
@@ -73,7 +75,7 @@ class Exec(Stream):
         env: Mapping[str, str],
     ) -> None:
         self._connection = connection
-        self._container = container
+        self.container = container
         self._pid_file = f"/tmp/.exec-{os.urandom(6).hex()}"
         noted = ["sh", "-c", _NOTE_PID, self._pid_file, *command]
         with connection.to(f"run a command in {container}") as api:
@@ -86,7 +88,7 @@ class Exec(Stream):
 
     def signal(self, name: str) -> None:
         with self._connection.to("signal the process") as api, suppress(APIError):
-            killer = api.exec_create(self._container, ["sh", "-c", _SIGNAL, self._pid_file, name])["Id"]
+            killer = api.exec_create(self.container, ["sh", "-c", _SIGNAL, self._pid_file, name])["Id"]
             with closing(
                 Stream(self._connection.endpoint, f"/exec/{killer}/start", {"Tty": False})
             ) as stream:

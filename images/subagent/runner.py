@@ -1,0 +1,176 @@
+"""The main process of a subagent's or a check's container. The host drives it over stdin and stdout.
+
+It exits when its input ends, and the engine then removes the container. So nothing outlives the
+command that started it, however that command dies.
+
+    chunk      a piece of the file that the next message uses
+    unpack     that file is a tar archive for `into`
+    apply      that file is a patch for the workspace
+    baseline   changes count from here
+    echo       answered with `ready`, once all before it is done
+    prepare    start the agent; answered with `ready`
+    work       give the agent its brief; answered with events, `outcome`, the patch in chunks, and `end`
+    check      run a command; answered with `log` events, `outcome` and `end`
+    stop       end the work early
+"""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from images.subagent import tree
+from orchestrator import wire
+
+_INCOMING = Path("/scratch/incoming")
+_WORKER_OUTPUT = Path("/scratch/worker.log")
+_START_WORKER = "import sys; sys.path.append(sys.argv[1]); from images.subagent.worker import main; main()"
+
+
+class Runner:
+    def __init__(self) -> None:
+        self._sending = threading.Lock()
+        self._worker: subprocess.Popen[bytes] | None = None
+        self._baseline = ""
+        self._ended_by = ""
+        self._ending = threading.Lock()
+
+    def serve(self) -> None:
+        while message := wire.read(sys.stdin.buffer):
+            self._guarded(getattr(self, f"on_{message.kind}"), message.payload, **message.fields)
+
+    def on_chunk(self, payload: bytes) -> None:
+        with _INCOMING.open("ab") as incoming:
+            incoming.write(payload)
+
+    def on_unpack(self, _: bytes, into: str) -> None:
+        tree.unpack(_INCOMING, Path(into))
+        _INCOMING.unlink()
+
+    def on_apply(self, _: bytes) -> None:
+        tree.apply(_INCOMING)
+        _INCOMING.unlink()
+
+    def on_baseline(self, _: bytes) -> None:
+        self._baseline = tree.baseline()
+
+    def on_echo(self, _: bytes) -> None:
+        self._send("ready")
+
+    def on_prepare(self, _: bytes, **options: Any) -> None:
+        ours, theirs = os.pipe()
+        with _WORKER_OUTPUT.open("wb") as output:
+            self._worker = subprocess.Popen(
+                [sys.executable, "-P", "-c", _START_WORKER, sys.path[0], str(theirs)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                pass_fds=[theirs],
+                cwd=tree.WORKSPACE,
+            )
+        os.close(theirs)
+        self._tell_worker(wire.encode("prepare", **options))
+        self._in_background(self._relay, ours)
+
+    def on_work(self, brief: bytes, timeout: float) -> None:
+        self._end_after(timeout)
+        self._tell_worker(wire.encode("work", brief))
+
+    def on_check(self, command: bytes, timeout: float) -> None:
+        self._end_after(timeout)
+        self._in_background(self._check, command)
+
+    def on_stop(self, _: bytes) -> None:
+        self._end("cancelled")
+
+    def _relay(self, descriptor: int) -> None:
+        with os.fdopen(descriptor, "rb") as events:
+            while (event := wire.read(events)) and event.kind != "outcome":
+                self._send(event.kind, event.payload, **event.fields)
+        self._end("")
+        if event:
+            self._send("outcome", event.payload, **event.fields)
+        else:
+            self._send("outcome", ended_by=self._ended_by, error=self._crash())
+        if self._baseline:
+            for chunk in tree.changes_since(self._baseline):
+                self._send("chunk", chunk)
+        self._send("end")
+
+    def _check(self, command: bytes) -> None:
+        streams: dict[str, Any] = {
+            "stdin": subprocess.DEVNULL,
+            "stdout": subprocess.PIPE,
+            "stderr": subprocess.STDOUT,
+        }
+        process = subprocess.Popen([b"bash", b"-c", command], cwd=tree.WORKSPACE, **streams)
+
+        def reap() -> None:
+            process.wait()
+            _kill_all_others()  # a server that it left behind would hold the output open
+
+        threading.Thread(target=reap, daemon=True).start()
+        assert process.stdout is not None
+        while line := process.stdout.readline(wire.CHUNK_BYTES):
+            self._send("log", line)
+        self._send("outcome", ended_by=self._ended_by, exit_code=process.wait())
+        self._send("end")
+
+    def _crash(self) -> str:
+        assert self._worker is not None
+        last_words = _WORKER_OUTPUT.read_bytes()[-600:].decode(errors="replace").strip()
+        if self._worker.wait() == -signal.SIGKILL:
+            return f"the agent was killed, perhaps by its memory limit. {last_words}"
+        return f"the agent exited with code {self._worker.returncode}. {last_words}"
+
+    def _tell_worker(self, data: bytes) -> None:
+        assert self._worker is not None
+        assert self._worker.stdin is not None
+        with suppress(BrokenPipeError):  # `_relay` reports its death
+            self._worker.stdin.write(data)
+            self._worker.stdin.flush()
+
+    def _end_after(self, seconds: float) -> None:
+        timer = threading.Timer(seconds, self._end, ["timed-out"])
+        timer.daemon = True
+        timer.start()
+
+    def _end(self, why: str) -> None:
+        """Only the first call kills, so a late deadline spares the git that collects the patch."""
+        if self._ending.acquire(blocking=False):
+            self._ended_by = why
+            _kill_all_others()
+
+    def _in_background(self, action: Callable[..., None], *arguments: object) -> None:
+        threading.Thread(target=self._guarded, args=(action, *arguments), daemon=True).start()
+
+    def _guarded(self, action: Callable[..., None], /, *arguments: object, **options: object) -> None:
+        try:
+            action(*arguments, **options)
+        except Exception as error:
+            self._send("fault", str(error).encode(errors="replace"))
+
+    def _send(self, kind: str, payload: bytes = b"", /, **fields: object) -> None:
+        with self._sending:
+            sys.stdout.buffer.write(wire.encode(kind, payload, **fields))
+            sys.stdout.buffer.flush()
+
+
+def _kill_all_others() -> None:
+    """In a container, -1 is every process but its init and the caller."""
+    with suppress(ProcessLookupError):
+        os.kill(-1, signal.SIGKILL)
+
+
+def main() -> None:
+    signal.alarm(0)
+    try:
+        tree.start_from_setup()
+        Runner().serve()
+    finally:
+        os._exit(0)

@@ -1,0 +1,112 @@
+"""Runs the real agent on one brief, through its library.
+
+Its one-shot command ignores the turn limit and exits 0 on a model error; the library does neither.
+All that is slow happens before the brief comes, while the container waits for a slot.
+"""
+
+import json
+import os
+import sys
+import threading
+from typing import Any
+
+from orchestrator import wire
+
+_COUNTERS = (
+    "input_tokens",
+    "output_tokens",
+    "cache_read_tokens",
+    "cache_write_tokens",
+    "total_tokens",
+    "api_calls",
+)
+_EXCERPT = 4000
+_MAX_ANSWER_CHARACTERS = 1_000_000
+
+
+class Worker:
+    def __init__(self, descriptor: int) -> None:
+        os.set_inheritable(descriptor, False)
+        self._events = os.fdopen(descriptor, "wb")
+        self._sending = threading.Lock()
+        self._agent: Any = None
+
+    def prepare(self, model: str, toolsets: list[str], max_turns: int, with_memory: bool) -> None:
+        # Nobody is there to approve a command. The container is the guard.
+        os.environ |= {"HERMES_YOLO_MODE": "1", "HERMES_ACCEPT_HOOKS": "1"}
+        from hermes_cli.config import load_config
+        from hermes_cli.fallback_config import get_fallback_chain
+        from hermes_cli.runtime_provider import resolve_runtime_provider
+        from run_agent import AIAgent
+
+        runtime = resolve_runtime_provider(target_model=model)
+        self._agent = AIAgent(
+            **{
+                key: runtime.get(key)
+                for key in ("api_key", "base_url", "provider", "api_mode", "credential_pool")
+            },
+            model=model,
+            fallback_model=get_fallback_chain(load_config()) or None,
+            enabled_toolsets=toolsets,
+            max_iterations=max_turns,
+            skip_memory=not with_memory,
+            quiet_mode=True,
+            platform="cli",
+            tool_delay=0,
+            step_callback=lambda *_: self._report_usage(),
+            tool_start_callback=lambda _, tool, arguments: self._log(f"> {tool}", arguments),
+            tool_complete_callback=lambda _, tool, __, result: self._log(f"< {tool}", result),
+        )
+        self._agent.suppress_status_output = True
+        # The one place where the agent tells of a failed call that it is about to retry.
+        self._agent._invoke_api_request_error_hook = self._report_model_error
+        self.send("ready")
+
+    def work(self, brief: str) -> None:
+        result = self._agent.run_conversation(brief)
+        self._report_usage()
+        answer = str(result.get("final_response") or "")
+        if len(answer) > _MAX_ANSWER_CHARACTERS:
+            answer = f"{answer[:_MAX_ANSWER_CHARACTERS]}\n[cut at {_MAX_ANSWER_CHARACTERS:,} characters]"
+        self.send(
+            "outcome",
+            answer,
+            failed=bool(result.get("failed") or result.get("partial") or result.get("interrupted")),
+            exit_reason=str(result.get("turn_exit_reason") or ""),
+            error=str(result.get("error") or "")[:_EXCERPT],
+        )
+
+    def send(self, kind: str, text: str = "", /, **fields: object) -> None:
+        with self._sending:
+            self._events.write(wire.encode(kind, text.encode(errors="replace"), **fields))
+            self._events.flush()
+
+    def _log(self, heading: str, content: object) -> None:
+        text = content if isinstance(content, str) else json.dumps(content, ensure_ascii=False, default=str)
+        if len(text) > _EXCERPT:
+            # Cut between words: half a secret could not be recognised and redacted.
+            text = f"{text[:_EXCERPT].rpartition(' ')[0]} ..."
+        self.send("log", f"{heading} {text}\n")
+
+    def _report_usage(self) -> None:
+        self.send("usage", **{name: getattr(self._agent, f"session_{name}", 0) for name in _COUNTERS})
+
+    def _report_model_error(
+        self, status_code: int | None = None, error_message: str = "", **_: object
+    ) -> None:
+        self._log(f"! model error {status_code or ''}", error_message)
+        if status_code == 429:
+            self.send("throttled")
+
+
+def main() -> None:
+    worker = Worker(int(sys.argv[2]))
+    orders = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    try:
+        if preparation := wire.read(orders):
+            worker.prepare(**preparation.fields)
+        if brief := wire.read(orders):
+            worker.work(brief.payload.decode())
+    except Exception as error:
+        worker.send("outcome", failed=True, error=f"{type(error).__name__}: {error}"[:_EXCERPT])

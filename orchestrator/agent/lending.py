@@ -1,0 +1,52 @@
+"""What a subagent may borrow of a profile's settings. These are allow-lists: a bot or a memory is on none."""
+
+import json
+import re
+
+import yaml
+
+from orchestrator.agent import layout
+from orchestrator.agent.auth import static_keys
+from orchestrator.agent.envfile import edit_env
+from orchestrator.agent.home import Home
+from orchestrator.agent.platforms import without_platforms
+
+TOOLSETS = (
+    "file", "terminal", "web", "search", "x_search", "browser", "vision", "video", "image_gen", "video_gen",
+    "tts", "code_execution", "skills", "todo",
+)  # fmt: skip
+DEFAULT_TOOLSETS = ("file", "terminal", "web")
+
+_SECTIONS = (
+    "model", "providers", "custom_providers", "fallback_model", "fallback_providers", "provider_routing",
+    "credential_pool_strategies", "openrouter", "bedrock", "auxiliary", "compression", "prompt_caching",
+    "web", "timezone",
+)  # fmt: skip
+_KEY_NAME = re.compile(
+    r"\w+_(API_KEY|BASE_URL|API_URL)|(ANTHROPIC|CLAUDE_CODE_OAUTH|COPILOT_GITHUB|HF)_TOKEN"
+)
+_MEMORY_PROVIDERS = ("MEM0_", "HONCHO_", "HINDSIGHT_", "SUPERMEMORY_", "RETAINDB_", "OPENVIKING_", "BRV_")
+
+
+def lent(home: Home) -> Home:
+    """Model settings and the keys for models and web tools, written anew so that no comment comes along."""
+    config = yaml.safe_dump(
+        {key: home.config[key] for key in _SECTIONS if key in home.config}, allow_unicode=True
+    )
+    named = set(re.findall(r"\w+", config))
+    env = {
+        name: value
+        for name, value in without_platforms(home)[0].env.items()
+        if name in named or (_KEY_NAME.fullmatch(name) and not name.startswith(_MEMORY_PROVIDERS))
+    }
+    return Home(home.folder, edit_env("", env), config, home.follow_links)
+
+
+def lent_files(home: Home) -> dict[str, str]:
+    """A whole data directory for a subagent, given the result of `lent`."""
+    files = {**home.files(), layout.INSTALL_METHOD: "docker\n"}
+    if keys := static_keys(home)[0]:
+        files[layout.AUTH] = json.dumps(keys)
+    if soul := home.read(layout.SOUL):
+        files[layout.SOUL] = soul
+    return files

@@ -1,0 +1,110 @@
+"""The Python API. Each function takes the store's folder as `home`, and fails with HermesError."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.agent.providers import ModelChoice
+from orchestrator.fleet import lifecycle
+from orchestrator.fleet.status import Status
+from orchestrator.profiles.changes import Changes
+from orchestrator.profiles.create import Clone, create_profile
+from orchestrator.profiles.store import Store
+from orchestrator.subagents import running
+from orchestrator.subagents.report import full_report
+from orchestrator.subagents.taskfile import read_plan
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileInfo:
+    name: str
+    data_dir: Path
+    workspace_dir: Path
+    port: int
+    state: str
+    container: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskInfo:
+    id: str
+    status: str
+    reason: str
+    answer: str
+    patch: Path | None
+    usage: dict[str, int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunInfo:
+    run: str
+    succeeded: bool
+    tasks: tuple[TaskInfo, ...]
+
+
+def create(
+    name: str,
+    *,
+    template: str | None = None,
+    model: str | None = None,
+    provider: str | None = None,
+    base_url: str | None = None,
+    api_key: str | None = None,
+    home: Path | str | None = None,
+) -> ProfileInfo:
+    """Make a profile from a template."""
+    store = Store(home)
+    create_profile(
+        store, name, Changes(model=ModelChoice(model, provider, base_url, api_key)), template=template
+    )
+    return _info(store, name, Status("stopped"))
+
+
+def clone(
+    name: str, *, source: str | None = None, everything: bool = False, home: Path | str | None = None
+) -> ProfileInfo:
+    """Make a profile as `--clone` does, or with `everything` as `--clone-all` does."""
+    store = Store(home)
+    create_profile(store, name, clone=Clone(source=source, everything=everything))
+    return _info(store, name, Status("stopped"))
+
+
+def up(name: str, *, home: Path | str | None = None) -> ProfileInfo:
+    """Start a profile, and return once its agent answers."""
+    store = Store(home)
+    return _info(store, name, lifecycle.up(store, name))
+
+
+def down(name: str, *, home: Path | str | None = None) -> ProfileInfo:
+    """Stop a profile."""
+    store = Store(home)
+    return _info(store, name, lifecycle.down(store, name))
+
+
+def fan_out(
+    task_file: Path | str, *, concurrency: int | None = None, home: Path | str | None = None
+) -> RunInfo:
+    """Run a task file to its end. A task that fails is a result, not an exception."""
+    store = Store(home)
+    run = running.prepare(store, running.settle(store, read_plan(Path(task_file)), concurrency=concurrency))
+    running.execute(store, run)
+    report = full_report(run)
+    tasks = tuple(
+        TaskInfo(
+            **{key: task[key] for key in ("id", "status", "reason", "answer", "usage")},
+            patch=task["patch"] and Path(task["patch"]),
+        )
+        for task in report["tasks"]
+    )
+    return RunInfo(run=run.id, succeeded=report["status"] == "succeeded", tasks=tasks)
+
+
+def _info(store: Store, name: str, status: Status) -> ProfileInfo:
+    profile = store.profile(name)
+    return ProfileInfo(
+        name=name,
+        data_dir=profile.data_dir,
+        workspace_dir=profile.workspace_dir,
+        port=profile.record.port,
+        state=status.state,
+        container=store.container_name(name),
+    )

@@ -1,0 +1,54 @@
+"""`fanout`"""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.cli import options
+from orchestrator.cli.output import say, say_json
+from orchestrator.cli.progress import showing
+from orchestrator.cli.run_report import say_run
+from orchestrator.profiles.store import Store
+from orchestrator.subagents import running
+from orchestrator.subagents.brief import answers_section, write_brief
+from orchestrator.subagents.task import Plan
+from orchestrator.subagents.taskfile import read_plan
+
+
+def fanout(
+    file: Annotated[Path, Argument(metavar="TASKS.toml", help="The task file.")],
+    concurrency: Annotated[
+        int | None, Option(min=1, metavar="N", help="Exactly this many at once; by default it adapts.")
+    ] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the exact briefs and spend nothing.")] = False,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """Your folder does not change until `runs apply`. The exit code is 1 if any task did not succeed."""
+    store = Store()
+    plan = running.settle(store, read_plan(file), profile=profile, concurrency=concurrency)
+    if dry_run:
+        _say_briefs(plan, as_json)
+        return 0
+    run = running.prepare(store, plan)
+    with showing(run) as watch:
+        running.execute(store, run, watch)
+    return say_run(run, as_json)
+
+
+def _say_briefs(plan: Plan, as_json: bool) -> None:
+    briefs = (
+        (
+            task,
+            write_brief(plan, task, answers_section(dict.fromkeys(task.needs, "(Its answer comes here.)"))),
+        )
+        for task in plan.tasks
+    )
+    if as_json:
+        say_json(
+            {"tasks": [{"id": task.id, "profile": task.profile, "brief": brief} for task, brief in briefs]}
+        )
+        return
+    for task, brief in briefs:
+        say(f"===== {task.id}, as {task.profile} =====\n{brief}")

@@ -1,0 +1,139 @@
+"""`runs list`, `show`, `logs`, `cancel`, `resume`, `apply` and `prune`"""
+
+import logging
+import sys
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.cli import options
+from orchestrator.cli.asking import confirm
+from orchestrator.cli.output import say, say_json, say_table
+from orchestrator.cli.progress import showing
+from orchestrator.cli.run_report import say_run
+from orchestrator.errors import HermesError, command
+from orchestrator.profiles.store import Store
+from orchestrator.subagents import history, running
+from orchestrator.subagents.applying import apply_run
+from orchestrator.subagents.journal import find_run, runs
+from orchestrator.subagents.report import summary
+
+log = logging.getLogger(__name__)
+
+RunId = Annotated[str, Argument(metavar="RUN", help="A run's id, any unique part of it, or `last`.")]
+AnyRunId = Annotated[
+    str | None, Argument(metavar="[RUN]", help="A run's id or part of it; by default the last.")
+]
+Tasks = Annotated[list[str] | None, Argument(metavar="[TASK]...", help="Only these tasks.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
+
+
+def list_runs(as_json: options.AsJson = False) -> None:
+    rows = []
+    for run in reversed(runs(Store())):
+        try:
+            rows.append(summary(run, run.results()))
+        except HermesError as error:
+            log.warning("%s", error.what)
+    if as_json:
+        say_json(rows)
+    elif rows:
+        say_table(
+            ("RUN", "STARTED", "STATUS", "SUCCEEDED", "TOKENS", "WHAT"),
+            (
+                (row["run"], _local(row["created"]), row["status"],
+                 f"{row['succeeded']} of {row['total']}", f"{row['total_tokens']:,}", row["title"])
+                for row in rows
+            ),
+        )  # fmt: skip
+    else:
+        say(f"There is no run yet. Start one: {command('fanout TASKS.toml')}")
+
+
+def show(run_id: AnyRunId = None, as_json: options.AsJson = False) -> None:
+    say_run(find_run(Store(), run_id), as_json, with_timeline=True)
+
+
+def logs(
+    run_id: AnyRunId = None,
+    tasks: Tasks = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    lines = history.log_lines(find_run(Store(), run_id), tasks or (), follow=follow)
+    if as_json:
+        say_json([{"task": name, "line": line} for name, line in lines])
+        return
+    for name, line in lines:
+        say(f"{name}: {line}")
+        sys.stdout.flush()
+
+
+def cancel(run_id: RunId, yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False) -> None:
+    """What its subagents wrote is kept, and `runs resume` goes on with it."""
+    run = find_run(Store(), run_id)
+    say(f"Cancelled run {run.id}." if running.cancel(run) else f"Run {run.id} had already ended.")
+
+
+def resume(
+    run_id: RunId,
+    failed: Annotated[bool, Option("--failed", help="Also try the tasks that failed again.")] = False,
+    as_json: options.AsJson = False,
+) -> int:
+    """Tasks see the workspace as it was when the run began."""
+    store = Store()
+    run = find_run(store, run_id)
+    with showing(run) as watch:
+        running.execute(store, run, watch, again_if_failed=failed)
+    return say_run(run, as_json)
+
+
+def apply(
+    run_id: RunId,
+    tasks: Tasks = None,
+    to: Annotated[Path | None, Option(metavar="DIR", help="Another folder than the run's workspace.")] = None,
+    dry_run: DryRun = False,
+    yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """By default those of the tasks that succeeded. Either all of them land, or nothing changes."""
+    store = Store()
+    applied = apply_run(store, find_run(store, run_id), tasks or (), to=to, dry_run=dry_run)
+    if applied.left_out:
+        log.warning(
+            "left out, since they did not succeed: %s. Name a task to apply it", ", ".join(applied.left_out)
+        )
+    if as_json:
+        say_json(vars(applied))
+    elif applied.tasks:
+        say(f"{'Would apply' if dry_run else 'Applied'} {', '.join(applied.tasks)} in {applied.folder}:")
+        say("\n".join(f"  {path}" for path in applied.files))
+    else:
+        say("There is no patch left to apply.")
+
+
+def prune(
+    keep: Annotated[int, Option(min=0, metavar="N", help="Keep the newest N runs.")] = 20,
+    days: Annotated[
+        int, Option(min=0, max=36500, metavar="N", help="Keep those of the last N days too.")
+    ] = 0,
+    dry_run: DryRun = False,
+    yes: options.Yes = False,
+    as_json: options.AsJson = False,
+) -> None:
+    store = Store()
+    doomed = history.prunable(store, keep=keep, older_than=timedelta(days))
+    if doomed and not dry_run:
+        confirm(f"Remove {len(doomed)} runs with their answers and patches?", yes=yes)
+        for run in doomed:
+            history.remove_run(store, run)
+    if as_json:
+        say_json({"removed": [run.id for run in doomed], "dry_run": dry_run})
+    else:
+        say(f"{'Would remove' if dry_run else 'Removed'} {len(doomed)} runs.")
+
+
+def _local(moment: str) -> str:
+    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"

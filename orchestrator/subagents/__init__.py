@@ -1,0 +1,1 @@
+"""Tasks done by throw-away agents, under the machine's cap."""

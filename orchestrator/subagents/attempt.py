@@ -1,0 +1,203 @@
+"""One task from its brief to its result: warm a container, take a slot, work, check."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from orchestrator.agent import layout
+from orchestrator.agent.lending import DEFAULT_TOOLSETS
+from orchestrator.agent.outcome import failure_of
+from orchestrator.agent.secrets import Redactor
+from orchestrator.engines.protocol import EngineUnavailable
+from orchestrator.errors import HermesError
+from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.fleet.images import ensure_image
+from orchestrator.subagents.bench import MANAGED, Bench
+from orchestrator.subagents.brief import MAX_BRIEF_BYTES
+from orchestrator.subagents.journal import WORKSPACE
+from orchestrator.subagents.loan import model_for
+from orchestrator.subagents.pace import Pace
+from orchestrator.subagents.result import Result, Status, Usage
+from orchestrator.subagents.sandbox import Sandbox
+from orchestrator.subagents.slots import Stopped
+from orchestrator.subagents.task import Task
+from orchestrator.subagents.transcript import Log, save_patch
+from orchestrator.wire import Message
+
+_WARM_UP_SECONDS = 600
+Watcher = Callable[[str, Result], None]
+"""Told a task's id and its state, whenever that changes."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    task: Task
+    brief: str
+    after: Sequence[Task] = ()
+    """Tasks whose changes are in its copy."""
+    amends: bool = False
+    """Its own patch includes those changes."""
+    read_only: bool = False
+    as_profile: bool = False
+    """It also gets a copy of the profile's memory and skills."""
+
+
+class Attempt:
+    def __init__(self, bench: Bench, job: Job, watch: Watcher) -> None:
+        self._bench, self._job, self._task, self._watch = bench, job, job.task, watch
+        self._engine = bench.store.engine
+        self._files = bench.run.files(job.task)
+        self._loan = bench.loan(job.task)
+        self._redact = Redactor(self._loan.secrets)
+        self._settings = bench.store.settings.subagents
+        self._timeout = job.task.timeout or self._settings.timeout
+        self._max_turns = job.task.max_turns or self._settings.max_turns
+        self._result = Result(status="queued", model=model_for(bench.store, self._loan, job.task))
+        self._throttled = False
+
+    def perform(self) -> Result:
+        """Every way in which the task itself can go wrong ends as a recorded result."""
+        make_private_folder(self._files.folder)
+        self._files.reset()
+        write_file(self._files.brief, self._job.brief)
+        try:
+            status, reason = self._work()
+            if status == "succeeded" and self._task.check:
+                status, reason = self._check(self._task.check)
+        except Stopped:
+            status, reason = "cancelled", ""
+        except EngineUnavailable:
+            raise
+        except HermesError as error:
+            status, reason = "cancelled" if self._bench.stop.is_set() else "failed", str(error)
+        self._record(status=status, reason=self._redact(reason), ended=datetime.now(UTC))
+        return self._result
+
+    def _work(self) -> tuple[Status, str]:
+        if len(brief := self._job.brief.encode()) > MAX_BRIEF_BYTES:
+            raise HermesError(
+                f"with the answers that it needs, its brief is over {MAX_BRIEF_BYTES >> 20} MiB"
+            )
+        with ExitStack() as stack:
+            log = stack.enter_context(closing(Log(self._files.log, self._redact)))
+            box = self._warm_sandbox(stack)
+            with self._bench.slots.working(box.rename):
+                self._record(status="running", started=datetime.now(UTC))
+                box.send("work", brief, timeout=self._timeout)
+                messages = box.messages(self._timeout, self._bench.stop)
+                outcome = self._follow(messages, log)
+                status, reason = self._judge(outcome)
+                if status == "succeeded" and not self._throttled:
+                    self._bench.slots.adjust(Pace.after_success)
+                box.rename(self._bench.spare_name("done"))  # its agent is dead, so the slot is free
+            chunks = (message.payload for message in takewhile(lambda next_: next_.kind == "chunk", messages))
+            save_patch(self._files.patch, chunks, self._loan.secrets)
+        return status, reason
+
+    def _warm_sandbox(self, stack: ExitStack) -> Sandbox:
+        job, task, holder = self._job, self._task, None
+        if job.read_only:
+            holder = stack.enter_context(Sandbox(self._engine, self._bench.keyless_spec(task)))
+            self._fill(holder)
+            holder.send("echo")
+            self._await_ready(holder)
+
+        def start(name: str) -> Sandbox:
+            return Sandbox(self._engine, self._bench.agent_spec(task, name, holder.id if holder else None))
+
+        box = stack.enter_context(self._bench.slots.take_waiting_place(start))
+        if holder is None:
+            self._fill(box, with_baseline=True)
+        image = ensure_image(self._engine, self._bench.image(task))
+        box.send_file("unpack", self._loan.data_archive(), into=layout.DATA)
+        box.send_file("unpack", self._loan.managed_archive(image, self._settings.retries), into=MANAGED)
+        toolsets = DEFAULT_TOOLSETS if task.toolsets is None else task.toolsets
+        if job.as_profile:
+            with tempfile.TemporaryFile(dir=self._files.folder) as personal:
+                self._loan.pack_memory_and_skills(personal)
+                personal.seek(0)
+                box.send_file("unpack", personal, into=layout.DATA)
+            toolsets = (*toolsets, "skills")
+        options = {"model": self._result.model, "toolsets": toolsets, "max_turns": self._max_turns}
+        box.send("prepare", **options, with_memory=job.as_profile)
+        self._await_ready(box)
+        return box
+
+    def _fill(self, box: Sandbox, *, with_baseline: bool = False, with_result: bool = False) -> None:
+        run, job = self._bench.run, self._job
+        earlier = [run.files(task) for task in job.after]
+        archives = [run.folder / WORKSPACE, *(files.named for files in (*earlier, self._files))]
+        for archive in filter(Path.exists, archives):
+            box.send_file("unpack", archive, into=layout.WORKSPACE)
+        patches = [] if with_result and job.amends else [files.patch for files in earlier]
+        if with_baseline and job.amends:
+            box.send("baseline")
+        for patch in filter(Path.exists, [*patches, *[self._files.patch] * with_result]):
+            box.send_file("apply", patch)
+        if with_baseline and not job.amends:
+            box.send("baseline")
+
+    def _await_ready(self, box: Sandbox) -> None:
+        message = next(box.messages(_WARM_UP_SECONDS, self._bench.stop))
+        if self._bench.stop.is_set():
+            raise Stopped
+        if message.kind != "ready":
+            raise HermesError(f"the agent did not start: {message.fields.get('error')}")
+
+    def _follow(self, messages: Iterator[Message], log: Log) -> Message:
+        while (message := next(messages)).kind != "outcome":
+            if message.kind == "log":
+                log.write(message.payload)
+            elif message.kind == "throttled":
+                self._throttled = True
+                self._bench.slots.adjust(Pace.after_throttling)
+            elif message.kind == "usage":
+                try:
+                    self._record(usage=Usage.model_validate(message.fields))
+                except ValidationError:
+                    raise HermesError("its container sent a message that makes no sense") from None
+        return message
+
+    def _judge(self, outcome: Message) -> tuple[Status, str]:
+        if ending := self._early_ending(outcome, "it"):
+            return ending
+        answer = self._redact(outcome.payload.decode(errors="replace"))
+        failure = failure_of(outcome.fields, answer, self._max_turns)
+        if not outcome.fields.get("failed"):  # what the agent then gives as its answer is the error
+            write_file(self._files.answer, answer)
+        return ("failed", failure) if failure else ("succeeded", "")
+
+    def _check(self, command: str) -> tuple[Status, str]:
+        with (
+            closing(Log(self._files.check_log, self._redact)) as log,
+            Sandbox(self._engine, self._bench.keyless_spec(self._task)) as box,
+        ):
+            self._fill(box, with_result=True)
+            box.send("check", command.encode(), timeout=self._timeout)
+            outcome = self._follow(box.messages(self._timeout, self._bench.stop), log)
+        if ending := self._early_ending(outcome, "its check"):
+            return ending
+        code = outcome.fields.get("exit_code")
+        self._record(check_exit_code=code if isinstance(code, int) else None)
+        return ("succeeded", "") if code == 0 else ("check-failed", f"its check exited with code {code}")
+
+    def _early_ending(self, outcome: Message, subject: str) -> tuple[Status, str] | None:
+        match outcome.fields.get("ended_by"):
+            case "timed-out":
+                status: Status = "timed-out" if subject == "it" else "check-failed"
+                return status, f"{subject} passed its deadline of {self._timeout} s"
+            case "cancelled":
+                return "cancelled", ""
+        return None
+
+    def _record(self, **changes: Any) -> None:
+        self._result = self._result.model_copy(update=changes)
+        self._files.record(self._result)
+        self._watch(self._task.id, self._result)

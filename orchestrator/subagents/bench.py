@@ -1,0 +1,117 @@
+"""All that a run needs from the engine while it goes: images, networks and slots."""
+
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from orchestrator.agent import layout
+from orchestrator.engines.spec import ROLE_LABEL, RUN_LABEL, ContainerSpec, Network
+from orchestrator.errors import HermesError
+from orchestrator.fleet.localhost import explain_if_unreachable
+from orchestrator.fleet.roles import CHECK, SUBAGENT
+from orchestrator.profiles.store import Store
+from orchestrator.profiles.timezones import timezone_of
+from orchestrator.subagents import sandbox
+from orchestrator.subagents.journal import Run
+from orchestrator.subagents.loan import Loan, borrow
+from orchestrator.subagents.pace import Pace
+from orchestrator.subagents.slots import BORN_LABEL, Slots
+from orchestrator.subagents.task import Task
+from orchestrator.subagents.toolchain import Toolchains
+
+MANAGED = "/tmp/managed"
+
+
+class Bench:
+    def __init__(self, store: Store, run: Run) -> None:
+        self.store = store
+        self.run = run
+        self.stop = threading.Event()
+        self._labels = {**store.labels(), RUN_LABEL: run.id}
+        self._loans = {name: borrow(store, name) for name in {task.profile or "" for task in run.plan.tasks}}
+        self._toolchains = Toolchains(store.engine, run)
+        cap = store.settings.subagents.max_concurrency
+        pinned = run.plan.concurrency and min(run.plan.concurrency, cap)  # the cap may have come down since
+        self.slots = Slots(store.engine, cap, Pace.starting(cap, pinned), self.stop)
+
+    @contextmanager
+    def set_up(self) -> Iterator[None]:
+        """Whatever can fail for the whole run fails here, before anything is spent."""
+        engine = self.store.engine
+        sweep(self.store, also=self.run)
+        try:
+            for task in self.run.plan.tasks:
+                self.image(task)
+            for name, loan in self._loans.items():
+                explain_if_unreachable(name, loan.home, loan.network, in_vm=engine.facts().in_vm)
+                engine.prepare_network(self._network(loan))
+            yield
+        finally:
+            self.stop.set()
+            with suppress(HermesError):  # the next run sweeps what an engine that has gone away keeps
+                _clear(self.store, self.run.id)
+                self._toolchains.remove()
+
+    def loan(self, task: Task) -> Loan:
+        return self._loans[task.profile or ""]
+
+    def image(self, task: Task) -> str:
+        return self._toolchains.image(task.image or self.loan(task).profile.record.image, task.setup)
+
+    def keyless_spec(self, task: Task) -> ContainerSpec:
+        """A container with the task's tools, and no key and no network."""
+        return ContainerSpec(
+            name=self.spare_name(CHECK),
+            image=self.image(task),
+            command=sandbox.COMMAND,
+            user=self.store.engine.facts().user,
+            resources=self.store.settings.subagents.limits.resources(),
+            labels={**self._labels, ROLE_LABEL: CHECK},
+            env={"HOME": "/tmp", "TZ": timezone_of(self.loan(task).home)},
+            on_disk=(layout.WORKSPACE, sandbox.SCRATCH),
+        )
+
+    def agent_spec(self, task: Task, name: str, reads_from: str | None) -> ContainerSpec:
+        """Its keys lie in memory only. With `reads_from`, its workspace is that container's, read-only."""
+        keyless = self.keyless_spec(task)
+        return replace(
+            keyless,
+            name=name,
+            labels={**self._labels, ROLE_LABEL: SUBAGENT, BORN_LABEL: str(int(time.time()))},
+            env={**keyless.env, "HERMES_HOME": layout.DATA, "HERMES_MANAGED_DIR": MANAGED},
+            in_memory=("/tmp", layout.DATA),
+            on_disk=(sandbox.SCRATCH,) if reads_from else keyless.on_disk,
+            reads_from=reads_from,
+            network=self._network(self.loan(task)),
+        )
+
+    def spare_name(self, purpose: str) -> str:
+        """Unique on the engine, and no profile's."""
+        return f"hermesctl-{self.run.id}.{purpose}-{os.urandom(4).hex()}"
+
+    def _network(self, loan: Loan) -> Network:
+        name, settings = f"hermesctl-{self.run.id}.{loan.profile.name}", loan.network
+        return Network(name, self._labels, settings.egress, settings.pool, settings.services)
+
+
+def sweep(store: Store, also: Run | None = None) -> None:
+    """Remove what killed runs left on the engine."""
+    ours = store.labels()
+    labelled = [
+        *(container.labels for container in store.engine.containers(ours)),
+        *store.engine.networks(ours),
+    ]
+    for run_id in {labels[RUN_LABEL] for labels in labelled if RUN_LABEL in labels}:
+        with store.locked():  # so that nobody resumes it meanwhile
+            if (also and run_id == also.id) or not Run(store.root / "runs" / run_id).is_live:
+                _clear(store, run_id)
+
+
+def _clear(store: Store, run_id: str) -> None:
+    labels = {**store.labels(), RUN_LABEL: run_id}
+    for container in store.engine.containers(labels):
+        store.engine.remove(container.id)
+    store.engine.remove_networks(labels)

@@ -1,0 +1,180 @@
+"""A run's folder. Each task's result is one file, written whole, so a crash loses no finished task.
+
+plan.json  workspace.tar  TASK_STATUS.md
+tasks/ID/  result.json  brief.md  answer.md  changes.patch  log.txt  check.log  named.tar
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from orchestrator.errors import HermesError, command, did_you_mean
+from orchestrator.files import atomic, locks
+from orchestrator.files.schema import M, validate
+from orchestrator.profiles.store import Store
+from orchestrator.subagents.result import Result
+from orchestrator.subagents.task import Plan, Task
+
+PLAN = "plan.json"
+WORKSPACE = "workspace.tar"
+_STAMP = "%Y%m%d-%H%M%S"
+_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
+
+
+@dataclass(frozen=True)
+class TaskFiles:
+    folder: Path
+
+    @property
+    def brief(self) -> Path:
+        return self.folder / "brief.md"
+
+    @property
+    def answer(self) -> Path:
+        return self.folder / "answer.md"
+
+    @property
+    def patch(self) -> Path:
+        """Exists only if the task changed something."""
+        return self.folder / "changes.patch"
+
+    @property
+    def log(self) -> Path:
+        return self.folder / "log.txt"
+
+    @property
+    def check_log(self) -> Path:
+        return self.folder / "check.log"
+
+    @property
+    def named(self) -> Path:
+        """Files that the task names and the common copy lacks."""
+        return self.folder / "named.tar"
+
+    @property
+    def result(self) -> Path:
+        return self.folder / "result.json"
+
+    def read_answer(self) -> str:
+        return self.answer.read_bytes().decode() if self.answer.exists() else ""
+
+    def record(self, result: Result) -> None:
+        atomic.make_private_folder(self.folder)
+        atomic.write_file(self.result, result.model_dump_json(indent=2))
+
+    def reset(self) -> None:
+        """What an earlier try left moves to earlier/, so that it cannot pass for the next one's."""
+        earlier = [self.result, self.patch, self.answer, self.log, self.check_log]
+        for path in filter(Path.exists, earlier):
+            path.replace(atomic.make_private_folder(self.folder / "earlier") / path.name)
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    @property
+    def id(self) -> str:
+        return self.folder.name
+
+    @property
+    def created(self) -> datetime:
+        return datetime.strptime(self.id.rpartition("-")[0], _STAMP).replace(tzinfo=UTC)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return _load(Plan, self.folder / PLAN)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether some process is working on it."""
+        return locks.in_use(self.folder / PLAN)
+
+    @property
+    def cancel_marker(self) -> Path:
+        return self.folder / "cancel"
+
+    @property
+    def apply_journal(self) -> Path:
+        """Exists while patches are being swapped into the user's folder."""
+        return self.folder / "applying.json"
+
+    def task(self, name: str) -> Task:
+        tasks = {task.id: task for task in self.plan.tasks}
+        if name not in tasks:
+            raise HermesError(
+                f"run {self.id} has no task {name!r}",
+                fix=f"{did_you_mean(name, tasks)}See them: {command(f'runs show {self.id}')}",
+            )
+        return tasks[name]
+
+    def files(self, task: Task | str) -> TaskFiles:
+        return TaskFiles(self.folder / "tasks" / (task if isinstance(task, str) else task.id))
+
+    def result(self, task: Task | str) -> Result:
+        """As recorded: a task of a dead run still says that it is running."""
+        path = self.files(task).result
+        return _load(Result, path) if path.exists() else Result(status="queued")
+
+    def results(self) -> dict[str, Result]:
+        """In input order. A pair's rounds that never came are left out."""
+        is_live, results = self.is_live, {}
+        for task in self.plan.tasks:
+            result = self.result(task)
+            if result.status == "running" and not is_live:
+                result = result.model_copy(update={"status": "interrupted"})
+            if not (self.plan.pairing and result.status == "queued"):
+                results[task.id] = result
+        return results
+
+
+def new_run_id() -> str:
+    """Ids sort by age."""
+    now = datetime.now(UTC)
+    return f"{now:{_STAMP}}-{now.microsecond // 3907:02x}{os.urandom(2).hex()}"
+
+
+def runs(store: Store) -> list[Run]:
+    """Oldest first."""
+    return [Run(folder) for folder in sorted((store.root / "runs").glob("*")) if _ID.fullmatch(folder.name)]
+
+
+def find_run(store: Store, name: str | None) -> Run:
+    """By any unique part of its id. None and "last" mean the newest."""
+    known = runs(store)
+    found = known[-1:] if name in (None, "last") else [run for run in known if name and name in run.id]
+    if len(found) != 1:
+        what = f"{name!r} is part of {len(found)} runs' ids" if found else f"there is no run {name or 'yet'}"
+        raise HermesError(what, fix=f"See them all: {command('runs list')}")
+    return found[0]
+
+
+@contextmanager
+def claimed(store: Store, run: Run) -> Iterator[None]:
+    """One process at a time works on a run, applies it or removes it."""
+    with ExitStack() as stack:
+        with store.locked():
+            if run.is_live:
+                raise HermesError(
+                    f"run {run.id} is still going", fix=f"Wait for it, or: {command(f'runs cancel {run.id}')}"
+                )
+            run.cancel_marker.unlink(missing_ok=True)
+            stack.enter_context(locks.using(run.folder / PLAN))
+        yield
+
+
+def _load(model: type[M], path: Path) -> M:
+    try:
+        data: dict[str, Any] = dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        raise HermesError(
+            f"{path} is missing or damaged", fix="Restore the file, or remove its folder."
+        ) from None
+    return validate(model, data, path)

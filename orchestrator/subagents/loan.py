@@ -1,0 +1,90 @@
+"""What a profile lends to a subagent."""
+
+import io
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import IO
+
+from orchestrator.agent import layout
+from orchestrator.agent.auth import login_provider
+from orchestrator.agent.home import Home
+from orchestrator.agent.lending import lent, lent_files
+from orchestrator.agent.providers import missing_key, model_name
+from orchestrator.agent.secrets import secrets_of
+from orchestrator.engines.spec import Image
+from orchestrator.errors import HermesError, command
+from orchestrator.fleet.spec import agent_settings, network_settings
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.settings import NetworkSettings
+from orchestrator.profiles.store import Store
+from orchestrator.profiles.timezones import timezone_of
+from orchestrator.subagents.task import Task
+from orchestrator.subagents.workspace import limited_walk, pack
+
+_PERSONAL = ("memories", "skills")
+
+
+@dataclass(frozen=True)
+class Loan:
+    profile: Profile
+    home: Home
+    network: NetworkSettings
+    secrets: tuple[str, ...]
+
+    def data_archive(self) -> IO[bytes]:
+        return archive_of(lent_files(self.home))
+
+    def managed_archive(self, image: Image, retries: int) -> IO[bytes]:
+        managed = agent_settings(self.home, self.network, image)
+        managed.force("agent.api_max_retries", retries + 1)
+        # Each of these would make model calls of its own, after the task or beside it.
+        managed.force("auxiliary.title_generation.enabled", False)
+        managed.force("curator.enabled", False)
+        managed.force("memory.nudge_interval", 0)
+        managed.force("skills.creation_nudge_interval", 0)
+        return archive_of(managed.files())
+
+    def pack_memory_and_skills(self, archive: IO[bytes]) -> None:
+        """For a side of a pair, which works as its profile. What it learns is not written back."""
+        folder = self.profile.data_dir
+        pack(archive, limited_walk(folder, lambda entry: layout.matches(entry.path, _PERSONAL)))
+
+
+def borrow(store: Store, name: str) -> Loan:
+    profile = store.profile(name)
+    home = profile.home.checked()
+    timezone_of(home)
+    fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")
+    if provider := login_provider(home):
+        raise HermesError(
+            f"'{name}' logs in to {provider} by OAuth, which it cannot lend to subagents",
+            "A refresh token works once, so a subagent that used it would log the profile out.",
+            f"Name a profile that has a key, or give this one a key: {fix}",
+        )
+    if (variable := missing_key(home)) and not home.read(layout.AUTH):
+        raise HermesError(f"'{name}' has no {variable} to lend", fix=f"Set it: {fix}")
+    return Loan(profile, lent(home), network_settings(store, profile), tuple(secrets_of(home)))
+
+
+def model_for(store: Store, loan: Loan, task: Task) -> str:
+    if model := task.model or store.settings.subagents.model or model_name(loan.home):
+        return model
+    name = loan.profile.name
+    raise HermesError(
+        f"'{name}' has no model",
+        fix=f"Set one: {command(f'profile set {name} --model MODEL --api-key-stdin')}",
+    )
+
+
+def archive_of(files: Mapping[str, str | bytes]) -> IO[bytes]:
+    """In memory, since the files hold keys."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for name, content in files.items():
+            data = content.encode() if isinstance(content, str) else content
+            member = tarfile.TarInfo(name)
+            member.size, member.mode = len(data), 0o600
+            archive.addfile(member, io.BytesIO(data))
+    buffer.seek(0)
+    return buffer

@@ -1,0 +1,175 @@
+"""The coder and reviewer pair: write, review, repeat.
+
+Each round's patch is against the original folder. The sides exchange only the patch, the
+check's output and the findings.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import HermesError, UsageError
+from orchestrator.files.atomic import write_file
+from orchestrator.files.schema import validate
+from orchestrator.subagents import verdict as verdicts
+from orchestrator.subagents.attempt import Attempt, Job, Watcher
+from orchestrator.subagents.bench import Bench
+from orchestrator.subagents.brief import MAX_BRIEF_BYTES, fenced, write_brief
+from orchestrator.subagents.journal import Run
+from orchestrator.subagents.result import Result
+from orchestrator.subagents.task import Options, Pairing, Plan, Task
+from orchestrator.subagents.transcript import tail
+from orchestrator.subagents.verdict import Verdict, read_verdict
+
+MAX_ROUNDS = 20
+REPORT = "REVIEW.md"
+_CHECK_OUTPUT_BYTES = 20_000
+_WORTH_REVIEWING = ("succeeded", "check-failed")
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    code: Task
+    review: Task
+    coded: Result
+    reviewed: Result
+    verdict: Verdict | None
+
+    @property
+    def approved(self) -> bool:
+        return self.coded.status == "succeeded" and self.verdict is not None and self.verdict.approves
+
+    @property
+    def is_last(self) -> bool:
+        """Without findings or a failed check, the coder would have nothing to go on."""
+        return self.approved or (self.verdict is None and self.coded.status != "check-failed")
+
+    @property
+    def summary(self) -> str:
+        if self.coded.status not in _WORTH_REVIEWING:
+            return f"the coder's work ended as {self.coded.status}. {self.coded.reason}".strip()
+        if self.reviewed.status != "succeeded":
+            review = f"the review ended as {self.reviewed.status}. {self.reviewed.reason}".strip()
+        elif self.verdict is None:
+            review = "the reviewer gave no readable verdict"
+        else:
+            review = f"the reviewer {'approves' if self.verdict.approves else 'rejects it'}"
+        return review if self.coded.status == "succeeded" else f"{self.coded.reason}; {review}"
+
+
+def pair_plan(
+    goal: str, repo: Path, pairing: Pairing, options: Options, context: str, check: str | None
+) -> Plan:
+    if pairing.coder == pairing.reviewer:
+        raise HermesError(
+            f"'{pairing.coder}' cannot review its own work",
+            fix="Name two profiles, with --coder and --reviewer.",
+        )
+    if not goal.strip() or not 1 <= pairing.rounds <= MAX_ROUNDS:
+        raise UsageError(f"a pair needs a goal and 1 to {MAX_ROUNDS} rounds", fix="Say what is to be done.")
+    if not repo.is_dir():
+        raise HermesError(f"{repo} is not a folder", fix="Name the project's folder with --repo.")
+    sides: dict[str, dict[str, str | None]] = {
+        "code": {"profile": pairing.coder, "goal": goal, "check": check, "done_when": "The goal is met."},
+        "review": {
+            "profile": pairing.reviewer,
+            "goal": "Review the patch below. It is already applied in your copy, which is read-only.",
+            "context": f"The patch was written for this goal:\n\n{fenced(goal)}",
+            "done_when": f"You have judged whether it meets that goal, correctly.\n\n{verdicts.FORMAT}",
+        },
+    }
+    tasks = tuple(
+        validate(Task, {"id": f"{side}-{number}", **fields}, "the request").with_defaults(options)
+        for number in range(1, pairing.rounds + 1)
+        for side, fields in sides.items()
+    )
+    title = " ".join(goal.split())[:80]
+    return Plan(title=title, context=context, workspace=str(repo.resolve()), tasks=tasks, pairing=pairing)
+
+
+def rounds(run: Run) -> list[Round]:
+    """Those that have begun."""
+    begun = [_round(run, number) for number in range(1, len(run.plan.tasks) // 2 + 1)]
+    return [one for one in begun if one.coded.status != "queued"]
+
+
+def goes_on(run: Run, last: Round) -> bool:
+    """Whether a step is still due after this round, as far as it has come."""
+    awaits_review = last.coded.status in _WORTH_REVIEWING and last.reviewed.status == "queued"
+    return awaits_review or (not last.is_last and 2 * last.number < len(run.plan.tasks))
+
+
+def take_turns(bench: Bench, watch: Watcher) -> None:
+    """Each step follows from the recorded results, so a resumed run goes on where it stopped."""
+    run, previous = bench.run, None
+    try:
+        for number in range(1, len(run.plan.tasks) // 2 + 1):
+            if (current := _round(run, number)).coded.status == "queued":
+                Attempt(bench, _coding(run, current, previous), watch).perform()
+            current = _round(run, number)
+            if current.coded.status in _WORTH_REVIEWING and current.reviewed.status == "queued":
+                Attempt(bench, _reviewing(run, current), watch).perform()
+            previous = _round(run, number)
+            if previous.is_last or bench.stop.is_set():
+                break
+    finally:
+        write_file(run.folder / REPORT, "\n\n".join(_report(run)) + "\n")
+
+
+def _round(run: Run, number: int) -> Round:
+    code, review = run.plan.tasks[2 * number - 2 : 2 * number]
+    reviewed = run.result(review)
+    verdict = read_verdict(run.files(review).read_answer()) if reviewed.status == "succeeded" else None
+    return Round(number, code, review, run.result(code), reviewed, verdict)
+
+
+def _coding(run: Run, current: Round, previous: Round | None) -> Job:
+    more = {}
+    if previous:
+        more = {
+            "Your earlier try": "Its changes are in your copy. It was not accepted, for the reasons below.",
+            "The reviewer's findings": _findings(previous),
+            **_check_section(run, previous),
+        }
+    brief = write_brief(run.plan, current.code, more)
+    after = [previous.code] if previous else []
+    return Job(task=current.code, brief=brief, after=after, amends=True, as_profile=True)
+
+
+def _reviewing(run: Run, current: Round) -> Job:
+    path, room = run.files(current.code).patch, MAX_BRIEF_BYTES // 2
+    if not path.exists():
+        patch = "The coder changed nothing."
+    else:
+        with path.open("rb") as file:
+            patch = fenced(file.read(room).decode(errors="ignore"))
+        patch += "\n\nThe patch goes on beyond this point." * (path.stat().st_size > room)
+    brief = write_brief(run.plan, current.review, {"The patch": patch, **_check_section(run, current)})
+    return Job(task=current.review, brief=brief, after=[current.code], read_only=True, as_profile=True)
+
+
+def _check_section(run: Run, checked: Round) -> dict[str, str]:
+    if not checked.code.check:
+        return {}
+    output = tail(run.files(checked.code).check_log, _CHECK_OUTPUT_BYTES)
+    ending = "passed" if checked.coded.status == "succeeded" else f"failed: {checked.coded.reason}"
+    session = fenced(f"$ {checked.code.check}\n{output}")
+    return {"The check's output": f"The check {ending}.\n\n{session}"}
+
+
+def _findings(reviewed: Round) -> str:
+    findings = reviewed.verdict.findings if reviewed.verdict else ()
+    return "\n".join(f"{number}. {finding}" for number, finding in enumerate(findings, 1))
+
+
+def _report(run: Run) -> Iterator[str]:
+    done = rounds(run)
+    yield f"# Review: {'approved' if done and done[-1].approved else 'not approved'}"
+    yield fenced(run.plan.tasks[0].goal)
+    for one in done:
+        yield f"## Round {one.number}"
+        yield fenced(one.summary)
+        if findings := _findings(one):
+            yield f"Findings:\n\n{fenced(findings)}"
+        yield from _check_section(run, one).values()

@@ -1,0 +1,113 @@
+"""One throw-away container, driven through images/subagent/runner.py. All that it sends is untrusted."""
+
+import io
+import queue
+import threading
+import time
+import zipfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import IO, Self
+
+from orchestrator import bundled, wire
+from orchestrator.agent import layout
+from orchestrator.engines.protocol import Engine
+from orchestrator.engines.reader import ChannelReader
+from orchestrator.engines.spec import ContainerSpec
+from orchestrator.errors import HermesError
+
+SCRATCH = "/scratch"
+# The programs come over stdin, so that they match this release whatever the image's age.
+_BOOTSTRAP = f"""
+import signal, sys
+signal.alarm(120)
+with open("{SCRATCH}/programs.zip", "wb") as file:
+    file.write(sys.stdin.buffer.read(int(sys.stdin.buffer.readline())))
+sys.path.insert(0, file.name)
+from images.subagent.runner import main
+main()
+"""
+COMMAND = (layout.PYTHON, "-P", "-S", "-c", _BOOTSTRAP)
+_WIND_DOWN_SECONDS = 120
+
+
+class Sandbox:
+    def __init__(self, engine: Engine, spec: ContainerSpec) -> None:
+        self._engine = engine
+        self._channel = engine.attach(spec)
+        self.id = self._channel.container
+        self._reader = ChannelReader(self._channel)
+        self._inbox: queue.Queue[wire.Message | None] = queue.Queue(16)
+        self._closed = False
+        threading.Thread(target=self._listen, daemon=True).start()
+        self._write(f"{len(_programs())}\n".encode() + _programs())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """The container is gone when this returns."""
+        self._closed = True
+        self._channel.close()
+        self._engine.remove(self.id)
+
+    def rename(self, name: str) -> None:
+        self._engine.rename(self.id, name)
+
+    def send(self, kind: str, payload: bytes = b"", /, **fields: object) -> None:
+        self._write(wire.encode(kind, payload, **fields))
+
+    def send_file(self, kind: str, content: Path | IO[bytes], /, **fields: object) -> None:
+        with content.open("rb") if isinstance(content, Path) else content as file:
+            while chunk := file.read(wire.CHUNK_BYTES):
+                self.send("chunk", chunk)
+        self.send(kind, **fields)
+
+    def messages(self, seconds: float, stop: threading.Event) -> Iterator[wire.Message]:
+        """Until the caller has had enough. The runner keeps the deadline itself; this backs it up."""
+        deadline, told_to_stop = time.monotonic() + seconds + _WIND_DOWN_SECONDS, False
+        while time.monotonic() < deadline:
+            if stop.is_set() and not told_to_stop:
+                self.send("stop")
+                deadline, told_to_stop = min(deadline, time.monotonic() + 20), True
+            try:
+                message = self._inbox.get(timeout=0.1)
+            except queue.Empty:
+                continue
+            if message is None:
+                raise HermesError(f"its container ended early. {self._reader.stderr_tail}".strip())
+            if message.kind == "fault":
+                raise HermesError(message.payload[:2000].decode(errors="replace"))
+            yield message
+        raise HermesError("its container stopped answering and was removed")
+
+    def _write(self, data: bytes) -> None:
+        with suppress(OSError):  # `messages` tells why it ended
+            self._channel.send(data)
+
+    def _listen(self) -> None:
+        stream = io.BufferedReader(self._reader)
+        with suppress(ValueError):
+            while message := wire.read(stream):
+                self._deliver(message)
+        self._deliver(None)
+
+    def _deliver(self, message: wire.Message | None) -> None:
+        while not self._closed:
+            with suppress(queue.Full):
+                self._inbox.put(message, timeout=0.5)
+                return
+
+
+@cache
+def _programs() -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
+        for package in ("orchestrator", "images", "images/subagent"):
+            archive.writestr(f"{package}/__init__.py", "")
+        archive.write(wire.__file__, "orchestrator/wire.py")
+        for source in (bundled.IMAGES / "subagent").glob("*.py"):
+            archive.write(source, f"images/subagent/{source.name}")
+    return buffer.getvalue()

@@ -1,0 +1,95 @@
+"""The machine's cap, kept by the engine itself.
+
+A subagent works only while its container is named hermesctl-slot-N, with N below the cap. Names
+are unique and end with their container, so no process and no crash can count wrongly. A
+container warms up under the name hermesctl-waiting-N, which bounds those too.
+"""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+from orchestrator.engines.protocol import Engine, NameTaken
+from orchestrator.engines.spec import ROLE_LABEL
+from orchestrator.fleet.roles import SUBAGENT
+from orchestrator.subagents.pace import Pace
+
+log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+BORN_LABEL = "hermesctl.born"
+_POLL_SECONDS = 0.25
+_NEVER_STARTED_SECONDS = 60
+
+
+class Stopped(Exception):
+    """The run was cancelled before this task began to work."""
+
+
+class Slots:
+    """One run's access to the slots."""
+
+    def __init__(self, engine: Engine, cap: int, pace: Pace, stop: threading.Event) -> None:
+        self.pace = pace
+        self._engine = engine
+        self._cap = cap
+        self._stop = stop
+        self._working = 0
+        self._changed = threading.Condition()
+
+    def take_waiting_place(self, start: Callable[[str], T]) -> T:
+        """`start` makes a container of the given name."""
+        return self._claim("waiting", start)
+
+    @contextmanager
+    def working(self, rename: Callable[[str], None]) -> Iterator[None]:
+        """The caller gives the name up, or removes the container, before the block ends."""
+        with self._changed:
+            while self._working >= self.pace.limit:
+                self._wait()
+            self._working += 1
+        try:
+            self._claim("slot", rename)
+            yield
+        finally:
+            with self._changed:
+                self._working -= 1
+                self._changed.notify_all()
+
+    def adjust(self, change: Callable[[Pace], Pace]) -> None:
+        with self._changed:
+            before, self.pace = self.pace.limit, change(self.pace)
+            self._changed.notify_all()
+            if self.pace.limit < before:
+                log.warning("the model's provider answered 429; slowing down to %d at once", self.pace.limit)
+
+    def _claim(self, kind: str, take: Callable[[str], T]) -> T:
+        while not self._stop.is_set():
+            taken = self._taken()
+            for name in (f"hermesctl-{kind}-{number}" for number in range(self._cap)):
+                if name not in taken:
+                    with suppress(NameTaken):
+                        claimed = take(name)
+                        with self._changed:
+                            self._changed.notify_all()  # a waiting place may have come free
+                        return claimed
+            with self._changed:
+                self._wait()
+        raise Stopped
+
+    def _taken(self) -> set[str]:
+        """A command that was killed between making a container and starting it leaves one that never ends."""
+        containers = self._engine.containers({ROLE_LABEL: SUBAGENT})
+        for container in containers:
+            age = time.time() - float(container.labels.get(BORN_LABEL, 0))
+            if not container.is_live and age > _NEVER_STARTED_SECONDS:
+                self._engine.remove(container.id)
+        return {container.name for container in containers}
+
+    def _wait(self) -> None:
+        if self._stop.is_set():
+            raise Stopped
+        self._changed.wait(_POLL_SECONDS)

@@ -1,0 +1,124 @@
+"""A task, and a plan of several: as a file gives them and as a run keeps them."""
+
+import re
+from graphlib import TopologicalSorter
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from orchestrator.agent.lending import TOOLSETS
+from orchestrator.errors import did_you_mean
+from orchestrator.files.schema import Model, Seconds, Words
+
+MAX_TASKS = 5000
+
+
+def _task_id(text: str) -> str:
+    if not re.fullmatch(r"\w[\w.-]{0,59}", text):
+        raise ValueError("should be up to 60 letters, digits, dots, - and _, starting with a letter or digit")
+    return text
+
+
+def _inner_paths(paths: tuple[str, ...]) -> tuple[str, ...]:
+    for path in map(PurePosixPath, paths):
+        if path.is_absolute() or ".." in path.parts or "\0" in str(path):
+            raise ValueError(f"{str(path)!r} should be a path inside the workspace, relative to it")
+    return tuple(str(PurePosixPath(path)) for path in paths)
+
+
+def _toolsets(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if name not in TOOLSETS:
+            hint = did_you_mean(name, TOOLSETS)
+            raise ValueError(f"a subagent cannot have {name!r}. {hint}Choose from {', '.join(TOOLSETS)}")
+    return names
+
+
+def _shell_text(text: str) -> str:
+    if not text.strip() or "\0" in text or len(text.encode()) > 100_000:
+        raise ValueError("should be a shell command of up to 100 kB")
+    return text
+
+
+def _numbers_as_text(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_numbers_as_text(item) for item in value]
+    return str(value) if type(value) is int else value
+
+
+ShellText = Annotated[str, AfterValidator(_shell_text)]
+
+
+class Options(Model):
+    """Set at the top of a file for every task, or in a task for itself."""
+
+    profile: str | None = Field(None, description="Lends its model settings, keys and SOUL.md.")
+    model: str | None = Field(None, min_length=1, description="In place of the profile's model.")
+    toolsets: Annotated[Words, AfterValidator(_toolsets)] | None = Field(
+        None, description="The agent's toolsets; by default file, terminal and web."
+    )
+    timeout: Seconds | None = Field(None, ge=1, le=86400, description='The deadline, such as 90 or "15m".')
+    max_turns: int | None = Field(None, ge=1, strict=True, description="The most model calls.")
+    image: str | None = Field(None, min_length=1, description="An image with the project's tools.")
+    setup: ShellText | None = Field(None, description="Installs the project's dependencies, once a run.")
+
+
+class Task(Options):
+    id: Annotated[str, BeforeValidator(_numbers_as_text), AfterValidator(_task_id)] = Field(
+        description="Its name in results; by default task-1, task-2 and so on."
+    )
+    goal: str = Field(description="What to achieve.")
+    context: str = Field("", description="What it must know. Required unless the file has a context.")
+    files: Annotated[Words, AfterValidator(_inner_paths)] = Field(
+        (), description="Where to start. These are copied even if ignored or secret."
+    )
+    error: str = Field("", description="The error, word for word.")
+    environment: str = Field("", description="Versions and constraints.")
+    done_when: str = Field(description="How it can tell that it has finished.")
+    check: ShellText | None = Field(None, description="Run on the result in a fresh container; 0 is success.")
+    needs: Annotated[Words, BeforeValidator(_numbers_as_text)] = Field(
+        (), description="Tasks whose answers and patches it starts from."
+    )
+
+    def with_defaults(self, defaults: Options) -> Self:
+        inherited = {
+            key: getattr(defaults, key) for key in Options.model_fields if getattr(self, key) is None
+        }
+        return self.model_copy(update=inherited)
+
+
+class Pairing(Model):
+    coder: str
+    reviewer: str
+    rounds: int
+
+
+class Plan(Model):
+    format: int = 1
+    title: str
+    context: str = ""
+    workspace: str | None = None
+    tasks: tuple[Task, ...]
+    concurrency: int | None = None
+    caller: str | None = None
+    """The profile whose agent asked for this run."""
+    pairing: Pairing | None = None
+
+    def in_order(self) -> list[Task]:
+        """Each task after those it needs, and otherwise as given."""
+        depth: dict[str, int] = {}
+        needs = {task.id: task.needs for task in self.tasks}
+        for name in TopologicalSorter(needs).static_order():
+            depth[name] = max((depth[need] + 1 for need in needs[name]), default=0)
+        return sorted(self.tasks, key=lambda task: depth[task.id])
+
+    def ancestors(self, task: Task) -> list[Task]:
+        """All that a task needs, directly or not, in the order in which their patches apply."""
+        if not task.needs:
+            return []
+        ordered, wanted = self.in_order(), set(task.needs)
+        for other in reversed(ordered):
+            if other.id in wanted:
+                wanted.update(other.needs)
+        return [other for other in ordered if other.id in wanted]

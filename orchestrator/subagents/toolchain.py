@@ -1,0 +1,75 @@
+"""The image that a task's subagent and check run in: the profile's, the task's own, or one after `setup`."""
+
+import hashlib
+import io
+import logging
+import tarfile
+import tempfile
+
+from orchestrator import bundled
+from orchestrator.engines.protocol import Engine
+from orchestrator.engines.spec import RUN_LABEL
+from orchestrator.errors import HermesError
+from orchestrator.fleet import images
+from orchestrator.fleet.images.host import host_files
+from orchestrator.subagents.journal import WORKSPACE, Run
+
+log = logging.getLogger(__name__)
+
+
+class Toolchains:
+    """Each distinct one is made once for a run."""
+
+    def __init__(self, engine: Engine, run: Run) -> None:
+        self._engine = engine
+        self._run = run
+        self._made: dict[tuple[str, str | None], str] = {}
+
+    def image(self, base: str, setup: str | None) -> str:
+        if (base, setup) not in self._made:
+            made = self._after_setup(self.image(base, None), setup) if setup else self._with_agent(base)
+            self._made[base, setup] = made
+        return self._made[base, setup]
+
+    def remove(self) -> None:
+        """An image after `setup` holds a copy of the user's files, so it ends with the run."""
+        for (_, setup), name in self._made.items():
+            if setup:
+                self._engine.remove_image(name)
+
+    def _with_agent(self, name: str) -> str:
+        if images.agent_version(images.ensure_image(self._engine, name)):
+            return name
+        recipe = images.Recipe(base=name)
+        images.build_image(self._engine, recipe)
+        return recipe.name
+
+    def _after_setup(self, base: str, setup: str) -> str:
+        name = (
+            f"hermesctl-setup:{self._run.id}-{hashlib.sha256(repr((base, setup)).encode()).hexdigest()[:8]}"
+        )
+        files = {
+            "Dockerfile": (bundled.IMAGES / "subagent/Dockerfile").read_bytes(),
+            "host/setup.sh": setup.encode(),
+            **{f"host/{file}": content for file, content in host_files().items()},
+        }
+        log.info("Running setup: %s", setup.strip().splitlines()[0][:100])
+        with tempfile.TemporaryFile(dir=self._run.folder) as context:
+            with tarfile.open(fileobj=context, mode="w") as archive:
+                for file, content in files.items():
+                    member = tarfile.TarInfo(file)
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+                archive.add(self._run.folder / WORKSPACE, WORKSPACE)
+            context.seek(0)
+            try:
+                self._engine.build(
+                    context,
+                    name,
+                    arguments={"BASE": base},
+                    labels={RUN_LABEL: self._run.id},
+                    progress=log.debug,
+                )
+            except HermesError as error:
+                raise HermesError("setup failed", error.detail, "Correct `setup` and try again.") from None
+        return name

@@ -1,0 +1,129 @@
+"""Packs the copy of a folder that subagents work on.
+
+The folder may be an agent's, so no link is followed and the host's git is never run on it.
+"""
+
+import logging
+import os
+import tarfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import IO
+
+from pathspec import GitIgnoreSpec
+
+from orchestrator.errors import HermesError
+from orchestrator.files import untrusted
+from orchestrator.files.untrusted import Entry
+from orchestrator.subagents.ignores import Ignores
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 2 * 2**30
+MAX_FILES = 200_000
+RETURNED_PATCHES = ".subagents"
+"""Where a delegating agent gets its patches, in its workspace."""
+
+_SECRETS = GitIgnoreSpec.from_lines((
+    ".env", ".env.*", "*.env", ".envrc", "!.env.example", "!.env.sample", "!.env.template", "!.env.dist",
+    "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*", "*.tfstate",
+    ".netrc", ".npmrc", ".pypirc", ".git-credentials", "credentials.json",
+    ".ssh/", ".aws/", ".gnupg/", ".kube/", ".hermes/",
+))  # fmt: skip
+
+
+class Workspace:
+    def __init__(self, folder: Path, store_root: Path) -> None:
+        self._folder = folder
+        self._store = store_root.stat() if store_root.exists() else None
+        self._ignores = Ignores(folder, look_above=not folder.is_relative_to(store_root))
+        self._secrets: set[str] = set()
+
+    def check_size(self) -> None:
+        """Reads no content, so a refusal is quick."""
+        for _ in limited_walk(self._folder, self._is_shared):
+            pass
+
+    def pack(self, archive: IO[bytes]) -> None:
+        """All but what is ignored or looks like a secret."""
+        pack(archive, limited_walk(self._folder, self._is_shared))
+        if self._secrets:
+            log.info("Left out of the copy, as secrets: %s", ", ".join(sorted(self._secrets)[:10]))
+
+    def withheld(self, names: Iterable[str]) -> list[str]:
+        """Those of a task's named files that the common copy lacks."""
+        return [
+            name
+            for name in names
+            if name != "." and any(self._leaves_out(*step) for step in self._steps(name))
+        ]
+
+    def pack_named(self, archive: IO[bytes], names: Sequence[str]) -> None:
+        """A named folder comes with its content, except for secrets that were not named themselves."""
+
+        def wanted(entry: Entry) -> bool:
+            if self._is_never_copied(entry):
+                return False
+            if any(f"{name}/".startswith(f"{entry.path}/") for name in names):
+                return True
+            return any(entry.path.startswith(f"{name}/") for name in names) and not _SECRETS.match_file(
+                entry.path
+            )
+
+        pack(archive, limited_walk(self._folder, wanted))
+
+    def _steps(self, name: str) -> Iterator[tuple[str, bool]]:
+        path = PurePosixPath(name)
+        yield from ((str(parent), True) for parent in reversed(path.parents[:-1]))
+        yield name, (self._folder / name).is_dir()
+
+    def _is_shared(self, entry: Entry) -> bool:
+        return not self._is_never_copied(entry) and not self._leaves_out(entry.path, entry.is_dir)
+
+    def _is_never_copied(self, entry: Entry) -> bool:
+        is_store = self._store is not None and os.path.samestat(entry.stat, self._store)
+        return is_store or entry.path == RETURNED_PATCHES or entry.path.rpartition("/")[2].lower() == ".git"
+
+    def _leaves_out(self, path: str, is_dir: bool) -> bool:
+        spelt = f"{path}/" if is_dir else path
+        if self._ignores.match(spelt):
+            return True
+        if is_secret := _SECRETS.match_file(spelt):
+            self._secrets.add(spelt)
+        return is_secret
+
+
+def limited_walk(folder: Path, wanted: Callable[[Entry], bool]) -> Iterator[Entry]:
+    size = 0
+    for count, entry in enumerate(untrusted.walk(folder, wanted), 1):
+        size += entry.stat.st_size if entry.is_file else 0
+        if size > MAX_BYTES or count > MAX_FILES:
+            raise HermesError(
+                f"{folder} is too large to copy",
+                f"At {entry.path} it passes the limit of {MAX_BYTES >> 30} GiB or {MAX_FILES:,} files.",
+                "Choose a smaller folder, or list what is not needed in its .gitignore.",
+            )
+        yield entry
+
+
+def pack(archive: IO[bytes], entries: Iterable[Entry]) -> None:
+    """Sockets and pipes are left out; links stay links."""
+    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
+        for entry in entries:
+            member = tarfile.TarInfo(entry.path)
+            member.mtime = max(0, int(entry.stat.st_mtime))
+            member.mode = 0o755 if entry.is_dir or entry.stat.st_mode & 0o100 else 0o644
+            try:
+                if entry.is_file:
+                    with entry.open() as content:
+                        member.size = os.fstat(content.fileno()).st_size
+                        tar.addfile(member, content)
+                elif entry.is_dir or entry.is_link:
+                    member.type = tarfile.DIRTYPE if entry.is_dir else tarfile.SYMTYPE
+                    member.linkname = entry.link_target() if entry.is_link else ""
+                    tar.addfile(member)
+            except OSError as error:
+                if error.errno is None:
+                    raise HermesError(f"{entry.path} shrank while it was copied", fix="Try again.") from None
+                if not untrusted.is_gone(error):
+                    raise

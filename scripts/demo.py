@@ -1,0 +1,120 @@
+"""`make run`: the main job from start to end, through the real command, in a store of its own.
+
+With MODEL it uses the user's model. Without, a scripted one stands in and the agents have no route out.
+"""
+
+import os
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from orchestrator import bundled
+from orchestrator.agent import layout
+from orchestrator.agent.providers import PROVIDERS
+from orchestrator.engines.spec import ContainerSpec, Network, Resources
+from orchestrator.errors import HermesError
+from orchestrator.files.atomic import make_private_folder, remove_tree
+from orchestrator.fleet.images import Recipe, ensure_image
+from orchestrator.profiles.store import Store
+
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+PROGRAM = Path(sys.executable).with_name("hermes")
+STORE = Path(os.environ.get("DEMO_HOME") or ".demo").resolve()
+MARK = STORE / "made-by-make-run"
+NAMES = ("coder", "reviewer")
+
+
+def hermes(*arguments: str, stdin: str = "") -> int:
+    print(f"\n$ hermes {shlex.join(arguments)}", flush=True)
+    env = os.environ | {"HERMESCTL_HOME": str(STORE)}
+    return subprocess.run([PROGRAM, *arguments], input=stdin, text=True, env=env).returncode
+
+
+@contextmanager
+def rehearsal_model() -> Iterator[tuple[list[str], str]]:
+    """Yields the options and the key for `profile create`."""
+    print("No MODEL is set, so a SCRIPTED rehearsal model stands in. The agent and its tools are real.")
+    store = Store(STORE)
+    engine, name, labels = store.engine, f"hermesctl-rehearsal-{store.id}", {"hermesctl.rehearsal": store.id}
+    store.settings_file.write_text(f'[network]\negress = "none"\nservices = ["{name}"]\n')
+    ensure_image(engine, Recipe().name)
+    spec = ContainerSpec(
+        name=name,
+        image=Recipe().name,
+        command=(layout.PYTHON, "-c", (bundled.IMAGES / "rehearsal/model.py").read_text()),
+        user="65534",
+        resources=Resources(memory=256 * 2**20, cpus=1, pids=128),
+        labels=labels,
+        env={"REHEARSAL_SCRIPT": (EXAMPLES / "rehearsal.json").read_text()},
+        network=(network := Network(name, labels, "none", store.settings.network.pool)),
+    )
+    try:
+        engine.remove(name)
+        engine.prepare_network(network)
+        engine.start(spec)
+        yield ["--model", "scripted-rehearsal", "--base-url", f"http://{name}:8000/v1"], ""
+    finally:
+        engine.remove(name)
+        engine.remove_networks(labels)
+        print("\nEvery answer above was SCRIPTED. For a real model: make run MODEL=..., with its key.")
+
+
+@contextmanager
+def users_model(model: str) -> Iterator[tuple[list[str], str]]:
+    keys = {name: os.environ.get(provider.key_variable, "") for name, provider in PROVIDERS.items()}
+    if base_url := os.environ.get("BASE_URL"):
+        # A provider's own key is never sent to another host.
+        yield ["--model", model, "--base-url", base_url], os.environ.get("API_KEY") or keys["custom"]
+        return
+    likely = "openrouter" if "/" in model else "anthropic" if model.startswith("claude") else "openai"
+    provider = next((name for name in (likely, "openrouter", "openai", "anthropic") if keys[name]), None)
+    if provider is None:
+        sys.exit("MODEL needs BASE_URL, or one of OPENAI_API_KEY, ANTHROPIC_API_KEY and OPENROUTER_API_KEY.")
+    yield ["--model", model, "--provider", provider], keys[provider]
+
+
+def fresh_store() -> None:
+    if STORE.exists() and any(STORE.iterdir()):
+        if not MARK.exists():
+            sys.exit(f"{STORE} was not made by `make run`. Move it away, or set DEMO_HOME.")
+        if any(profile.wanted_marker.exists() for profile in Store(STORE).profiles()):
+            hermes("down", "--all")
+        remove_tree(STORE)
+    make_private_folder(STORE)
+    MARK.touch()
+
+
+def main() -> int:
+    fresh_store()
+    model = os.environ.get("MODEL")
+    with users_model(model) if model else rehearsal_model() as (options, key):
+        steps = [
+            *(("profile", "create", name, *options, *["--api-key-stdin"] * bool(key)) for name in NAMES),
+            ("up", *NAMES),
+            ("ps",),
+            ("fanout", os.path.relpath(EXAMPLES / "tasks.toml")),
+        ]
+        try:
+            failed = any(hermes(*step, stdin=key * (step[0] == "profile")) for step in steps)
+        finally:
+            hermes("down", "--all")
+    print(f"""
+Next, in the demo's store:
+  source .venv/bin/activate && export HERMESCTL_HOME={shlex.quote(str(STORE))}
+  hermes runs show                  the results, with a timeline
+  hermes runs logs                  what each subagent did
+  hermes runs apply last --dry-run  what would change in examples/ledger
+  hermes profile list""")
+    return int(failed)
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except HermesError as error:
+        sys.exit(f"error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(130)
