@@ -7,17 +7,21 @@ INSTALLED := .venv/.installed
 LINTERS := lint-ruff lint-format lint-types lint-imports
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
 
-.PHONY: run test test-long check lint $(LINTERS) test-quick image test-packages constraints
+.PHONY: run test test-long test-model check lint $(LINTERS) test-quick image test-packages constraints
 
 # MODEL, BASE_URL and keys reach the demo through the environment, so none is echoed.
 run: image
 	@$(BIN)/python scripts/demo.py
 
 test: lint test-packages image
-	$(PYTEST) -m "not long"
+	$(PYTEST) -m "not long and not model"
 
 test-long: test-packages image
 	$(PYTEST) -m long
+
+test-model: image
+	@bash scripts/ensure-model.sh
+	$(BIN)/pytest -m model
 
 # Needs no engine.
 check: $(INSTALLED)

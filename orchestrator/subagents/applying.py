@@ -57,7 +57,7 @@ def _land(
     landed: dict[str, list[str]] = json.loads(record.read_bytes())["folders"] if record.exists() else {}
     done = landed.get(str(folder), [])
     patches = {task.id: run.files(task).patch for task in chosen if task.id not in done}
-    paths = _patch_aside(folder, new, patches)
+    paths = _patch_aside(run, folder, new, patches)
     moves = list(swap_moves(folder, new, paths))
     if patches and not dry_run:
         atomic.write_file(
@@ -104,27 +104,46 @@ def _chosen(run: Run, only: Sequence[str]) -> tuple[list[Task], list[str]]:
     return [task for task in with_patch if task.id not in failed], failed
 
 
-def _patch_aside(folder: Path, new: Path, patches: Mapping[str, Path]) -> list[str]:
+def _patch_aside(run: Run, folder: Path, new: Path, patches: Mapping[str, Path]) -> list[str]:
     """Returns every path that changes."""
     new.mkdir(parents=True)
-    touched = {}
-    for name, patch in patches.items():
-        try:
-            touched[name] = touched_paths(patch, new)
-        except HermesError as error:
-            raise HermesError(f"task '{name}': {error.what}", error.detail, _OTHERS) from None
-    paths = set().union(*touched.values())
-    for path in paths:
-        copy_aside(folder, new, path, paths)
-    for index, (name, patch) in enumerate(patches.items()):
-        if complaint := apply_in(new, patch):
-            raise _conflict(
-                name, complaint, {other: touched[other] & touched[name] for other in list(patches)[:index]}
+    touched = {name: _touched(name, patch, new) for name, patch in patches.items()}
+    if misfit := _first_misfit(folder, new, patches, touched):
+        name, complaint = misfit
+        lineage = {name, *(task.id for task in run.plan.ancestors(run.task(name)))}
+        alone = {other: patch for other, patch in patches.items() if other in lineage}
+        if _first_misfit(folder, new.with_name("alone"), alone, touched):
+            raise HermesError(
+                f"the patch of task '{name}' does not fit the folder as it is now",
+                complaint,
+                "Undo the changes to those files since the run began, or run the task again.",
             )
+        others = {other: paths for other, paths in touched.items() if other not in lineage}
+        raise _conflict(name, complaint, others, touched[name])
+    paths = sorted(set().union(*touched.values()))
     for path in paths:
         if (new / path).is_symlink() and _leaves(folder, new, path):
             raise HermesError(f"{path} would be a link that leaves the folder", fix=_OTHERS)
-    return sorted(paths)
+    return paths
+
+
+def _touched(name: str, patch: Path, scratch: Path) -> set[str]:
+    try:
+        return touched_paths(patch, scratch)
+    except HermesError as error:
+        raise HermesError(f"task '{name}': {error.what}", error.detail, error.fix or _OTHERS) from None
+
+
+def _first_misfit(
+    folder: Path, aside: Path, patches: Mapping[str, Path], touched: Mapping[str, set[str]]
+) -> tuple[str, str] | None:
+    """Patch copies of the touched files. Returns the task at which that fails, with git's complaint."""
+    aside.mkdir(exist_ok=True)
+    paths = set().union(*(touched[name] for name in patches))
+    for path in paths:
+        copy_aside(folder, aside, path, paths)
+    complaints = ((name, apply_in(aside, patch)) for name, patch in patches.items())
+    return next(((name, complaint) for name, complaint in complaints if complaint), None)
 
 
 def _leaves(folder: Path, new: Path, link: str) -> bool:
@@ -134,16 +153,14 @@ def _leaves(folder: Path, new: Path, link: str) -> bool:
     return not inside or ".git" in there.relative_to(folder).parts
 
 
-def _conflict(name: str, complaint: str, shared: Mapping[str, set[str]]) -> HermesError:
-    rivals = [f"'{other}' (on {', '.join(sorted(paths)[:5])})" for other, paths in shared.items() if paths]
-    if rivals:
-        return HermesError(
-            f"task '{name}' conflicts with {' and '.join(rivals)}",
-            complaint,
-            "Apply one of them by name, then run the other again on the result.",
-        )
+def _conflict(name: str, complaint: str, others: Mapping[str, set[str]], own: set[str]) -> HermesError:
+    rivals = [
+        f"'{other}' (on {', '.join(sorted(own & paths)[:5])})"
+        for other, paths in others.items()
+        if own & paths
+    ]
     return HermesError(
-        f"the patch of task '{name}' does not fit the folder as it is now",
+        f"task '{name}' conflicts with {' and '.join(rivals) or 'another task'}",
         complaint,
-        "Undo the changes to those files since the run began, or run the task again.",
+        "Apply one of them by name, then run the other again on the result.",
     )

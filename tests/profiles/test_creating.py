@@ -10,7 +10,7 @@ import yaml
 from driver import bot_token, holds, plant
 
 NATIVE = {
-    ".env": f"OPENROUTER_API_KEY=sk-or-native\nTELEGRAM_BOT_TOKEN={bot_token(7012)}\nTELEGRAM_ALLOWED_USERS=42\n",
+    ".env": f"OPENROUTER_API_KEY=sk-or-native\nTELEGRAM_BOT_TOKEN={bot_token(7012)}\n",
     "config.yaml": "model: {default: vendor/model}\n",
     "SOUL.md": "The native soul.",
     "memories/MEMORY.md": "CANARY-NATIVE",

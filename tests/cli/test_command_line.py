@@ -1,0 +1,50 @@
+import subprocess
+
+import pytest
+
+from driver import PROGRAM
+from orchestrator.cli.catalog import COMMANDS, GROUPS
+from orchestrator.cli.parser import build
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_every_command_loads_and_explains_each_of_its_options(name):
+    assert all(parameter.help or parameter.hidden for parameter in build(name).params)
+
+
+def test_help_lists_every_group_and_a_group_its_commands(hermes):
+    overview = hermes.ok("--help").stdout
+
+    assert all(f"\n  {group} " in overview for group in GROUPS)
+    assert "\n  create " in hermes.ok("profile").stdout
+    assert "--clone-all" in hermes.ok("profile", "create", "-h").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "hint"),
+    [
+        (["profile", "craete"], "Did you mean 'create'?"),
+        (["fanuot"], "Did you mean: hermes fanout"),
+        (["profile", "list", "--jsno"], "--json"),
+        (["-p"], "needs a profile's name"),
+    ],
+)
+def test_wrong_usage_exits_2_with_a_hint(hermes, arguments, hint):
+    assert hint in hermes.refused(*arguments, code=2)
+
+
+def test_hints_use_the_name_that_was_typed(hermes):
+    done = subprocess.run(
+        [PROGRAM.with_name("hermesctl"), "up"], env=hermes.env, capture_output=True, text=True
+    )
+
+    assert "Make one: hermesctl profile create" in done.stderr
+    assert "Make one: hermes profile create" in hermes.refused("up")
+
+
+def test_with_several_profiles_a_command_needs_a_choice(hermes):
+    hermes.create("coder")
+    hermes.create("reviewer")
+
+    assert "profile use NAME" in hermes.refused("chat")
+    assert "Did you mean 'coder'?" in hermes.refused("-p", "codr", "chat")

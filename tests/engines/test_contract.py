@@ -1,0 +1,102 @@
+"""What every engine must do."""
+
+import io
+import subprocess
+import sys
+import uuid
+from contextlib import closing
+from dataclasses import replace
+
+import pytest
+
+from orchestrator.engines.capture import capture
+from orchestrator.engines.protocol import NameTaken
+from orchestrator.engines.reader import ChannelReader
+from orchestrator.engines.spec import STORE_LABEL, ContainerSpec, Network, Resources
+from orchestrator.errors import HermesError
+from orchestrator.fleet.images import Recipe
+from standins import eventually
+
+
+@pytest.fixture
+def spec(engine):
+    name = f"hermesctl-test-{uuid.uuid4().hex[:8]}"
+    labels = {STORE_LABEL: name}
+    yield ContainerSpec(name, Recipe().name, ("sleep", "600"), "1026:1026", Resources(2**28, 1, 64), labels)
+    for container in engine.containers(labels):
+        engine.remove(container.id)
+    engine.remove_networks(labels)
+
+
+def test_a_name_has_one_holder_and_is_free_once_that_is_gone(engine, spec):
+    other = replace(spec, name=f"{spec.name}-other")
+    engine.start(spec)
+    engine.start(other)
+
+    with pytest.raises(NameTaken):
+        engine.start(spec)
+    with pytest.raises(NameTaken):
+        engine.rename(other.name, spec.name)
+    engine.remove(spec.name)
+    engine.rename(other.name, spec.name)
+
+    assert [container.name for container in engine.containers(spec.labels)] == [spec.name]
+
+
+def test_exec_carries_input_both_outputs_and_the_exit_code_as_the_containers_user(engine, spec):
+    engine.start(spec)
+
+    done = capture(
+        engine, spec.name, ["sh", "-c", "cat; id -u >&2; touch /x; exit 7"], timeout=60, stdin=b"x" * 10**6
+    )
+
+    assert (done.exit_code, done.stdout) == (7, "x" * 10**6)
+    assert done.stderr.startswith("1026\n")
+    assert "Read-only file system" in done.stderr
+
+
+def test_a_command_that_never_ends_is_killed_at_its_deadline_and_its_output_kept(engine, spec):
+    engine.start(spec)
+
+    done = capture(engine, spec.name, ["sh", "-c", "echo one line; sleep 999; true"], timeout=5)
+
+    assert (done.exit_code, done.stdout) == (None, "one line\n")
+    assert capture(engine, spec.name, ["pgrep", "-fx", "sleep 999"], timeout=60).exit_code == 1
+
+
+def test_an_attached_container_ends_when_its_caller_hangs_up(engine, spec):
+    with closing(engine.attach(replace(spec, command=("cat",)))) as channel:
+        channel.send(b"hello\n")
+        assert io.BufferedReader(ChannelReader(channel)).readline() == b"hello\n"
+
+    eventually(lambda: engine.find(spec.name) is None)
+
+
+def test_a_held_container_thaws_when_its_holder_is_killed(engine, spec):
+    engine.start(spec)
+    holding = (
+        "import sys; from orchestrator.engines.docker.engine import DockerEngine\n"
+        "with DockerEngine().hold(sys.argv[1]): print(flush=True); input()"
+    )
+    with subprocess.Popen([sys.executable, "-c", holding, spec.name], stdin=-1, stdout=-1) as holder:
+        holder.stdout.readline()
+        assert engine.find(spec.name).state == "paused"
+        holder.kill()
+
+    eventually(lambda: engine.find(spec.name).state == "running")
+
+
+def test_a_container_that_cannot_start_leaves_nothing(engine, spec):
+    with pytest.raises(HermesError):
+        engine.start(replace(spec, user="nobody-of-this-name"))
+
+    assert engine.find(spec.name) is None
+
+
+def test_there_is_room_for_more_networks_than_the_engines_own_pools_hold(engine, spec):
+    for number in range(40):
+        engine.prepare_network(Network(f"{spec.name}-{number}", spec.labels, "none", "10.213.0.0/16"))
+    assert len(engine.networks(spec.labels)) == 40
+
+    engine.remove_networks(spec.labels)
+    assert engine.networks(spec.labels) == []

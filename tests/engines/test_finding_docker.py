@@ -1,0 +1,89 @@
+"""Finding the engine, and fitting a container to it."""
+
+import hashlib
+import json
+import os
+import socketserver
+import tempfile
+import threading
+from http.server import BaseHTTPRequestHandler
+from pathlib import Path, PurePosixPath
+
+import pytest
+
+from driver import plant
+from orchestrator.engines.docker.engine import facts_from
+from orchestrator.engines.docker.render import create_request
+from orchestrator.engines.spec import ContainerSpec, Mount, Resources
+
+
+class EmptyEngine(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.paths.append(self.path)
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(b'{"ApiVersion": "1.41"}' if self.path == "/version" else b"[]")
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def colima(hermes):
+    """A context like Colima's, chosen in the Docker configuration, for a profile that was up."""
+    hermes.create("coder")
+    plant(hermes.data("coder").parent, {"managed/.env": "", "wanted": ""})
+    del hermes.env["DOCKER_HOST"]
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        socket = Path(folder, "docker.sock")
+        meta = json.dumps({"Endpoints": {"docker": {"Host": f"unix://{socket}"}}})
+        context = f"contexts/meta/{hashlib.sha256(b'colima').hexdigest()}/meta.json"
+        plant(hermes.home / ".docker", {"config.json": '{"currentContext": "colima"}', context: meta})
+        yield socket
+
+
+def test_the_current_context_is_used(hermes, colima):
+    with socketserver.ThreadingUnixStreamServer(str(colima), EmptyEngine) as server:
+        server.paths = []
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        (row,) = hermes.json("ps")
+        server.shutdown()
+
+    assert row["state"] == "stopped"
+    assert any("/containers/json" in path for path in server.paths)
+
+
+def test_a_silent_engine_is_named_and_a_profile_that_may_run_is_unknown_and_kept(hermes, colima):
+    assert f"unix://{colima} (from the Docker context 'colima')" in hermes.refused("up")
+    assert hermes.show("coder")["state"] == "unknown"
+    assert "may be running" in hermes.refused("profile", "delete", "coder", "--yes")
+
+
+@pytest.mark.parametrize("host", ["ssh://me@server.invalid", "tcp://server.invalid:2376"])
+def test_a_remote_engine_is_refused(hermes, host):
+    hermes.create("coder")
+    hermes.env["DOCKER_HOST"] = host
+
+    assert "server.invalid (from DOCKER_HOST) is remote" in hermes.refused("up")
+
+
+def test_the_host_user_is_uid_0_on_a_rootless_engine_and_another_kernel_means_a_vm():
+    here = {"KernelVersion": os.uname().release}
+
+    assert facts_from(here).user == f"{os.getuid()}:{os.getgid()}"
+    assert facts_from({**here, "SecurityOptions": ["name=rootless"]}).user == "0:0"
+    assert facts_from({"KernelVersion": "6.6.0-linuxkit"}).in_vm
+
+
+def test_under_selinux_our_folders_are_relabelled_and_a_users_never():
+    facts = facts_from({"SecurityOptions": ["name=selinux"]})
+    ours = Mount(Path("/store/data"), PurePosixPath("/data"), writable=True, owned=True)
+    theirs = Mount(Path("/notes"), PurePosixPath("/mnt/notes"))
+
+    def host_config(*mounts):
+        spec = ContainerSpec("c", "image", ("true",), "1:1", Resources(1, 1, 1), {}, mounts=mounts)
+        return create_request(spec, facts)["HostConfig"]
+
+    assert host_config(ours)["Binds"] == ["/store/data:/data:rw,Z"]
+    assert host_config(ours, theirs)["Binds"] == []
+    assert "label=disable" in host_config(ours, theirs)["SecurityOpt"]

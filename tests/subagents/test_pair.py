@@ -1,0 +1,71 @@
+import json
+from pathlib import Path
+
+import pytest
+
+from driver import plant, tree
+from standins import call
+
+pytestmark = pytest.mark.xdist_group("slots")
+APPROVE = '{"verdict": "approve", "findings": []}'
+REJECT = (
+    '{"verdict": "reject", "findings": [{"file": "half.py", "problem": "It rounds down: half(3) is 1."}]}'
+)
+
+
+@pytest.fixture
+def repo(coder, model, tmp_path):
+    coder.create("reviewer", model=model)
+    for name in ("coder", "reviewer"):
+        skill = f"---\nname: {name}-skill\ndescription: SKILL-OF-{name}\n---\nSteps."
+        own = {"SOUL.md": f"SOUL-OF-{name}", "memories/MEMORY.md": f"MEMORY-OF-{name}"}
+        plant(coder.data(name), {**own, "skills/own/SKILL.md": skill})
+    return plant(tmp_path / "repo", {"half.py": "def half(n):\n    pass\n"})
+
+
+def test_a_bug_is_rejected_then_mended_and_no_memory_crosses(coder, model, repo):
+    first = "sed -i 's|pass|return n // 2|' half.py; echo notes >NOTES"
+    model.script("Write half", call("terminal", command=first), "Written.", system="SOUL-OF-coder")
+    model.script("It rounds down", call("terminal", command="sed -i 's|//|/|' half.py"), "Mended.")
+    model.script("+    return n // 2", call("terminal", command="cat half.py; touch mine"), REJECT)
+    model.script("+    return n / 2", APPROVE)
+    before = tree(repo)
+
+    report = coder.json(
+        "pair", "Write half", "--repo", repo, "--check", "python3 half.py && echo CHECK-$((6*7))"
+    )
+
+    assert (report["approved"], report["rounds"]) == (True, 2)
+    assert "It rounds down" in Path(report["report"]).read_text()
+    for own, other in (("coder", "reviewer"), ("reviewer", "coder")):
+        seen = [json.dumps(request["body"]) for request in model.requests(f"SOUL-OF-{own}")]
+        assert len(seen) >= 3
+        assert all(f"MEMORY-OF-{own}" in body and f"SKILL-OF-{own}" in body for body in seen)
+        assert not any(f"-OF-{other}" in body for body in seen)
+    reviewed = json.dumps(model.requests("SOUL-OF-reviewer")[1])
+    assert "Read-only file system" in reviewed
+    assert "CHECK-42" in reviewed
+    assert tree(repo) == before
+    coder.ok("runs", "apply", report["run"])
+    assert tree(repo) == {"half.py": b"def half(n):\n    return n / 2\n", "NOTES": b"notes\n"}
+    assert coder.containers() == []
+
+
+@pytest.mark.parametrize(
+    ("review", "options", "reason"),
+    [
+        ("Looks good to me!", [], "no readable verdict"),
+        (APPROVE, ["--check", "false", "--rounds", "1"], "its check exited with code 1"),
+        (REJECT, ["--rounds", "1"], "the reviewer rejects it"),
+    ],
+    ids=["no verdict", "failing check", "out of rounds"],
+)
+def test_what_is_not_approval_exits_1_and_is_not_applied(coder, model, repo, review, options, reason):
+    model.script("Write half", call("terminal", command="echo x >x"), "Written.")
+    model.script("Review the patch", review)
+
+    report = coder.json("pair", "Write half", "--repo", repo, *options, code=1)
+
+    assert (report["approved"], report["rounds"], report["status"]) == (False, 1, "failed")
+    assert reason in report["reason"]
+    assert "was not approved" in coder.refused("runs", "apply", "last")
