@@ -17,6 +17,7 @@ from orchestrator.profiles.capture import capture_native
 from orchestrator.profiles.create import blank_record
 from orchestrator.profiles.profile import DATA
 from orchestrator.profiles.store import Store
+from orchestrator.snapshots import identity
 from orchestrator.snapshots.limits import check_room, in_units, measure
 from orchestrator.snapshots.settle import NATIVE_ONLY, Arrived, settle
 
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 # Users keep these with their dotfiles and link to them. In a container such a link would lead nowhere.
 _FOLLOWED = (layout.ENV, layout.CONFIG, layout.SOUL, layout.AUTH, "memories", "skills", "cron", "sessions")
 _LINKS_SHOWN = 5
+_HONCHO_HOST = "HERMES_HONCHO_HOST"
 
 
 def find_native(reference: str | None) -> tuple[str, Path]:
@@ -59,10 +61,12 @@ def adopt_profile(store: Store, source: Path, name: str) -> Arrived:
         with store.staging() as staging:
             data = make_private_folder(staging / name) / DATA
             notes = _copy(store, source, data)
+            home = _with_native_memory_identity(Home.load(data), source)
+            identity.drop_logins(home, name, notes)
+            if pid and not bots.fingerprints(home):  # a bot would keep this profile from starting meanwhile
+                identity.hold_jobs(home, name, "the native gateway runs them too", notes)
             record = blank_record().model_copy(update={"adopted_from": str(source)})
-            # A bot keeps this profile from starting while that gateway runs. Nothing else would.
-            twice = "the native gateway runs them too" if pid and not bots.fingerprints(native) else ""
-            arrived = settle(store, name, data.parent, Home.load(data), record, notes, pause_jobs=twice)
+            arrived = settle(store, name, home, record, notes)
     except HermesError as error:
         raise error.within(f"{source} was not adopted") from None
     try:
@@ -87,6 +91,14 @@ def _check_source(store: Store, native: Home, pid: int | None) -> None:
         raise HermesError(
             f"its gateway (pid {pid}) is polling its bot", fix="Stop that gateway and its service first."
         )
+
+
+def _with_native_memory_identity(home: Home, source: Path) -> Home:
+    """Honcho knows a native profile by its name, and inside a container every profile is `default`."""
+    named = source.parent.name == "profiles" and home.setting("memory", "provider") == "honcho"
+    if not named or _HONCHO_HOST in home.env:
+        return home
+    return home.edited({_HONCHO_HOST: f"hermes_{source.name}"})
 
 
 def _copy(store: Store, source: Path, data: Path) -> list[str]:

@@ -19,6 +19,7 @@ else:
 
 ZSTD, GZIP, ZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b", b"PK"
 _MAX_THREADS = 4
+_LEVEL = 1  # the default, 3, saves a tenth on text and takes up to five times as long
 
 
 def starts_with(path: Path, *magic: bytes) -> bool:
@@ -27,16 +28,17 @@ def starts_with(path: Path, *magic: bytes) -> bool:
 
 
 def write(folder: Path, path: Path) -> None:
-    """The draft lies beside `folder`."""
+    """`folder` lies in a staging folder."""
     threads = min(os.cpu_count() or 1, _MAX_THREADS, CompressionParameter.nb_workers.bounds()[1])
     options: dict[int, int] = {
+        CompressionParameter.compression_level: _LEVEL,
         CompressionParameter.checksum_flag: 1,
         CompressionParameter.nb_workers: threads,
     }
     entries = chain(
         walk(folder, lambda entry: entry.path == MANIFEST), walk(folder, lambda entry: entry.path != MANIFEST)
     )
-    with publishing(folder.with_name("draft"), path) as file, ZstdFile(file, "w", options=options) as stream:
+    with publishing(path, folder.parent) as file, ZstdFile(file, "w", options=options) as stream:
         pack(entries, stream)
 
 

@@ -34,7 +34,10 @@ def find_snapshot(store: Store, reference: str) -> Snapshot:
         return _given(store, path)
     if "/" not in reference:
         for snapshot in reversed(list_snapshots(store, named[0] if named else reference)):
-            if reference in (snapshot.id, snapshot.profile):
+            # Restoring by name twice must not bring back what the first restore replaced.
+            if reference == snapshot.id or (
+                reference == snapshot.profile and snapshot.reason != "before-restore"
+            ):
                 return snapshot
     raise HermesError(
         f"{reference[:200]!r} is not a snapshot's id or file, nor a profile that has one",

@@ -69,7 +69,7 @@ def export_profile(store: Store, name: str, path: Path, contents: Contents | Non
             label = Label(description=profile.record.description, holds_secrets=contents.secrets)
             write_file(copy / LABEL, label.model_dump_json(indent=2))
             notes += _add_secrets(profile, copy) if contents.secrets else _scrub(profile, copy)
-            with publishing(staging / "draft", path) as file, gzip.GzipFile("", "wb", 6, file) as stream:
+            with publishing(path) as file, gzip.GzipFile("", "wb", 6, file) as stream:
                 pack(walk(copy.parent), stream)
     except HermesError as error:
         raise error.within(f"'{name}' was not exported") from None

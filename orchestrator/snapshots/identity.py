@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from orchestrator.agent import auth, layout
+from orchestrator.agent import auth, cron, layout
 from orchestrator.agent.home import Home
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.errors import command
@@ -32,7 +32,8 @@ def drop_logins(home: Home, name: str, notes: list[str]) -> None:
 
 
 def hold_jobs(home: Home, name: str, why: str, notes: list[str]) -> None:
-    if count := pause_jobs(home.folder, why):
+    if any(job.get("enabled", True) for job in cron.jobs(home)):
+        count = pause_jobs(home.folder, why)
         notes.append(
             f"Cron jobs are paused ({count}): {why}. To resume one: {command(f'-p {name} cron resume ID')}"
         )

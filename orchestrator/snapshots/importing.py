@@ -3,14 +3,14 @@
 import gzip
 from pathlib import Path
 
-from orchestrator.agent import layout
+from orchestrator.agent import layout, platforms
 from orchestrator.agent.home import Home
-from orchestrator.agent.memory_identity import with_new_memory_identity
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder
-from orchestrator.profiles.create import blank_record
-from orchestrator.profiles.profile import DATA
+from orchestrator.profiles.changes import Changes
+from orchestrator.profiles.create import admit, blank_record, with_new_identity
+from orchestrator.profiles.profile import DATA, WORKSPACE
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import databases, identity
 from orchestrator.snapshots.archive import GZIP, ZIP, ZSTD, starts_with
@@ -86,6 +86,7 @@ def _stage(store: Store, name: str, source: Path, staging: Path) -> tuple[Home, 
     store.vacancy(name)
     source.chmod(0o700)
     data = source.rename(make_private_folder(staging / "profiles" / name) / DATA)
+    make_private_folder(data.with_name(WORKSPACE))
     raw = untrusted.read_bytes(data, LABEL)
     description = "" if raw is None else parse_manifest(Label, raw, LABEL).description
     left = identity.discard(data, NATIVE_ONLY)
@@ -98,16 +99,20 @@ def _stage(store: Store, name: str, source: Path, staging: Path) -> tuple[Home, 
                 f"Stop that agent and export again, or copy it live: {command('profile adopt PATH')}",
             )
     notes = [f"Left behind, as the native installation's own: {', '.join(left)}"] if left else []
-    return Home.load(data).checked(), description, notes
+    home = Home.load(data).checked()
+    identity.drop_logins(home, name, notes)
+    identity.hold_jobs(home, name, "they came from an archive", notes)
+    return home, description, notes
 
 
 def _settle(store: Store, name: str, home: Home, description: str, notes: list[str]) -> Arrived:
-    if not home.env_text:
-        home = with_new_memory_identity(home, name)
-        notes.append(f"It came without keys. To set one: {command(f'profile set {name} --api-key-stdin')}")
     record = blank_record().model_copy(update={"description": description})
-    return settle(
-        store, name, home.folder.parent, home, record, notes, pause_jobs="they came from an archive"
+    if home.env_text or platforms.bots(home):
+        return settle(store, name, home, record, notes)
+    # With no keys it is a design for a profile, and not one on the move. So it is nobody yet.
+    notes.append(f"It came without keys. To set one: {command(f'profile set {name} --api-key-stdin')}")
+    return Arrived(
+        admit(store, name, home.folder.parent, with_new_identity(home, name), record, Changes()), notes
     )
 
 

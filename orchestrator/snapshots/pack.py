@@ -32,13 +32,14 @@ def pack(entries: Iterable[Entry], stream: BufferedIOBase) -> None:
 
 
 @contextmanager
-def publishing(draft: Path, path: Path) -> Iterator[BinaryIO]:
+def publishing(path: Path, staging: Path | None = None) -> Iterator[BinaryIO]:
     """A private file that becomes `path` when the block ends well.
 
-    `draft` is in staging, where a crash leaves no litter. It cannot be used from another file system.
+    It is drafted in `staging`, where a crash leaves no litter, if that is on the same file system.
     """
-    if draft.parent.stat().st_dev != path.parent.stat().st_dev:
-        draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    if staging is None or staging.stat().st_dev != path.parent.stat().st_dev:
+        staging = path.parent
+    draft = staging / f".{os.urandom(6).hex()}.tmp"
     with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
         try:
             yield file

@@ -122,6 +122,12 @@ def _claim(store: Store, snapshot: Snapshot, staged: Profile, current: Record | 
         changes["mounts"] = [mount.model_dump(exclude_defaults=True) for mount in kept] or None
     if (network := _network(snapshot, record, current, notes)) != record.network:
         changes["network"] = network.model_dump(exclude_defaults=True) or None
+    lenders = current.delegation.profiles if current else ()
+    if not snapshot.own and record.delegation.profiles not in ((), lenders):
+        changes["delegation.profiles"] = list(lenders) or None
+        notes.append(
+            "Left behind: the other profiles that its subagents may work as, and so use the keys of."
+        )
     if changes:
         write_file(staged.folder / RECORD, edit_toml(read_text(staged.folder / RECORD), changes))
     return notes
@@ -137,7 +143,7 @@ def _check_bots(store: Store, snapshot: Snapshot, staged: Profile) -> None:
     try:
         bots.check(store, staged.name, home, adopted_from=staged.record.adopted_from)
     except HermesError as error:
-        sibling = command(f"snapshot restore {snapshot.id if snapshot.own else 'FILE'} --as NEW")
+        sibling = command(f"snapshot restore {snapshot.reference} --as NEW")
         fix = f"Take the bot from its holder first, or restore without it: {sibling}"
         raise HermesError(error.what, error.detail, fix) from None
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from pathlib import Path
 
 from orchestrator.agent import layout, platforms
 from orchestrator.agent.home import Home
@@ -10,7 +9,7 @@ from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.profiles import bots, ports
 from orchestrator.profiles.api_key import api_key_fault, with_new_api_key
-from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE, Profile
+from orchestrator.profiles.profile import RECORD, WORKSPACE, Profile
 from orchestrator.profiles.record import Record, render_record
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import identity
@@ -29,20 +28,11 @@ class Arrived:
     notes: list[str]
 
 
-def settle(
-    store: Store,
-    name: str,
-    folder: Path,
-    home: Home,
-    record: Record,
-    notes: list[str],
-    *,
-    pause_jobs: str = "",
-) -> Arrived:
-    """`folder` holds the data directory. `pause_jobs` is a reason to pause its cron jobs, if there is one."""
-    (folder / DATA).chmod(0o700)
+def settle(store: Store, name: str, home: Home, record: Record, notes: list[str]) -> Arrived:
+    """`home` is read from the data directory of a staged profile folder."""
+    folder = home.folder.parent
+    home.folder.chmod(0o700)
     make_private_folder(folder / WORKSPACE)
-    identity.drop_logins(home, name, notes)
     if (cwd := home.setting("terminal", "cwd")).startswith(("/", "~")) and cwd != layout.WORKSPACE:
         notes.append(
             f"It now works in {layout.WORKSPACE}. To give it {cwd}: {command(f'mount add {name} PATH')}"
@@ -52,9 +42,8 @@ def settle(
         place = store.vacancy(name)
         if clash := _bot_clash(store, name, home, record):
             notes.append(f"Its bot stays where it is: {clash}.")
-            home, pause_jobs = identity.drop_bots(home, name, notes), "its bot belongs to another profile"
-        if pause_jobs:
-            identity.hold_jobs(home, name, pause_jobs, notes)
+            home = identity.drop_bots(home, name, notes)
+            identity.hold_jobs(home, name, "its bot belongs to another profile", notes)
         if fault := api_key_fault(store, name, home):
             if platforms.API_KEY in home.env:
                 notes.append(f"Its {platforms.API_KEY} was {fault}; a new one is in its .env.")
@@ -65,7 +54,7 @@ def settle(
         if ports.WISH in home.env:
             home = home.edited({ports.WISH: str(port)})
         for file, content in home.files().items():
-            write_file(folder / DATA / file, content)
+            write_file(home.folder / file, content)
         record = record.model_copy(update={"port": port, "created": datetime.now(UTC)})
         write_file(folder / RECORD, render_record(record))
         folder.rename(place)

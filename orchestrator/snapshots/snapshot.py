@@ -1,6 +1,7 @@
 """What names a snapshot, wherever it is kept. Nothing here is slow to import."""
 
 import re
+import shlex
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -35,6 +36,11 @@ class Snapshot:
     restic_id: str | None = None
     own: bool = True
     """False for a file from outside the store, and for what another store put in the repository."""
+
+    @property
+    def reference(self) -> str:
+        """What a command finds it by."""
+        return self.id if self.own or self.path is None else shlex.quote(str(self.path))
 
 
 def damaged(what: str) -> Damaged:

@@ -1,6 +1,7 @@
 """Takes a snapshot: captures the profile into staging, describes the copy, and stores it."""
 
 import logging
+import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -52,6 +53,12 @@ def take_snapshot(store: Store, name: str, reason: Reason = "manual", *, as_file
             return Taken(_keep(store, copy, snapshot, as_file), paused, skipped)
     except HermesError as error:
         raise error.within(f"no snapshot of '{name}' was taken") from None
+    except PermissionError as error:
+        raise HermesError(
+            f"no snapshot of '{name}' was taken: uid {os.getuid()} has no access to {error.filename}",
+            "A snapshot that lacked it would not be a backup.",
+            f"Correct its mode, or its owner: sudo chown -R {os.getuid()}:{os.getgid()} {store.root}",
+        ) from None
 
 
 def _capture(store: Store, profile: Profile, copy: Path) -> tuple[float, dict[str, str]]:

@@ -55,7 +55,7 @@ def stage(store: Store, snapshot: Snapshot, staging: Path, *, despite_corruption
                 f"its database {name} was already corrupt when it was taken",
                 fault,
                 "Use an earlier snapshot, or take this one as it is: "
-                + command(f"snapshot restore {snapshot.id} --despite-corruption"),
+                + command(f"snapshot restore {snapshot.reference} --despite-corruption"),
             )
     parse_record(untrusted.read_text(folder, RECORD) or "", Path(f"its {RECORD}"))
     for name in (MANIFEST, SUMS):

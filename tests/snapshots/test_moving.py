@@ -135,6 +135,18 @@ def test_linked_dotfiles_come_along_and_logins_stay_behind(hermes, native, tmp_p
     assert all(told in said for told in ("logins (nous)", "container (1): other", "pipes (pipe)"))
 
 
+def test_an_adopted_profile_keeps_its_external_memory_and_sends_no_job_twice(hermes, native):
+    work = plant(
+        native / "profiles/work", {"config.yaml": "memory: {provider: honcho}", "cron/jobs.json": JOBS}
+    )
+
+    with gateway_in(work):
+        hermes.ok("profile", "adopt", "work")
+
+    assert hermes.env_of("work")["HERMES_HONCHO_HOST"] == "hermes_work"
+    assert not job_is_enabled(hermes, "work")
+
+
 def test_adopt_refuses_what_is_no_native_profile(coder):
     assert "is not a Hermes Agent profile" in coder.refused("profile", "adopt")
     assert "overlaps the store" in coder.refused("profile", "adopt", coder.data("coder"))

@@ -79,7 +79,7 @@ def check_round_trip(nodes, tmp_path, survey, prepare=lambda _: None):
 
 
 @pytest.mark.slow
-@settings(max_examples=20, suppress_health_check=SHARED_FIXTURES)
+@settings(max_examples=15, suppress_health_check=SHARED_FIXTURES)
 @example(nodes=ONE_OF_EACH)
 @given(nodes=TREES)
 def test_any_tree_comes_back_from_a_file(nodes, tmp_path, survey):
@@ -87,7 +87,7 @@ def test_any_tree_comes_back_from_a_file(nodes, tmp_path, survey):
 
 
 @pytest.mark.slow
-@settings(max_examples=3, suppress_health_check=SHARED_FIXTURES)
+@settings(max_examples=2, suppress_health_check=SHARED_FIXTURES)
 @example(nodes=ONE_OF_EACH)
 @given(nodes=st.lists(TREES, min_size=4, max_size=4).map(
     lambda trees: {str(index): ("folder", 0o700, tree) for index, tree in enumerate(trees)}

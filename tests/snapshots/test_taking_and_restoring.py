@@ -57,6 +57,7 @@ def test_a_restore_asks_replaces_everything_and_can_be_undone(coder, survey):
     assert survey(folder) == second
     restored = coder.json("snapshot", "restore", taken["id"], "--yes")
     assert survey(folder) == first
+    assert coder.json("snapshot", "restore", "coder", "--yes")["id"] == taken["id"]
     coder.ok("snapshot", "restore", restored["safety_snapshot"], stdin="y\n")
     assert survey(folder) == second
 
@@ -82,6 +83,22 @@ def test_one_failure_does_not_stop_a_snapshot_of_all(coder, tmp_path):
     coder.workspace("broken").symlink_to(tmp_path)
 
     assert [row["profile"] for row in coder.json("snapshot", "create", "--all", code=1)] == ["coder"]
+
+
+@pytest.mark.slow
+def test_a_user_who_is_not_root_restores_read_only_folders_and_is_told_of_unreadable_files(coder, survey):
+    if os.getuid() == 0:
+        coder.prefix = ["setpriv", "--bounding-set=-dac_override,-dac_read_search,-fowner"]
+    plant(coder.workspace("coder"), {"cache/module": "", "locked": ""})
+    (coder.workspace("coder") / "cache").chmod(0o500)
+    before = survey(coder.workspace("coder"))
+    coder.ok("snapshot", "create")
+
+    coder.ok("snapshot", "restore", "coder", "--yes")
+
+    assert survey(coder.workspace("coder")) == before
+    (coder.workspace("coder") / "locked").chmod(0)
+    assert f"no access to {coder.workspace('coder')}/locked" in coder.refused("snapshot", "create")
 
 
 def test_a_sibling_gets_the_data_with_a_new_port_and_no_bot(coder):
@@ -139,6 +156,7 @@ def test_a_deleted_profile_returns_without_the_port_and_mount_that_others_took(c
 def test_a_file_restores_into_an_empty_store_but_opens_nothing_of_that_machine(coder, elsewhere, tmp_path):
     coder.ok("mount", "add", "coder", plant(tmp_path / "documents", {"a": ""}), "--writable")
     coder.ok("profile", "set", "coder", "--egress", "open", "--services", "postgres")
+    coder.append("coder", "../profile.toml", '[delegation]\nprofiles = ["rich"]')
     file = shutil.copy(coder.json("snapshot", "create")["path"], elsewhere.folder / "any name")
     shutil.rmtree(elsewhere.root)
 
@@ -147,6 +165,7 @@ def test_a_file_restores_into_an_empty_store_but_opens_nothing_of_that_machine(c
     assert tree(elsewhere.data("coder")) == tree(coder.data("coder"))
     record = elsewhere.store.profile("coder").record
     assert (record.mounts, record.network.egress, record.network.services) == ((), None, None)
+    assert record.delegation.profiles == ()
     assert "mount add coder" in said
 
 
