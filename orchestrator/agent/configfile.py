@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +12,12 @@ from orchestrator.errors import HermesError
 
 Key = tuple[str, ...]
 _MAX_NODES = 200_000
+_MAX_DEPTH_FOR_C = 4000
 
 
 def parse_config(text: str, path: Path) -> dict[str, Any]:
     try:
-        config = yaml.safe_load(text)
+        config = _load(text)
     except yaml.MarkedYAMLError as error:
         raise _broken(path, error) from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
@@ -29,7 +31,7 @@ def parse_config(text: str, path: Path) -> dict[str, Any]:
 def lookup(config: Any, *key: str) -> Any:
     """The value at a nested key, or None."""
     for part in key:
-        config = config.get(part) if isinstance(config, Mapping) else None
+        config = config.get(part) if isinstance(config, dict) else None
     return config
 
 
@@ -68,6 +70,14 @@ def edit_config(text: str, changes: Mapping[Key, object], path: Path) -> str:
         table[key[-1]] = DoubleQuotedScalarString(str(value)) if ambiguous else value
     editor.dump(document, edited)
     return edited.getvalue()
+
+
+def _load(text: str) -> object:
+    """libyaml is ten times as fast, but deep nesting overflows its stack and its errors say less."""
+    if yaml.__with_libyaml__ and sum(map(text.count, "[{-?:")) < _MAX_DEPTH_FOR_C:
+        with suppress(yaml.YAMLError):
+            return yaml.load(text, yaml.CSafeLoader)
+    return yaml.safe_load(text)
 
 
 def _broken(path: Path, error: Any) -> HermesError:

@@ -20,10 +20,14 @@ _CREDENTIAL_SUFFIXES = ("_TOKEN", "_SECRET", "_KEY")
 _NAME = re.compile(r"[A-Za-z_][\w.-]*", re.ASCII)
 _BARE = re.compile(r"[\w@%+=:,./-]*", re.ASCII)
 _RUN_TOGETHER = re.compile(r"[^\s?&;,=]*?[A-Z]+_(BOT_TOKEN|API_KEY|ALLOWED_USERS)=.")
+# Most files hold only comments and bare values, and `profile list` reads one for every profile.
+_PLAIN_FILE = re.compile(r"(?:(?:#.*|[A-Za-z_]\w*=[\w@%+:,./-]{0,4096})?\n)*+", re.ASCII)
 _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 
 
 def parse_env(text: str, path: Path) -> dict[str, str]:
+    if _PLAIN_FILE.fullmatch(text):
+        return dict(re.findall(r"^(\w+)=(.*)", text, re.M))
     values: dict[str, str] = {}
     for binding in _bindings("\n".join(line.strip() for line in text.split("\n"))):
         key, value = binding.key, binding.value

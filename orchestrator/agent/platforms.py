@@ -73,7 +73,7 @@ class Bot:
 def bots(home: Home) -> list[Bot]:
     found = [
         _bot(platform, value)
-        for platform in PLATFORMS
+        for platform in _mentioned(home)
         for setting in _identity_values(home, platform)
         for value in map(str.strip, setting.split(","))
         if value and not value.startswith("${")
@@ -116,6 +116,16 @@ def without_platforms(home: Home) -> tuple[Home, list[str]]:
 def token_keys(home: Home, platform: str) -> list[Key]:
     """The places in config.yaml that hold this platform's token."""
     return [(*block, "token") for block in _blocks(platform) if lookup(home.config, *block, "token")]
+
+
+def _mentioned(home: Home) -> list[Platform]:
+    """Those worth a closer look. WhatsApp's identity is in a file of its own."""
+    tables = (lookup(home.config, *block[:-1]) for block in _blocks(""))
+    names = {"whatsapp", *(name for table in tables if isinstance(table, dict) for name in table)}
+    variables = "".join(f" {name}" for name in home.env)
+    return [
+        platform for platform in PLATFORMS if platform.name in names or f" {platform.prefix}" in variables
+    ]
 
 
 def _blocks(name: str) -> tuple[Key, ...]:

@@ -2,10 +2,12 @@
 
 import codecs
 from pathlib import Path
+from typing import BinaryIO
 
 from orchestrator.errors import HermesError
 
 MAX_SETTINGS_BYTES = 4 * 1024 * 1024
+_FIRST_READ_BYTES = 16 * 1024
 
 
 def decode(raw: bytes, path: Path) -> str:
@@ -24,12 +26,18 @@ def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
     """Read a file of the user's. For one that an agent could have written, see `untrusted`."""
     try:
         with path.open("rb") as file:
-            raw = file.read(limit + 1)
+            raw = read_up_to(file, limit + 1)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise HermesError(f"cannot read {path}: {error.strerror}", fix="Check the path.") from None
     if len(raw) > limit:
         raise too_large(path, limit)
     return decode(raw, path)
+
+
+def read_up_to(file: BinaryIO, size: int) -> bytes:
+    """Asking for megabytes at once would allocate them, even for a file of one line."""
+    head = file.read(min(size, _FIRST_READ_BYTES))
+    return head + file.read(size - len(head)) if len(head) == _FIRST_READ_BYTES else head
 
 
 def too_large(path: Path, limit: int) -> HermesError:

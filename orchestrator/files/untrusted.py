@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from orchestrator.errors import HermesError
-from orchestrator.files.text import MAX_SETTINGS_BYTES, decode, too_large
+from orchestrator.files.text import MAX_SETTINGS_BYTES, decode, read_up_to, too_large
 
 MAX_DEPTH = 200
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -58,10 +58,10 @@ def walk(root: Path, wanted: Callable[[Entry], bool] = lambda _: True) -> Iterat
 
 def read_bytes(root: Path, relative: str, limit: int = MAX_SETTINGS_BYTES) -> bytes | None:
     """A file's content, or None when it does not exist."""
-    inner = PurePosixPath(relative)
+    parent, _, name = relative.rpartition("/")
     try:
-        with open_folder(root, str(inner.parent)) as folder, _open_file(folder, inner.name) as file:
-            raw = file.read(limit + 1)
+        with open_folder(root, parent) as folder, _open_file(folder, name) as file:
+            raw = read_up_to(file, limit + 1)
     except FileNotFoundError:
         return None
     except PermissionError:
