@@ -7,6 +7,7 @@ EXTRAS = ("anthropic", "mcp", "mem0", "messaging")
 
 DATA = "/data"
 WORKSPACE = "/workspace"
+VAULT = "/vault"
 MANAGED = "/etc/hermes"
 PYTHON = "/opt/hermes/bin/python"
 API_PORT = 8642
@@ -19,6 +20,17 @@ JOBS = "cron/jobs.json"
 INSTALL_METHOD = ".install_method"
 """Holding "docker", it stops the agent's check for updates."""
 GATEWAY_STATE = ("gateway.pid", "gateway.lock", "gateway_state.json")
+VAULT_VARIABLES = ("OBSIDIAN_VAULT_PATH", "WIKI_PATH")
+CONTEXT_FILES = (
+    ".hermes.md",
+    "HERMES.md",
+    "AGENTS.md",
+    "agents.md",
+    "CLAUDE.md",
+    "claude.md",
+    ".cursorrules",
+)
+"""The project context files that we know of, strongest first. `context` asks the agent which it loads."""
 SKILLS = ("skills",)
 MEMORY = ("memories", "memory_store.db", "memory_store.db-*")
 

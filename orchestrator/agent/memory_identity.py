@@ -1,16 +1,142 @@
 """Who a profile is at its external memory provider.
 
 Inside a container every profile looks like `default` to the agent, so two profiles on one
-account would otherwise read each other's memories.
+account would otherwise read each other's memories. Each provider takes its identity from .env,
+from a file of its own that wins over .env, or from both.
 """
 
+import json
 import os
+from dataclasses import dataclass
+from typing import Any
 
+from orchestrator.agent.auth import read_json
+from orchestrator.agent.configfile import lookup
 from orchestrator.agent.home import Home
 
-_VARIABLES = ("MEM0_USER_ID", "MEM0_AGENT_ID", "HERMES_HONCHO_HOST")
+OWN = "HERMESCTL_MEMORY_ID"
+"""The profile's own identity. It is kept while the profile shares another's, so that it can go back."""
+SHARES = "HERMESCTL_MEMORY_SHARED"
+
+_MEM0, _HONCHO, _HINDSIGHT = "mem0.json", "honcho.json", "hindsight/config.json"
+_SETTINGS_FILES = (_MEM0, _HONCHO, _HINDSIGHT, "supermemory.json")
+
+
+@dataclass(frozen=True)
+class MemoryProvider:
+    variables: tuple[str, ...] = ()
+    """The first scopes what is recalled."""
+    default: str = ""
+    """The identity of an agent that was given none. Empty where the memory lies in the data directory."""
+    extra: str = ""
+
+
+PROVIDERS = {
+    "byterover": MemoryProvider(),
+    "hindsight": MemoryProvider(("HINDSIGHT_BANK_ID",), "hermes", "hindsight"),
+    "holographic": MemoryProvider(),
+    "honcho": MemoryProvider((), "hermes", "honcho"),
+    "mem0": MemoryProvider(("MEM0_USER_ID", "MEM0_AGENT_ID"), "hermes-user", "mem0"),
+    "openviking": MemoryProvider(("OPENVIKING_USER", "OPENVIKING_AGENT"), "default"),
+    "retaindb": MemoryProvider(("RETAINDB_PROJECT",), "hermes-data"),
+    "supermemory": MemoryProvider(("SUPERMEMORY_CONTAINER_TAG",), "hermes", "supermemory"),
+}
+
+
+def provider_of(home: Home) -> str:
+    """Empty when the profile has the built-in memory alone."""
+    return home.setting("memory", "provider")
 
 
 def with_new_memory_identity(home: Home, profile: str) -> Home:
     """The random part keeps apart profiles that share a name on different machines."""
-    return home.edited(dict.fromkeys(_VARIABLES, f"hermes-{profile}-{os.urandom(4).hex()}"))
+    return with_own_identity(home, f"hermes-{profile}-{os.urandom(4).hex()}")
+
+
+def with_own_identity(home: Home, identity: str) -> Home:
+    """Complete only together with `identity_files`."""
+    variables = [name for provider in PROVIDERS.values() for name in provider.variables]
+    return home.edited({OWN: identity, SHARES: None, **dict.fromkeys(variables, identity)})
+
+
+def with_shared_identity(home: Home, provider: str, identity: str) -> Home:
+    """Complete only together with `identity_files`."""
+    return home.edited({SHARES: "true", **dict.fromkeys(PROVIDERS[provider].variables, identity)})
+
+
+def identity_files(home: Home, identity: str, only: str | None = None) -> dict[str, str]:
+    """The providers' own files, rewritten so that none overrides `identity`."""
+    files: dict[str, dict[str, Any]] = {}
+    if only in (None, "mem0") and (mem0 := read_json(home, _MEM0)):
+        files[_MEM0] = mem0 | {"user_id": identity, "agent_id": identity}
+    if only in (None, "hindsight") and home.read(_HINDSIGHT):
+        files[_HINDSIGHT] = read_json(home, _HINDSIGHT) | {"bank_id": identity, "bank_id_template": ""}
+    if only in (None, "honcho") and (home.read(_HONCHO) or provider_of(home) == "honcho"):
+        # No variable names Honcho's workspace, so this file is needed even where there was none.
+        honcho = read_json(home, _HONCHO)
+        for block in (honcho, *_host_blocks(honcho)):
+            block["workspace"] = identity
+        files[_HONCHO] = honcho
+    return {name: _rendered(content) for name, content in files.items()}
+
+
+def first_files(home: Home) -> dict[str, str]:
+    """What a newly chosen provider needs, to use the profile's own identity. No file is replaced."""
+    own = home.env.get(OWN)
+    return identity_files(home, own, only="honcho") if own and not home.read(_HONCHO) else {}
+
+
+def copied_settings_files(home: Home) -> tuple[dict[str, str], list[str]]:
+    """The providers' files for a second profile, and the logins that were taken out of them."""
+    files = {name: read_json(home, name) for name in _SETTINGS_FILES if home.read(name)}
+    logins = [block for block in _host_blocks(files.get(_HONCHO, {})) if block.pop("oauth", None)]
+    for block in logins:
+        block.pop("apiKey", None)  # after a login it is the access token
+    return {name: _rendered(content) for name, content in files.items()}, ["honcho"] if logins else []
+
+
+def identity_at(home: Home, provider: str) -> str:
+    """What the agent sends to scope its memories. Empty for a provider that is local or unknown."""
+    known = PROVIDERS.get(provider, MemoryProvider())
+    from_env = home.env.get(known.variables[0]) if known.variables else None
+    found: object = from_env
+    if provider == "mem0":
+        found = read_json(home, _MEM0).get("user_id") or from_env
+    elif provider == "supermemory":
+        found = from_env or read_json(home, "supermemory.json").get("container_tag")
+    elif provider == "hindsight" and home.read(_HINDSIGHT):
+        file = read_json(home, _HINDSIGHT)
+        found = (
+            file.get("bank_id_template") or file.get("bank_id") or lookup(file, "banks", "hermes", "bankId")
+        )
+    elif provider == "honcho" and home.read(_HONCHO):
+        file = read_json(home, _HONCHO)
+        host = str(home.env.get("HERMES_HONCHO_HOST") or file.get("defaultHost") or "hermes")
+        found = lookup(file, "hosts", host, "workspace") or file.get("workspace") or host
+    return str(found or known.default)
+
+
+def separation_gap(home: Home, provider: str) -> tuple[str, str] | None:
+    """What no identity of ours keeps apart at this provider, and what would."""
+    if provider not in PROVIDERS:
+        return "hermesctl does not know how this provider tells profiles apart", "Give each its own account."
+    if provider == "openviking" and home.env.get("OPENVIKING_API_KEY"):
+        return "profiles with one OPENVIKING_API_KEY are one user there", "Give each its own user key."
+    if provider == "openviking":
+        return "viking://resources is common to an account", "Give each its own OPENVIKING_ACCOUNT."
+    if provider == "retaindb":
+        return "its file store is not scoped by project", "Give each profile its own account."
+    if provider == "byterover" and home.env.get("BRV_API_KEY"):
+        return "its cloud sync is set up in brv, where hermesctl cannot see", "Give each its own space."
+    if provider == "supermemory" and read_json(home, "supermemory.json").get("enable_custom_container_tags"):
+        return "any profile on the account can list the same custom_containers", "Give each its own tags."
+    return None
+
+
+def _host_blocks(honcho: dict[str, Any]) -> list[dict[str, Any]]:
+    hosts = honcho.get("hosts")
+    return [block for block in hosts.values() if isinstance(block, dict)] if isinstance(hosts, dict) else []
+
+
+def _rendered(content: dict[str, Any]) -> str:
+    return f"{json.dumps(content, indent=2)}\n"

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from orchestrator.agent import cron, layout
 from orchestrator.agent.providers import ModelChoice, model_name
 from orchestrator.cli import options
 from orchestrator.cli.asking import key_and_token, offer_secret
@@ -104,6 +105,12 @@ def _story(created: Created, how: Clone) -> Iterator[str]:
     if left.paused_jobs:
         yield f"  Cron jobs are copied and paused ({left.paused_jobs}). To resume one:"
         yield f"    {command(f'-p {name} cron resume ID')}"
+    for job in () if created.cloned else cron.jobs(profile.home):
+        yield f"  Its cron job '{job.get('name')}' ({job.get('schedule_display')}) runs while it is up."
+        if job.get("workdir") == layout.VAULT:
+            yield f"    Give it a vault: {command(f'vault attach {name} PATH')}"
+        if job.get("deliver") == "telegram" and not profile.home.env.get("TELEGRAM_HOME_CHANNEL"):
+            yield f"    Give it a bot: {command(f'profile set {name} --bot-token-stdin --allowed-users ID')}"
     if how.everything:
         yield f"  For a backup that keeps the bot too: {command('snapshot create NAME')}"
     if not model_name(profile.home):

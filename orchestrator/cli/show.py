@@ -2,10 +2,13 @@
 
 from typing import Any
 
+from orchestrator.agent.memory_identity import provider_of
 from orchestrator.cli import options
 from orchestrator.cli.listing import described
 from orchestrator.cli.output import say_fields, say_json
 from orchestrator.fleet.status import status_of
+from orchestrator.knowledge import memory
+from orchestrator.knowledge.vaults import vault_of
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store
 from orchestrator.profiles.timezones import timezone_of
@@ -17,17 +20,25 @@ def show(
     store = Store()
     found = choose(store, name or profile)
     record, network = found.record, found.record.network.over(store.settings.network)
+    gauges, vault = memory.gauges(found.home), vault_of(found)
     row: dict[str, Any] = described(store, found, status_of(store, found)) | {
         "image": record.image,
         "timezone": timezone_of(found.home),
         "limits": record.limits.model_dump(),
         "network": network.model_dump(include={"egress", "services"}),
         "mounts": [mount.model_dump() for mount in record.mounts],
+        "vault": vault.source if vault else None,
+        "memory": {
+            "files": [vars(gauge) for gauge in gauges],
+            "nudge_interval": memory.nudge_interval(found.home),
+            "provider": provider_of(found.home) or None,
+        },
     }
     if as_json:
         say_json(row)
         return
     limits = record.limits
+    advice = [f"Nearly full. {memory.ADVICE}"] if any(gauge.nearly_full for gauge in gauges) else []
     say_fields({
         "Name": found.name,
         "Description": record.description,
@@ -38,6 +49,9 @@ def show(
         "Data": found.data_dir,
         "Workspace": found.workspace_dir,
         "Mounts": "\n".join(f"{mount.source} at {mount.at}" for mount in record.mounts),
+        "Vault": row["vault"],
+        "Memory": "\n".join([*map(str, gauges), *advice]),
+        "Ext. memory": row["memory"]["provider"],
         "Container": row["container"],
         "Image": record.image,
         "Limits": f"{limits.memory // 2**20} MiB, {limits.cpus:g} CPUs, {limits.pids} processes",

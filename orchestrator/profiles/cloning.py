@@ -4,7 +4,7 @@ import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from orchestrator.agent import auth, cron, layout
+from orchestrator.agent import auth, cron, layout, memory_identity
 from orchestrator.agent.home import Home
 from orchestrator.agent.native import native_profiles
 from orchestrator.agent.platforms import without_platforms
@@ -13,6 +13,7 @@ from orchestrator.files.mirror import Mirror
 from orchestrator.profiles import ports
 from orchestrator.profiles.active import active_name
 from orchestrator.profiles.capture import capture, capture_native
+from orchestrator.profiles.inside import make_way
 from orchestrator.profiles.profile import DATA, WORKSPACE, Profile
 from orchestrator.profiles.store import Store
 
@@ -62,9 +63,14 @@ def cloned_settings(source: Source, data_dir: Path, left: LeftBehind) -> Home:
     if keys:
         write_file(data_dir / layout.AUTH, json.dumps(keys, indent=2))
     left.logins += [found.name for pattern in layout.LOGINS for found in _present(source, pattern)]
+    files, logins = memory_identity.copied_settings_files(source.home)
+    for name, text in files.items():
+        write_file(make_way(data_dir, name), text)
+    left.logins += logins
     left.pairing = any(_present(source, pattern) for pattern in ("pairing/*", "platforms/pairing/*"))
     left.mounts = [mount.source for mount in source.profile.record.mounts] if source.profile else []
-    return home.edited({ports.WISH: None})
+    vault = [name for name in layout.VAULT_VARIABLES if home.env.get(name) == layout.VAULT]
+    return home.edited(dict.fromkeys((ports.WISH, *vault)))
 
 
 def copy_state(

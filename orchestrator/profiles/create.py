@@ -1,20 +1,20 @@
 """Makes a profile in staging, then claims its name, port and bot in one step."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.agent import layout
+from orchestrator.agent import cron, layout, memory_identity
 from orchestrator.agent.home import Home
-from orchestrator.agent.memory_identity import with_new_memory_identity
 from orchestrator.errors import HermesError, UsageError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.tomlfile import edit_toml
-from orchestrator.profiles import bots, ports
+from orchestrator.profiles import bots, external_memory, ports
 from orchestrator.profiles.api_key import with_new_api_key
 from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.cloning import LeftBehind, Source, cloned_settings, copy_state, find_source
+from orchestrator.profiles.inside import make_way
 from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE, Profile
 from orchestrator.profiles.record import Record, parse_record, render_record
 from orchestrator.profiles.store import Store
@@ -88,7 +88,8 @@ def create_for_role(store: Store, role: str) -> Created:
 
 
 def with_new_identity(home: Home, name: str) -> Home:
-    return with_new_memory_identity(with_new_api_key(home), name)
+    """`admit` completes it, in the memory providers' own files."""
+    return memory_identity.with_new_memory_identity(with_new_api_key(home), name)
 
 
 def blank_record() -> Record:
@@ -112,11 +113,19 @@ def admit(store: Store, name: str, folder: Path, home: Home, record: Record, cha
             ports.check(store, name, changes.port)
         if ports.WISH in home.env:
             home = home.edited({ports.WISH: str(record.port)})
-        for file, content in home.files().items():
-            write_file(folder / DATA / file, content)
+        for file, content in _settings_files(store, name, replace(home, folder=folder / DATA)).items():
+            write_file(make_way(folder / DATA, file), content)
         write_file(folder / RECORD, render_record(record))
         folder.rename(place)
     return store.profile(name)
+
+
+def _settings_files(store: Store, name: str, home: Home) -> dict[str, str]:
+    """A profile that moves in with an identity of the user's choosing keeps it, and so its memories."""
+    if not home.env.get(memory_identity.OWN) or home.env.get(memory_identity.SHARES):
+        return home.files()
+    home, files = external_memory.kept_apart(store, name, replace(home, follow_links=False))
+    return home.files() | files
 
 
 def _blank_folder(staging: Path) -> Path:
@@ -130,6 +139,10 @@ def _from_template(template: Home, folder: Path, with_skills: bool) -> tuple[Hom
     if with_skills:
         skills = Mirror(template.folder, folder / DATA, lambda path: layout.matches(path, layout.SKILLS))
         skills.sync()
+    for file, text in memory_identity.copied_settings_files(template)[0].items():
+        write_file(make_way(folder / DATA, file), text)
+    if cron.jobs(template):
+        write_file(make_way(folder / DATA, layout.JOBS), template.read(layout.JOBS) or "")
     description = (template.read("description.txt") or "").strip()
     return template, blank_record().model_copy(update={"description": description})
 

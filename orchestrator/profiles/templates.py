@@ -1,4 +1,4 @@
-"""Templates: a folder with any of SOUL.md, config.yaml, env (or .env), description.txt and skills/."""
+"""Templates: folders with any of SOUL.md, config.yaml, env (or .env), description.txt, skills/ and cron/."""
 
 from dataclasses import replace
 from pathlib import Path

@@ -1,0 +1,1 @@
+"""What a profile knows: its memory, its skills, and the vault that it reads."""

@@ -1,0 +1,108 @@
+"""What `doctor` says of a profile's memory, skills and vault."""
+
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.agent import cron, layout
+from orchestrator.agent.memory_identity import provider_of, separation_gap
+from orchestrator.errors import HermesError, command
+from orchestrator.finding import Finding
+from orchestrator.knowledge import memory, vaults
+from orchestrator.knowledge.skill_audit import audit
+from orchestrator.knowledge.skills import skills_in
+from orchestrator.profiles.external_memory import sharers
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+
+
+def findings(store: Store, profile: Profile) -> Iterator[Finding]:
+    """A broken file is a finding, and the other checks go on."""
+    checks = {
+        "memory.size": _sizes(profile),
+        "memory.provider": provider_findings(store, profile),
+        "skills.audit": _skills(profile),
+        "vault.attached": _vault(profile),
+    }
+    for name, check in checks.items():
+        try:
+            yield from check
+        except HermesError as error:
+            yield Finding("error", name, error.what, error.fix)
+        except OSError as error:
+            yield Finding("error", name, f"{error.filename}: {error.strerror}", "Check its owner and mode.")
+
+
+def provider_findings(store: Store, profile: Profile) -> Iterator[Finding]:
+    if not (provider := provider_of(profile.home)):
+        return
+    if lacking := memory.image_gap(store, profile):
+        yield Finding("error", "memory.provider", *lacking)
+    others = sharers(store, profile)
+    if unasked := [name for name, chosen in others.items() if not chosen]:
+        yield Finding(
+            "error",
+            "memory.identity",
+            f"it has the same identity at {provider} as {_listed(unasked)}, so one account would mix them",
+            f"Keep it apart: {command(f'profile set {profile.name} --own-memory')}\n"
+            f"Or share: {command(f'profile set {profile.name} --share-memory-with {unasked[0]}')}",
+        )
+    elif others:
+        yield Finding("ok", "memory.identity", f"it shares {provider} with {_listed(list(others))}, as asked")
+    elif gap := separation_gap(profile.home, provider):
+        yield Finding(
+            "warning", "memory.identity", f"{provider} cannot be kept wholly apart: {gap[0]}", gap[1]
+        )
+    else:
+        yield Finding("ok", "memory.identity", f"its {provider} memory is its own")
+
+
+def _sizes(profile: Profile) -> Iterator[Finding]:
+    for gauge in memory.gauges(profile.home):
+        if gauge.fault:
+            yield Finding("error", "memory.size", gauge.fault, "Make it a plain UTF-8 file.")
+        elif gauge.nearly_full:
+            yield Finding("warning", "memory.size", str(gauge), memory.ADVICE)
+        else:
+            yield Finding("ok", "memory.size", str(gauge))
+
+
+def _skills(profile: Profile) -> Iterator[Finding]:
+    if skills := skills_in(profile.data_dir):
+        yield from list(audit(skills)) or [
+            Finding("ok", "skills.audit", f"its skills are sound ({len(skills)})")
+        ]
+
+
+def _vault(profile: Profile) -> Iterator[Finding]:
+    vault, env = vaults.vault_of(profile), profile.home.env
+    if vault is None:
+        expected = [env.get(name) for name in layout.VAULT_VARIABLES]
+        expected += [job.get("workdir") for job in cron.jobs(profile.home) if job.get("enabled", True)]
+        if layout.VAULT in expected:
+            fix = f"Attach one: {command(f'vault attach {profile.name} PATH')}"
+            yield Finding("warning", "vault.attached", "it expects a vault, and has none", fix)
+        return
+    folder, flags = Path(vault.source), " --writable" * vault.writable + " --shared" * vault.shared
+    again = f"Attach it again: {command(f'vault attach {profile.name} {shlex.quote(vault.source)}{flags}')}"
+    if not folder.is_dir():
+        fix = f"Bring the folder back, or: {command(f'vault detach {profile.name}')}"
+        yield Finding("error", "vault.attached", f"its vault {folder} is gone", fix)
+    elif astray := [
+        name for name in layout.VAULT_VARIABLES if not env.get(name, "").startswith(layout.VAULT)
+    ]:
+        yield Finding("warning", "vault.attached", f"{astray[0]} does not point at its vault", again)
+    elif vault.writable and vaults.checkout_of(folder) is None:
+        yield Finding(
+            "warning", "vault.attached", f"it can write {folder}, which has no history", "Run git init."
+        )
+    elif (name := vaults.context_file(folder)) and not (
+        vaults.is_linked(profile, name) or vaults.own_context_file(profile)
+    ):
+        yield Finding("warning", "vault.attached", f"chats do not load its vault's {name}", again)
+    else:
+        yield Finding("ok", "vault.attached", f"it {'can write' if vault.writable else 'reads'} {folder}")
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(f"'{name}'" for name in names)

@@ -1,0 +1,84 @@
+"""Asks a profile's own agent which context files it loads, since versions differ."""
+
+import base64
+import json
+import os
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from pydantic import ValidationError
+
+from orchestrator.agent import layout
+from orchestrator.bundled import IMAGES
+from orchestrator.engines.capture import capture
+from orchestrator.errors import HermesError, command
+from orchestrator.files import untrusted
+from orchestrator.files.schema import Model
+from orchestrator.fleet.session import container_for
+from orchestrator.fleet.status import redactor_for
+from orchestrator.knowledge.vaults import checkout_of
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+
+
+class ContextFile(Model):
+    path: str
+    status: Literal["loaded", "truncated", "blocked", "shadowed", "ignored", "empty", "unreadable", "missing"]
+    link: str | None = None
+
+
+class Context(Model):
+    agent_version: str
+    folder: str
+    """As the agent sees it, if it does."""
+    visible: bool
+    files: tuple[ContextFile, ...]
+    soul: ContextFile
+
+
+def ask_context(store: Store, profile: Profile, folder: Path | None) -> Context:
+    program = (IMAGES / "knowledge" / "context.py").read_text()
+    request = {"names": layout.CONTEXT_FILES, **_request(profile, folder)}
+    with container_for(store, profile) as container:
+        asked = (layout.PYTHON, "-I", "-c", program)
+        result = capture(store.engine, container, asked, timeout=120, stdin=json.dumps(request).encode())
+    try:
+        return Context.model_validate_json(result.stdout)
+    except ValidationError:
+        raise HermesError(
+            f"the agent of '{profile.name}' did not tell its context",
+            redactor_for(profile)(result.stderr.strip()[-1000:]),
+            f"After a change to its mounts: {command(f'restart {profile.name}')}",
+        ) from None
+
+
+def _request(profile: Profile, folder: Path | None) -> dict[str, object]:
+    """A folder may be named as the host sees it, or as the agent does."""
+    if folder is None:
+        return {"folder": layout.WORKSPACE}
+    mounts = {str(profile.workspace_dir): layout.WORKSPACE} | {
+        one.source: one.at for one in profile.record.mounts
+    }
+    real = Path(os.path.realpath(folder.expanduser()))
+    for source, target in mounts.items():
+        if real.is_relative_to(source) and real.is_dir():
+            return {"folder": str(PurePosixPath(target) / real.relative_to(source))}
+    if any(folder.is_relative_to(target) for target in mounts.values()):
+        return {"folder": str(folder)}
+    if not real.is_dir():
+        raise HermesError(f"{folder} is not a folder", fix="Name one on this machine, or one such as /vault.")
+    top = checkout_of(real)
+    return {"folder": str(real), "top": top and str(top), "copies": _copies(real, top or real)}
+
+
+def _copies(folder: Path, top: Path) -> dict[str, str]:
+    """The context files of a folder that the agent cannot see. A link counts if it stays in the project."""
+    copies = {}
+    for parent in (parent for parent in (folder, *folder.parents) if parent.is_relative_to(top)):
+        for file in (*(parent / name for name in layout.CONTEXT_FILES), *parent.glob(".cursor/rules/*.mdc")):
+            with suppress(ValueError):
+                inner = Path(os.path.realpath(file)).relative_to(top)
+                if (raw := untrusted.read_bytes(top, str(inner))) is not None:
+                    copies[str(file)] = base64.b64encode(raw).decode()
+    return copies

@@ -1,0 +1,126 @@
+"""A vault's git repository, as far as an ingest needs it.
+
+Git runs programs that a repository names. So it is not run on one that an agent can write, and
+since one may have been able to earlier, hooks are off and the repository's settings are checked.
+"""
+
+import os
+import re
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.errors import HermesError, command
+from orchestrator.files.places import Place
+from orchestrator.knowledge.vaults import checkout_of, needs_git
+from orchestrator.profiles.store import Store
+
+_OFF = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
+_NAMES_A_PROGRAM = re.compile(r"filter\..+\.(clean|smudge|process)|gpg\.(.+\.)?(program|defaultkeycommand)")
+# Without these two a commit would hold the wrong content: in git-crypt's case, clear text.
+_KNOWN_FILTER = re.compile(
+    r'git-lfs (clean -- %f|smudge (--skip )?-- %f|filter-process( --skip)?)|"?git-crypt"? (clean|smudge)'
+)
+_KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_")
+_BUSY_MARKS = ("index.lock", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
+
+
+@dataclass(frozen=True)
+class History:
+    folder: Path
+    """The vault, which may lie below the checkout's top. Paths are relative to it."""
+    top: Path
+
+    def require_ready(self, paths: Sequence[str]) -> None:
+        """Otherwise a commit would fail, or its revert would take the user's own edits with it."""
+        git_dir = Path(self._git("rev-parse", "--absolute-git-dir").removesuffix("\n"))
+        if mark := next((mark for mark in _BUSY_MARKS if (git_dir / mark).exists()), None):
+            raise HermesError(f"git is busy in {self.top} ({mark})", fix="Finish or abort that first.")
+        if changed := self.uncommitted(paths):
+            raise HermesError(
+                f"{self.folder} has changes that are not committed: {', '.join(changed[:10])}",
+                "Reverting the ingest would undo them too.",
+                "Commit them first.",
+            )
+
+    def uncommitted(self, paths: Sequence[str]) -> list[str]:
+        options = (
+            "--porcelain",
+            "-z",
+            "--no-renames",
+            "--untracked-files=all",
+            "--ignored",
+            "--ignore-submodules",
+        )
+        return [row[3:] for row in self._git("status", *options, "--", *paths).split("\0") if row]
+
+    def commit(self, paths: Sequence[str], message: str) -> str:
+        """These paths alone: whatever else the user has staged or edited stays so."""
+        known = {key for _, key, _ in self.settings()}
+        nobody = {"user.name": "hermesctl", "user.email": "hermesctl@localhost"}
+        author = [f"{key}={value}" for key, value in nobody.items() if key not in known]
+        if present := [path for path in paths if (self.folder / path).exists()]:
+            self._git("add", "--force", "--", *present)
+        self._git("commit", "--quiet", "--only", f"--message={message}", "--", *paths, settings=author)
+        return self._git("rev-parse", "HEAD").strip()
+
+    def settings(self) -> list[tuple[str, str, str]]:
+        """Each one's scope, key and value."""
+        fields = self._git("config", "--list", "--includes", "--show-scope", "-z").split("\0")[:-1]
+        pairs = zip(fields[::2], fields[1::2], strict=True)
+        return [(scope, *setting.partition("\n")[::2]) for scope, setting in pairs]
+
+    def _git(self, *arguments: str, settings: Sequence[str] = ()) -> str:
+        env = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith("GIT_") or name.startswith(_KEPT_VARIABLES)
+        } | {"GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1", "GIT_WORK_TREE": str(self.top)}
+        options = [word for setting in (*_OFF, *settings) for word in ("-c", setting)]
+        try:
+            done = subprocess.run(
+                ["git", *options, *arguments], cwd=self.folder, env=env, capture_output=True, input=b""
+            )
+        except FileNotFoundError:
+            raise HermesError("an ingest needs git", fix="Install git and try again.") from None
+        if done.returncode:
+            said = os.fsdecode((done.stderr or done.stdout)[-1000:]).strip()
+            raise HermesError(
+                f"git {arguments[0]} failed in {self.folder}", said, "Mend that, and try again."
+            )
+        return os.fsdecode(done.stdout)
+
+
+def history_of(store: Store, folder: Path) -> History:
+    if (top := checkout_of(folder)) is None:
+        raise needs_git(folder, "An ingest becomes one commit, so that it can be undone.")
+    _refuse_if_agents_write(store, folder, top)
+    history = History(folder, top)
+    for scope, key, value in history.settings():
+        if (
+            scope in ("local", "worktree")
+            and _NAMES_A_PROGRAM.fullmatch(key)
+            and not _KNOWN_FILTER.fullmatch(value)
+        ):
+            raise HermesError(
+                f"the repository {top} names a program for git to run, in {key}",
+                "An agent that could once write the vault might have put it there.",
+                "Remove that setting; or, if it is yours, move it to your global git configuration.",
+            )
+    return history
+
+
+def _refuse_if_agents_write(store: Store, folder: Path, top: Path) -> None:
+    places = Place.of(folder), Place.of(top / ".git")
+    for profile in store.profiles():
+        writable: list[Path | str] = [profile.folder]
+        writable += [mount.source for mount in profile.record.mounts if mount.writable]
+        if (container := store.container(profile)) and container.is_live:
+            writable += [mount.source for mount in container.mounts if mount.writable]
+        if any(place.overlaps(Place.of(source)) for source in writable for place in places):
+            raise HermesError(
+                f"'{profile.name}' can write {folder} or its repository",
+                "Git is never run on a repository that an agent can change.",
+                f"Attach it without --writable, then: {command(f'restart {profile.name}')}",
+            )

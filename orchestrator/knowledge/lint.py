@@ -1,0 +1,115 @@
+"""Finds a vault's broken links, its orphans and the pages that its index lacks."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from orchestrator.agent import layout
+from orchestrator.errors import HermesError
+from orchestrator.files import untrusted
+from orchestrator.files.text import decode, too_large
+from orchestrator.knowledge.notes import Link, Note, fold, read_note
+from orchestrator.knowledge.resolving import Resolver
+
+MAX_FILES = 500_000
+MAX_NOTE_BYTES = 16 * 2**20
+# They are about the vault, so nothing need link to them. The same goes for the sources in raw/.
+_FIXTURES = {"index.md", "log.md", "readme.md", "schema.md", *map(str.lower, layout.CONTEXT_FILES)}
+
+
+@dataclass(frozen=True)
+class Remark:
+    page: str
+    line: int
+    link: str
+    reason: str
+
+
+@dataclass
+class Report:
+    pages: int = 0
+    index: str | None = None
+    broken_links: list[Remark] = field(default_factory=list)
+    orphans: list[str] = field(default_factory=list)
+    missing_from_index: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)
+    alias_links: list[Remark] = field(default_factory=list)
+    """Advice only: Obsidian Publish follows these, and the app does not."""
+
+    @property
+    def problems(self) -> int:
+        return len([*self.broken_links, *self.orphans, *self.missing_from_index, *self.unreadable])
+
+
+@dataclass
+class _Vault:
+    files: list[str] = field(default_factory=list)
+    notes: dict[str, Note] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
+
+    @cached_property
+    def resolver(self) -> Resolver:
+        return Resolver(self.files)
+
+    @cached_property
+    def aliases(self) -> dict[str, str]:
+        return {fold(alias): page for page, note in self.notes.items() for alias in note.aliases}
+
+
+def lint(folder: Path) -> Report:
+    vault = _read(folder)
+    index = next((page for page in vault.notes if fold(page) == "index.md"), None)
+    report = Report(len(vault.notes), index, unreadable=vault.unreadable)
+    linked, indexed = set(), set()
+    for page, note in vault.notes.items():
+        for link in note.links:
+            target = _follow(vault, page, link, report)
+            if target != page:
+                linked.add(target)
+            if page == index:
+                indexed.add(target)
+    pages = [page for page in vault.notes if fold(page) not in _FIXTURES and not page.startswith("raw/")]
+    report.orphans = [page for page in pages if page not in linked]
+    report.missing_from_index = [page for page in pages if index and page not in indexed]
+    return report
+
+
+def _follow(vault: _Vault, page: str, link: Link, report: Report) -> str | None:
+    def remark(reason: str) -> Remark:
+        return Remark(page, link.line, link.written, reason)
+
+    target = vault.resolver.resolve(link.path, page)
+    if target is None and (target := vault.aliases.get(fold(link.path))):
+        report.alias_links.append(remark(f"the app needs [[{target.removesuffix('.md')}|{link.path}]]"))
+    if target is None:
+        report.broken_links.append(remark("no such file"))
+    elif target in vault.notes and not vault.notes[target].has(link.anchors):
+        kind = "block" if link.anchors[0].startswith("^") else "heading"
+        report.broken_links.append(remark(f"no such {kind} in {target}"))
+    return target
+
+
+def _read(folder: Path) -> _Vault:
+    """Obsidian sees no hidden file. An agent may write the vault, so no link is followed."""
+    vault = _Vault()
+    for entry in untrusted.walk(folder, lambda entry: not entry.path.rpartition("/")[2].startswith(".")):
+        if entry.is_dir:
+            continue
+        vault.files.append(entry.path)
+        if len(vault.files) > MAX_FILES:
+            raise HermesError(f"{folder} holds over {MAX_FILES:,} files", fix="Name the vault's own folder.")
+        if entry.is_file and entry.path.lower().endswith(".md"):
+            try:
+                vault.notes[entry.path] = read_note(_text_of(entry))
+            except HermesError as error:
+                vault.unreadable.append(error.what)
+            except OSError as error:
+                vault.unreadable.append(f"{entry.path}: {error.strerror}")
+    return vault
+
+
+def _text_of(entry: untrusted.Entry) -> str:
+    if entry.stat.st_size > MAX_NOTE_BYTES:
+        raise too_large(Path(entry.path), MAX_NOTE_BYTES)
+    with entry.open() as file:
+        return decode(file.read(entry.stat.st_size), Path(entry.path))

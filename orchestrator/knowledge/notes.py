@@ -1,0 +1,134 @@
+"""What one note links to and what in it can be linked to, read as Obsidian reads it.
+
+A full Markdown parse of every note is too slow for a large vault. So the parser only finds code
+blocks, in notes that may have one, and a single pattern does the rest.
+"""
+
+import re
+import unicodedata
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
+
+from orchestrator.knowledge import frontmatter
+
+if TYPE_CHECKING:
+    from markdown_it import MarkdownIt
+
+_MAY_HAVE_CODE_BLOCK = re.compile(r"```|~~~|^[ >]*(?:\t|    )", re.M)
+_WIKILINK = r"\[\[(?P<wiki>(?:[^\[\]\n]|\](?!\])|\[(?!\[))+)\]\]"
+# Whatever starts first wins, so a link inside an escape, code, a comment or a formula is passed over.
+_INLINE = re.compile(
+    r"\\."
+    r"|(?P<ticks>`++)(?:(?:[^`\n]++|\n(?![ \t]*(?:\n|[-*+#] ))|(?!(?P=ticks)(?!`))`++)*+(?P=ticks))?"
+    r"|<!--(?s:.*?)(?:-->|\Z)"
+    r"|\$\$(?s:.*?)\$\$"
+    rf"|{_WIKILINK}"
+    r"|\[(?:[^\[\]\n]|\[[^\[\]\n]*\])*+\]\([ \t]*+"
+    r"(?:<(?P<bracketed>[^<>\n]*)>|(?P<bare>(?:[^\s()]|\([^\s()]*\))*+))"
+    r"""(?:[ \t]+(?:"[^"\n]*"|'[^'\n]*'))?[ \t]*\)"""
+)
+_HEADING = re.compile(r"^ {0,3}#{1,6}[ \t]+(.*)|^(\S.*)\n {0,3}(?:=+|-+)[ \t]*$", re.M)
+_BLOCK_ID = re.compile(r"(?:^|(?<=[\s\]]))\^([A-Za-z0-9-]+)[ \t]*$", re.M)
+_OUTSIDE = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:|//")
+# Obsidian compares headings with these taken out, since several cannot stand in a link.
+_PUNCTUATION = re.compile(r"""[!"#$%&()*+,.:;<=>?@^`{|}~/\[\]\\]""")
+
+
+class Link(NamedTuple):
+    line: int
+    written: str
+    path: str
+    """Empty for a link within the note."""
+    anchors: tuple[str, ...]
+    """Headings, outermost first, or one ^block."""
+
+
+@dataclass(frozen=True)
+class Note:
+    links: list[Link]
+    headings: dict[str, list[int]]
+    """Each heading's key, and its places among the note's headings."""
+    blocks: frozenset[str]
+    properties: str
+
+    @property
+    def aliases(self) -> list[str]:
+        found = (frontmatter.properties(self.properties) or {}) if "alias" in self.properties else {}
+        listed = found.get("aliases") or found.get("alias") or []
+        names = listed.split(",") if isinstance(listed, str) else listed
+        return [name.strip() for name in names if isinstance(name, str)]
+
+    def has(self, anchors: tuple[str, ...]) -> bool:
+        if anchors and anchors[0].startswith("^"):
+            return anchors[0][1:].lower() in self.blocks
+        after = -1
+        for anchor in anchors:
+            places = self.headings.get(_heading_key(anchor), [])
+            if not places or places[-1] <= after:
+                return False
+            after = places[bisect_right(places, after)]
+        return True
+
+
+def fold(name: str) -> str:
+    """Neither letter case nor the way a file system composes accents tells two names apart."""
+    return unicodedata.normalize("NFC", name).replace("\xa0", " ").lower()
+
+
+def read_note(text: str) -> Note:
+    block, body = frontmatter.split(text)
+    first_line = 1 + text.count("\n", 0, len(text) - len(body))
+    body = _without_code_blocks(body)
+    headings: dict[str, list[int]] = {}
+    for place, (marked, underlined) in enumerate(_HEADING.findall(body)):
+        headings.setdefault(_heading_key(marked or underlined), []).append(place)
+    # In a property, only a whole quoted value is a link.
+    links = [
+        *_links(re.compile(rf"""["']{_WIKILINK}["']"""), block or "", 2),
+        *_links(_INLINE, body, first_line),
+    ]
+    return Note(links, headings, frozenset(map(str.lower, _BLOCK_ID.findall(body))), block or "")
+
+
+def _links(pattern: re.Pattern[str], text: str, line: int) -> Iterator[Link]:
+    counted = 0
+    for found in pattern.finditer(text):
+        if found.lastgroup == "wiki":
+            written = f"[[{found['wiki']}]]"
+            target = found["wiki"].partition("|")[0].removesuffix("\\")  # a table escapes the bar
+        elif found.lastgroup in ("bracketed", "bare") and not _OUTSIDE.match(found[found.lastgroup]):
+            written, target = found[0], unquote(found[found.lastgroup])
+        else:
+            continue
+        line += text.count("\n", counted, found.start())
+        counted = found.start()
+        path, *anchors = map(str.strip, target.split("#"))
+        yield Link(line, written, path, tuple(filter(None, anchors)))
+
+
+def _heading_key(heading: str) -> str:
+    return " ".join(_PUNCTUATION.sub(" ", fold(heading)).split())
+
+
+def _without_code_blocks(body: str) -> str:
+    """Their lines are emptied, so the others keep their numbers."""
+    if not _MAY_HAVE_CODE_BLOCK.search(body):
+        return body
+    lines = body.split("\n")
+    for token in _block_parser().parse(body):
+        if token.type in ("fence", "code_block") and token.map:
+            start, end = token.map
+            lines[start:end] = [""] * (end - start)
+    return "\n".join(lines)
+
+
+@cache
+def _block_parser() -> "MarkdownIt":
+    from markdown_it import MarkdownIt
+
+    unneeded = ["inline", "text_join", "reference", "html_block", "lheading"]
+    return MarkdownIt("commonmark", {"maxNesting": 100}).disable(unneeded)
