@@ -7,11 +7,11 @@ INSTALLED := .venv/.installed
 LINTERS := lint-ruff lint-format lint-types lint-imports
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
 
-.PHONY: run test test-long test-model check lint $(LINTERS) test-quick image test-packages constraints
+.PHONY: run test test-long test-model bench reference check lint $(LINTERS) test-quick image test-packages constraints
 
 # MODEL, BASE_URL and keys reach the demo through the environment, so none is echoed.
 run: image
-	@$(BIN)/python scripts/demo.py
+	@$(BIN)/python -m scripts.demo
 
 test: lint test-packages image
 	$(PYTEST) -m "not long and not model"
@@ -22,6 +22,13 @@ test-long: test-packages image
 test-model: image
 	@bash scripts/ensure-model.sh
 	$(BIN)/pytest -m model
+
+bench: image
+	@bash scripts/ensure-peers.sh
+	@$(BIN)/python -m benchmarks
+
+reference: $(INSTALLED)
+	$(BIN)/python -m scripts.reference
 
 # Needs no engine.
 check: $(INSTALLED)

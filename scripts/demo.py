@@ -11,14 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from orchestrator import bundled
-from orchestrator.agent import layout
 from orchestrator.agent.providers import PROVIDERS
-from orchestrator.engines.spec import ContainerSpec, Network, Resources
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, remove_tree
-from orchestrator.fleet.images import Recipe, ensure_image
 from orchestrator.profiles.store import Store
+from scripts.rehearsal import rehearsal
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 PROGRAM = Path(sys.executable).with_name("hermes")
@@ -37,29 +34,9 @@ def hermes(*arguments: str, stdin: str = "") -> int:
 def rehearsal_model() -> Iterator[tuple[list[str], str]]:
     """Yields the options and the key for `profile create`."""
     print("No MODEL is set, so a SCRIPTED rehearsal model stands in. The agent and its tools are real.")
-    store = Store(STORE)
-    engine, name, labels = store.engine, f"hermesctl-rehearsal-{store.id}", {"hermesctl.rehearsal": store.id}
-    store.settings_file.write_text(f'[network]\negress = "none"\nservices = ["{name}"]\n')
-    ensure_image(engine, Recipe().name)
-    spec = ContainerSpec(
-        name=name,
-        image=Recipe().name,
-        command=(layout.PYTHON, "-c", (bundled.IMAGES / "rehearsal/model.py").read_text()),
-        user="65534",
-        resources=Resources(memory=256 * 2**20, cpus=1, pids=128),
-        labels=labels,
-        env={"REHEARSAL_SCRIPT": (EXAMPLES / "rehearsal.json").read_text()},
-        network=(network := Network(name, labels, "none", store.settings.network.pool)),
-    )
-    try:
-        engine.remove(name)
-        engine.prepare_network(network)
-        engine.start(spec)
-        yield ["--model", "scripted-rehearsal", "--base-url", f"http://{name}:8000/v1"], ""
-    finally:
-        engine.remove(name)
-        engine.remove_networks(labels)
-        print("\nEvery answer above was SCRIPTED. For a real model: make run MODEL=..., with its key.")
+    with rehearsal(STORE, (EXAMPLES / "rehearsal.json").read_text()) as model:
+        yield model.options, ""
+    print("\nEvery answer above was SCRIPTED. For a real model: make run MODEL=..., with its key.")
 
 
 @contextmanager

@@ -75,6 +75,7 @@ COMMANDS = {
     "service run": Command("service.run", "Run the supervisor in the foreground."),
     "compose export": Command("compose.export", "Write the profiles as one Compose file."),
     "compose check": Command("compose.check", "Find shared mounts, ports and bots in a Compose file."),
+    "completion": Command("completion.completion", "Print a script that completes commands and profiles."),
     "gateway install": Command("service.install", "The same as `service install`."),
     "gateway uninstall": Command("service.uninstall", "The same as `service uninstall`."),
     "gateway start": Command("lifecycle.up", "The same as `up`."),

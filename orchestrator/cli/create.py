@@ -9,10 +9,8 @@ from orchestrator.agent import cron, layout
 from orchestrator.agent.providers import ModelChoice, model_name
 from orchestrator.cli import options
 from orchestrator.cli.asking import key_and_token, offer_secret
-from orchestrator.cli.listing import described
 from orchestrator.cli.output import say, say_json
 from orchestrator.errors import command
-from orchestrator.fleet.status import Status
 from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.create import Clone, Created, create_profile
 from orchestrator.profiles.store import Store
@@ -74,6 +72,9 @@ def create(
         store, name, changes, clone=how if cloning else None, template=template, template_skills=not no_skills
     )
     if as_json:
+        from orchestrator.cli.listing import described
+        from orchestrator.fleet.status import Status
+
         row = described(store, created.profile, Status("stopped"))
         say_json({**row, "source": created.source, "left_behind": vars(created.left_behind)})
     else:

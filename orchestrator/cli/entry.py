@@ -1,6 +1,7 @@
 """The program's start: finds the command, and turns every failure into a message and an exit code."""
 
 import errno
+import gc
 import io
 import os
 import signal
@@ -15,6 +16,9 @@ _HELP = ("-h", "--help")
 
 
 def main() -> NoReturn:
+    # Most commands do little but import, which makes no garbage and needs no pydantic plugin.
+    gc.set_threshold(200_000)
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
@@ -36,6 +40,7 @@ def main() -> NoReturn:
 
         report(_explained(error))
         code = 2 if isinstance(error, UsageError) else 1
+    gc.freeze()  # spares the collection at exit
     sys.exit(code)
 
 
@@ -56,6 +61,11 @@ def split_profile(arguments: list[str], *, leading_only: bool) -> tuple[str | No
 
 
 def _dispatch(arguments: list[str]) -> int:
+    if arguments[:1] == ["__complete"]:
+        from orchestrator.cli.completion import complete
+
+        complete(arguments[1:])
+        return 0
     profile, words = split_profile(arguments, leading_only=True)
     if profile is None and (words[0] in (*_HELP, "help") if words else not sys.stdin.isatty()):
         print(help_text.overview())

@@ -48,3 +48,30 @@ def test_with_several_profiles_a_command_needs_a_choice(hermes):
 
     assert "profile use NAME" in hermes.refused("chat")
     assert "Did you mean 'coder'?" in hermes.refused("-p", "codr", "chat")
+
+
+@pytest.mark.parametrize(
+    ("line", "offered"),
+    [
+        ("-p ", "coder reviewer"),
+        ("up coder r", "reviewer"),
+        ("-p coder profile sh", "share-skill show"),
+        ("profile create ", ""),
+        ("profile create new --clone-from c", "coder"),
+        ("profile set --model m ", "coder reviewer"),
+        ("mount add coder ", ""),
+        ("fanout --c", "--concurrency"),
+    ],
+)
+def test_bash_completes_commands_options_and_profile_names(hermes, line, offered):
+    hermes.create("coder")
+    hermes.create("reviewer")
+    script = hermes.ok("completion", "bash").stdout
+    press_tab = 'COMP_WORDS=(hermes "$@"); COMP_CWORD=$#; _hermesctl; echo "${COMPREPLY[*]}"'
+    env = hermes.env | {"PATH": f"{PROGRAM.parent}:{hermes.env['PATH']}"}
+
+    done = subprocess.run(
+        ["bash", "-c", script + press_tab, "-", *line.split(" ")], env=env, capture_output=True
+    )
+
+    assert done.stdout.decode().strip() == offered

@@ -1,0 +1,73 @@
+"""Commands that should feel instant."""
+
+import itertools
+import shutil
+from collections.abc import Iterator
+
+from benchmarks.comparison import Comparison, in_turns
+from benchmarks.stage import Stage, staged, stopping
+from scripts.rehearsal import rehearsal
+
+AGENT = "Hermes Agent"
+_ROUNDS = 11
+_MODEL = ("--model", "vendor/model")
+
+
+def help_text(stage: Stage) -> Iterator[Comparison]:
+    ours, peer = in_turns(_ROUNDS, lambda: stage.ours("--help"), lambda: stage.agent("--help"))
+    yield Comparison("`--help`", AGENT, ours, peer, 0.4)
+
+
+def clone(stage: Stage) -> Iterator[Comparison]:
+    stage.ours("profile", "create", "default", *_MODEL)
+    shutil.copytree(stage.store.profile("default").data_dir, stage.agent_home, dirs_exist_ok=True)
+    names = (f"work{number}" for number in itertools.count())
+    ours, peer = in_turns(
+        _ROUNDS,
+        lambda: stage.ours("profile", "create", next(names), "--clone"),
+        lambda: stage.agent("profile", "create", next(names), "--clone"),
+    )
+    yield Comparison("`profile create work --clone`", AGENT, ours, peer, 0.5)
+
+
+def listing(stage: Stage) -> Iterator[Comparison]:
+    with staged() as larger:
+        for one, count in ((stage, 100), (larger, 1000)):
+            one.ours("profile", "create", "p0", *_MODEL)
+            _multiply(one, count)
+        for profile in stage.store.profiles():
+            shutil.copytree(profile.data_dir, stage.agent_home / "profiles" / profile.name)
+        ours, peer, thousand = in_turns(
+            _ROUNDS,
+            lambda: stage.ours("profile", "list"),
+            lambda: stage.agent("profile", "list"),
+            lambda: larger.ours("profile", "list"),
+        )
+    yield Comparison("`profile list`, 100 profiles", AGENT, ours, peer, 0.5)
+    yield Comparison("`profile list`, 1,000 profiles", "our 100", thousand, ours, 4)
+
+
+def passthrough(stage: Stage) -> Iterator[Comparison]:
+    with rehearsal(stage.store.root, "[]") as model, stopping(stage):
+        stage.ours("profile", "create", "coder", *model.options)
+        stage.ours("up")
+        container = stage.store.container_name("coder")
+        ours, peer = in_turns(
+            _ROUNDS,
+            lambda: stage.ours("-p", "coder", "cron", "list"),
+            lambda: stage.run("docker", "exec", "-i", container, "hermes", "cron", "list"),
+        )
+    yield Comparison("`-p coder cron list`", "`docker exec`", ours, peer, 0.2, by_difference=True)
+
+
+def _multiply(stage: Stage, count: int) -> None:
+    """Copies that differ in name, port and key, so that no two files are alike."""
+    first = stage.store.profile("p0")
+    for number in range(1, count):
+        copy = shutil.copytree(first.folder, first.folder.with_name(f"p{number}"))
+        for name, old, new in (
+            ("profile.toml", f"port = {first.record.port}", f"port = {20000 + number}"),
+            ("data/.env", "API_SERVER_KEY=", f"API_SERVER_KEY={number}"),
+            ("data/config.yaml", "vendor/model", f"vendor/model-{number}"),
+        ):
+            (copy / name).write_text((copy / name).read_text().replace(old, new))

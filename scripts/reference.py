@@ -1,0 +1,100 @@
+"""Writes docs/reference.md from the commands and the models of our files. A test keeps the two equal."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, get_args
+
+from pydantic import BaseModel
+from pydantic.fields import FieldInfo
+
+from orchestrator.cli.catalog import COMMANDS
+from orchestrator.cli.parser import build
+from orchestrator.profiles.record import Record
+from orchestrator.profiles.settings import Settings
+from orchestrator.subagents.task import Task
+from orchestrator.subagents.taskfile import TaskFile
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/reference.md"
+_OPENING = """# Reference
+
+`make reference` writes this page from the code.
+
+Results go to stdout; progress and warnings to stderr. The exit code is 0 for success, 1 for a failure or a
+refusal, and 2 for wrong usage. `HERMESCTL_HOME` names the store, and `HERMESCTL_DEBUG=1` shows tracebacks."""
+_COMMON = {
+    "--json": "Print JSON.",
+    "--yes": "Do not ask.",
+    "--profile": "The profile that is meant. Also as `-p NAME`, before the command.",
+}
+
+
+def render() -> str:
+    return "\n\n".join(_blocks()) + "\n"
+
+
+def _blocks() -> Iterator[str]:
+    yield _OPENING
+    yield "## Commands\n\nThese options mean the same wherever they appear:"
+    yield _table(("Option", "Meaning"), [(f"`{name}`", text) for name, text in _COMMON.items()])
+    seen = set()
+    for name, known in COMMANDS.items():
+        yield f"### {name}"
+        yield from [known.summary] if known.function in seen else _command(name)
+        seen.add(known.function)
+    for heading, model in (("settings.toml", Settings), ("profile.toml", Record), ("Task files", TaskFile)):
+        yield f"## {heading}"
+        yield _table(("Key", "Default", "Meaning"), list(_keys(model)))
+    yield "In each `[[task]]`:"
+    yield _table(("Key", "Default", "Meaning"), list(_keys(Task)))
+
+
+def _command(name: str) -> Iterator[str]:
+    parser = build(name)
+    shown = [parameter for parameter in parser.params if not parameter.hidden]
+    common = [f"[{parameter.opts[0]}]" for parameter in shown if parameter.opts[0] in _COMMON]
+    arguments = [_spelt(parameter) for parameter in shown if not parameter.opts[0].startswith("-")]
+    yield f"`{' '.join(['hermes', name, *arguments, *common])}`"
+    yield parser.help.replace("\n\n", " ")
+    options = [one for one in shown if one.opts[0].startswith("-") and one.opts[0] not in _COMMON]
+    if options:
+        yield _table(("Option", "Meaning"), [(f"`{_spelt(one)}`", _explained(one)) for one in options])
+
+
+def _spelt(parameter: Any) -> str:
+    if not parameter.opts[0].startswith("-"):
+        return str(parameter.metavar or parameter.name.upper())
+    value = "" if parameter.is_flag else f" {parameter.metavar or 'VALUE'}"
+    return f"{', '.join(parameter.opts)}{value}"
+
+
+def _explained(option: Any) -> str:
+    default = f" Default: `{option.default}`." if option.default and not option.required else ""
+    return f"{option.help}{' Required.' if option.required else default}"
+
+
+def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, ...]]:
+    for name, field in model.model_fields.items():
+        kinds = (field.annotation, *get_args(field.annotation))
+        if table := next(
+            (kind for kind in kinds if isinstance(kind, type) and issubclass(kind, BaseModel)), None
+        ):
+            yield from _keys(table, f"{prefix}{name}.")
+        else:
+            yield f"`{prefix}{name}`", _default(field), field.description or ""
+
+
+def _default(field: FieldInfo) -> str:
+    if field.is_required():
+        return ""
+    value = field.get_default(call_default_factory=True)
+    return "" if value in (None, "", (), [], {}) else f"`{json.dumps(value)}`"
+
+
+def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> str:
+    lines = [f"| {' | '.join(cell.replace('|', '&#124;') for cell in row)} |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
