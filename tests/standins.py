@@ -54,15 +54,17 @@ class _StandIn:
     def __init__(self):
         self.name = f"hermesctl-test-{self.program}-{uuid.uuid4().hex[:8]}"
 
+    def source(self):
+        return (bundled.IMAGES / "rehearsal" / f"{self.program}.py").read_text()
+
     def __enter__(self):
         from testcontainers.core.container import DockerContainer
 
-        source = (bundled.IMAGES / "rehearsal" / f"{self.program}.py").read_text()
         self._container = DockerContainer(
             Recipe().name,
             docker_client_kw={"environment": {"DOCKER_HOST": find_endpoint().url}},
             name=self.name,
-            command=[layout.PYTHON, "-c", source],
+            command=[layout.PYTHON, "-c", self.source()],
         ).with_kwargs(
             init=True, labels={"hermesctl.test": "1"}, user="65534", read_only=True, cap_drop=["ALL"]
         )

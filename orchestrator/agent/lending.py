@@ -10,6 +10,7 @@ from orchestrator.agent.auth import static_keys
 from orchestrator.agent.envfile import edit_env
 from orchestrator.agent.home import Home
 from orchestrator.agent.platforms import without_platforms
+from orchestrator.agent.relaying import without_model_keys
 
 TOOLSETS = (
     "file", "terminal", "web", "search", "x_search", "browser", "vision", "video", "image_gen", "video_gen",
@@ -22,6 +23,7 @@ _SECTIONS = (
     "credential_pool_strategies", "openrouter", "bedrock", "auxiliary", "compression", "prompt_caching",
     "web", "timezone",
 )  # fmt: skip
+_MODEL_SECTIONS = ("model", "provider_routing", "openrouter", "compression", "prompt_caching", "timezone")
 _KEY_NAME = re.compile(
     r"\w+_(API_KEY|BASE_URL|API_URL)|(ANTHROPIC|CLAUDE_CODE_OAUTH|COPILOT_GITHUB|HF)_TOKEN"
 )
@@ -42,10 +44,21 @@ def lent(home: Home) -> Home:
     return Home(home.folder, edit_env("", env), config, home.follow_links)
 
 
-def lent_files(home: Home) -> dict[str, str]:
+def for_the_relay(home: Home, *, model_only: bool) -> Home:
+    """The result of `lent` without the model's keys. With `model_only`, no other key is of use either."""
+    home = without_model_keys(home)
+    if not model_only:
+        return home
+    config = {key: home.config[key] for key in _MODEL_SECTIONS if key in home.config}
+    named = set(re.findall(r"\$\{(\w+)}", text := yaml.safe_dump(config, allow_unicode=True)))
+    env = {name: value for name, value in home.env.items() if name in named}
+    return Home(home.folder, edit_env("", env), text, home.follow_links)
+
+
+def lent_files(home: Home, *, relayed: bool = False) -> dict[str, str]:
     """A whole data directory for a subagent, given the result of `lent`."""
     files = {**home.files(), layout.INSTALL_METHOD: "docker\n"}
-    if keys := static_keys(home)[0]:
+    if not relayed and (keys := static_keys(home)[0]):
         files[layout.AUTH] = json.dumps(keys)
     if soul := home.read(layout.SOUL):
         files[layout.SOUL] = soul

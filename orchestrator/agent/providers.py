@@ -100,7 +100,7 @@ def _wanted(home: Home, choice: ModelChoice) -> Provider | None:
     if home.setting("model", "provider") not in ("", "auto"):
         provider = _current(home)
     else:
-        provider = _guess(choice.model or model_name(home))
+        provider = guess_provider(choice.model or model_name(home))
     if provider is None and choice.api_key:
         raise UsageError(
             "it is not clear which provider this key is for",
@@ -109,7 +109,7 @@ def _wanted(home: Home, choice: ModelChoice) -> Provider | None:
     return provider
 
 
-def _guess(model: str) -> Provider | None:
+def guess_provider(model: str) -> Provider | None:
     if "/" in model:
         return PROVIDERS["openrouter"]
     if model.startswith("claude"):
@@ -123,7 +123,7 @@ def _check(choice: ModelChoice) -> None:
             f"unknown provider '{choice.provider}'",
             fix=f"{did_you_mean(choice.provider, PROVIDERS)}Choose from {', '.join(PROVIDERS)}.",
         )
-    if choice.base_url is not None and not _is_plain_url(choice.base_url):
+    if choice.base_url is not None and not is_plain_url(choice.base_url):
         raise UsageError(
             "the base URL is not an http or https address without a password",
             fix="Write it like http://ollama:11434/v1, and give the key with --api-key-stdin.",
@@ -134,7 +134,7 @@ def _check(choice: ModelChoice) -> None:
         )
 
 
-def _is_plain_url(url: str) -> bool:
+def is_plain_url(url: str) -> bool:
     try:
         parts = urlsplit(url)
         return (

@@ -6,6 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator.cli import options
+from orchestrator.cli.budget import ForARun, amount
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.progress import showing
 from orchestrator.cli.run_report import say_run
@@ -21,13 +22,15 @@ def fanout(
     concurrency: Annotated[
         int | None, Option(min=1, metavar="N", help="Exactly this many at once; by default it adapts.")
     ] = None,
+    budget: ForARun = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the exact briefs and spend nothing.")] = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> int:
     """Your folder does not change until `runs apply`. The exit code is 1 if any task did not succeed."""
     store = Store()
-    plan = running.settle(store, read_plan(file), profile=profile, concurrency=concurrency)
+    plan = read_plan(file).model_copy(update={"budget": amount("--budget", budget)})
+    plan = running.settle(store, plan, profile=profile, concurrency=concurrency)
     if dry_run:
         _say_briefs(plan, as_json)
         return 0

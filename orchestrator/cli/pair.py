@@ -7,6 +7,7 @@ from typer import Argument, Option
 
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
+from orchestrator.cli.budget import ForARun, amount
 from orchestrator.cli.output import note
 from orchestrator.cli.progress import showing
 from orchestrator.cli.run_report import say_run
@@ -37,6 +38,7 @@ def pair(
     max_turns: Annotated[
         int | None, Option(min=1, metavar="N", help="The most model calls in a step.")
     ] = None,
+    budget: ForARun = None,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
 ) -> int:
@@ -45,6 +47,7 @@ def pair(
     asked = {"setup": setup, "image": image, "timeout": timeout, "max_turns": max_turns}
     pairing = Pairing(coder=coder, reviewer=reviewer, rounds=rounds)
     plan = pair_plan(goal, repo, pairing, validate(Options, asked, "the request"), context, check)
+    plan = plan.model_copy(update={"budget": amount("--budget", budget)})
     for role, name in (("coder", coder), ("reviewer", reviewer)):
         if name == role and not store.exists(name):
             _offer(store, role, yes)

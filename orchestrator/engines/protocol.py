@@ -79,16 +79,19 @@ class Engine(Protocol):
     def logs(self, name: str, lines: int) -> str: ...
 
     def prepare_network(self, network: Network) -> None:
-        """Make the network if it is missing, and join its services to it."""
+        """Make the network if it is missing, and join its services and its running gates to it."""
 
     def remove_networks(self, labels: Mapping[str, str]) -> None:
-        """Those that none of our containers is on. Services leave them and run on."""
+        """Those that none of our containers is on. Services and gates leave them and run on."""
 
     def networks(self, labels: Mapping[str, str]) -> list[Mapping[str, str]]:
         """The labels of each network that has these."""
 
     def start(self, spec: ContainerSpec) -> None:
-        """Start a container on its prepared network. On a failure nothing of it is left."""
+        """Start a container on its prepared network. On a failure nothing of it is left.
+
+        A gate also joins every network that lists it.
+        """
 
     def attach(self, spec: ContainerSpec) -> Channel:
         """Start a container whose input ends when the caller hangs up or dies."""

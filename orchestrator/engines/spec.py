@@ -46,6 +46,8 @@ class Network:
     pool: str
     """The address range that its small subnet is taken from."""
     services: tuple[str, ...] = ()
+    gates: tuple[str, ...] = ()
+    """Containers of ours that this network reaches by their `aliases`, whenever they run."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,8 @@ class ContainerSpec:
     reads_from: str | None = None
     """A container whose `on_disk` folders this one sees read-only, where it has none of its own."""
     network: Network | None = None
+    aliases: tuple[str, ...] = ()
+    """Makes it a gate: its host names on each network that lists it. It routes nothing between them."""
     port: Port | None = None
     health_check: tuple[str, ...] = ()
     lasting: bool = False

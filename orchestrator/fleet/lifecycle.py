@@ -9,7 +9,9 @@ from typing import TypeVar
 from orchestrator.engines.spec import SPEC_LABEL, Container
 from orchestrator.errors import HermesError, command
 from orchestrator.files.locks import in_use
-from orchestrator.fleet import preflight
+from orchestrator.fleet import grants, preflight
+from orchestrator.fleet.proxy import ensure_proxy, proxy_name, remove_proxy
+from orchestrator.fleet.relay import ensure_relay
 from orchestrator.fleet.roles import GATEWAY, SESSION, role_of
 from orchestrator.fleet.spec import Plan
 from orchestrator.fleet.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
@@ -35,8 +37,8 @@ def up(store: Store, name: str, *, restart: bool = False) -> Status:
             existing = store.engine.find(plan.spec.name)
             if restart or not _is_current(store, profile, existing, plan):
                 _replace(store, profile, existing, plan)
-            elif plan.spec.network:
-                store.engine.prepare_network(plan.spec.network)  # a service may have been made anew
+            else:
+                _connect(store, profile, plan)  # a service may have been made anew, or a list changed
             _await_start(store, profile)
         except HermesError as error:
             raise error.within(f"'{name}' cannot start") from None
@@ -55,19 +57,22 @@ def down(store: Store, name: str) -> Status:
 
 def launch(store: Store, profile: Profile, plan: Plan) -> None:
     """The caller holds the profile's lock and has seen that it has no container."""
-    preflight.lay_out(profile, plan)
+    grants.revoke_profile(store, profile.name)
+    grant = grants.Grant(profile, plan.route) if plan.route else None
+    preflight.lay_out(profile, plan, grant.key if grant else None)
     try:
-        if plan.spec.network:
-            store.engine.prepare_network(plan.spec.network)
+        _connect(store, profile, plan)
+        if grant:
+            grant.issue(store)
         store.engine.start(plan.spec)
     except HermesError:
-        store.engine.remove_networks(store.labels(profile.name))
+        _disconnect(store, profile.name)
         raise
 
 
 def remove_container(store: Store, name: str, container: Container | None) -> None:
     store.engine.remove(store.container_name(name), STOP_SECONDS if role_of(container) == GATEWAY else 0)
-    store.engine.remove_networks(store.labels(name))
+    _disconnect(store, name)
 
 
 def for_each(names: Sequence[str], action: Callable[[str], T]) -> dict[str, T | HermesError]:
@@ -81,6 +86,23 @@ def for_each(names: Sequence[str], action: Callable[[str], T]) -> dict[str, T | 
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         return dict(zip(names, pool.map(attempt, names), strict=True))
+
+
+def _connect(store: Store, profile: Profile, plan: Plan) -> None:
+    if plan.route:
+        grants.publish_budget(store, profile)
+        ensure_relay(store)
+    if plan.proxy:
+        ensure_proxy(store, plan.proxy)
+    if plan.spec.network:
+        store.engine.prepare_network(plan.spec.network)
+
+
+def _disconnect(store: Store, name: str) -> None:
+    grants.revoke_profile(store, name)
+    if proxy := store.engine.find(proxy_name(store.container_name(name))):
+        remove_proxy(store, proxy)
+    store.engine.remove_networks(store.labels(name))
 
 
 def _is_current(store: Store, profile: Profile, existing: Container | None, plan: Plan) -> bool:

@@ -22,12 +22,19 @@ def point_at_host(managed: Managed, home: Home) -> None:
             managed.env[name] = _at_host(url)
 
 
-def explain_if_unreachable(name: str, home: Home, network: NetworkSettings, *, in_vm: bool) -> None:
+def as_seen_from_a_container(url: str) -> str:
+    return _at_host(local) if (local := _local(url)) else url
+
+
+def explain_if_unreachable(
+    name: str, home: Home, network: NetworkSettings, *, in_vm: bool, relayed: bool = False
+) -> None:
     if not (url := _local(base_url(home))):
         return
     port = url.port or (443 if url.scheme == "https" else 80)
-    if network.egress == "none":
-        why = 'with egress = "none" it cannot reach this machine'
+    if network.egress != "open" and not relayed:
+        setting = 'egress = "none"' if network.egress == "none" else "an allow-list"
+        why = f"with {setting} it cannot reach this machine"
     elif not in_vm and not _listens_beyond_loopback(port):
         why = f"nothing listens on port {port} beyond the loopback, which a container cannot reach"
     else:

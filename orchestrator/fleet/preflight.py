@@ -4,19 +4,22 @@ import logging
 import os
 import stat
 
-from orchestrator.agent import layout
+from orchestrator.agent import layout, relaying
+from orchestrator.agent.envfile import edit_env
 from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.engines.spec import Container
 from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import decode
+from orchestrator.fleet.grants import checked_route
 from orchestrator.fleet.images import ensure_image
 from orchestrator.fleet.localhost import explain_if_unreachable
 from orchestrator.fleet.spec import Plan, gateway_plan, network_settings, session_plan
 from orchestrator.profiles import bots, mounts, ports
 from orchestrator.profiles.api_key import api_key_fault, with_new_api_key
 from orchestrator.profiles.edit import running_besides, save
+from orchestrator.profiles.keyring import route_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 from orchestrator.profiles.timezones import timezone_of
@@ -36,6 +39,13 @@ def plan_gateway(store: Store, name: str) -> Plan:
         profile = _with_own_port(store, _with_own_api_key(store, store.profile(name)))
     if not model_name(profile.home):
         log.warning("'%s' has no model yet. Set one: %s", name, command(f"profile set {name} --model MODEL"))
+    elif route_of(store, profile.home):
+        if relaying.model_keys(profile.home):
+            log.warning(
+                "'%s' uses the relay, but can still read a key of its own. Move it: %s",
+                name,
+                command(f"keys move {name}"),
+            )
     elif variable := missing_key(profile.home):
         log.warning(
             "'%s' has no %s. Set it: %s", name, variable, command(f"profile set {name} --api-key-stdin")
@@ -50,11 +60,14 @@ def plan_session(store: Store, name: str) -> Plan:
     return session_plan(_plan(store, profile, delegates=False))
 
 
-def lay_out(profile: Profile, plan: Plan) -> None:
+def lay_out(profile: Profile, plan: Plan, stand_in: str | None = None) -> None:
     """Write what the agent reads at its start. No container has the profile's folders at this point."""
     make_private_folder(profile.managed_dir)
-    for name, text in plan.managed_files.items():
+    env = edit_env(plan.managed_files[layout.ENV], {relaying.STAND_IN: stand_in})
+    for name, text in {**plan.managed_files, layout.ENV: env}.items():
         write_file(profile.managed_dir / name, text)
+    if plan.route and (jobs := relaying.jobs_through_relay(profile.home)):
+        write_file(profile.data_dir / layout.JOBS, jobs)
     # The agent would lose the first key after a byte-order mark, and cannot read UTF-16.
     for name in (layout.ENV, layout.CONFIG, layout.SOUL):
         raw = untrusted.read_bytes(profile.data_dir, name) or b""
@@ -80,6 +93,7 @@ def _check_files(store: Store, profile: Profile) -> None:
             )
     timezone_of(profile.home.checked())
     mounts.check(store, profile.name, profile.record.mounts)
+    checked_route(store, profile)
 
 
 def _check_neighbours(store: Store, profile: Profile) -> list[Container]:
@@ -90,10 +104,12 @@ def _check_neighbours(store: Store, profile: Profile) -> list[Container]:
 
 
 def _plan(store: Store, profile: Profile, *, delegates: bool) -> Plan:
-    facts = store.engine.facts()
-    explain_if_unreachable(profile.name, profile.home, network_settings(store, profile), in_vm=facts.in_vm)
+    facts, route = store.engine.facts(), route_of(store, profile.home)
+    explain_if_unreachable(
+        profile.name, profile.home, network_settings(store, profile), in_vm=facts.in_vm, relayed=bool(route)
+    )
     image = ensure_image(store.engine, profile.record.image)
-    return gateway_plan(store, profile, image, facts.user, delegates=delegates)
+    return gateway_plan(store, profile, image, facts.user, delegates=delegates, route=route)
 
 
 def _with_own_api_key(store: Store, profile: Profile) -> Profile:

@@ -8,6 +8,10 @@ SESSION = "session"
 SUBAGENT = "subagent"
 CHECK = "check"
 """Has a task's files and tools, and no agent."""
+RELAY = "relay"
+"""Holds the model keys. There is one for the store."""
+PROXY = "proxy"
+"""Holds one network to its allow-list."""
 
 
 def role_of(container: Container | None) -> str | None:

@@ -1,10 +1,12 @@
 """Profile in, container spec out. Nothing here touches the disk or the engine."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
+from typing import Literal
 
-from orchestrator.agent import health, layout
+from orchestrator.agent import health, layout, relaying
 from orchestrator.agent.home import Home
 from orchestrator.agent.managed import Managed, containerised, serve_api
 from orchestrator.engines.spec import (
@@ -21,8 +23,11 @@ from orchestrator.engines.spec import (
 from orchestrator.fleet import images
 from orchestrator.fleet.delegation_tools import offer_delegation
 from orchestrator.fleet.localhost import point_at_host
+from orchestrator.fleet.proxy import proxy_name, proxy_spec, proxy_variables
+from orchestrator.fleet.relay import relay_name
 from orchestrator.fleet.roles import GATEWAY, SESSION
 from orchestrator.profiles import bots
+from orchestrator.profiles.keyring import Route
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.settings import NetworkSettings
 from orchestrator.profiles.store import Store
@@ -38,30 +43,49 @@ _BOOKKEEPING = ("_config_version", "onboarding", "command_allowlist")
 class Plan:
     spec: ContainerSpec
     managed_files: dict[str, str]
+    """Without the stand-in key, which is new at each start."""
+    route: Route | None = None
+    proxy: ContainerSpec | None = None
 
 
 def network_settings(store: Store, profile: Profile) -> NetworkSettings:
     return profile.record.network.over(store.settings.network)
 
 
+def private_network(
+    store: Store, name: str, labels: Mapping[str, str], settings: NetworkSettings, route: Route | None
+) -> Network:
+    """With an allow-list it is closed, and the proxy is its only way out."""
+    gates = [relay_name(store)] if route else []
+    gates += [] if isinstance(settings.egress, str) else [proxy_name(name)]
+    egress: Literal["open", "none"] = "open" if settings.egress == "open" else "none"
+    return Network(name, labels, egress, settings.pool, settings.services, tuple(gates))
+
+
 def agent_settings(home: Home, network: NetworkSettings, image: Image) -> Managed:
     """What we force on any agent that uses this profile's settings."""
-    offline = network.egress == "none"
+    offline = network.egress != "open"
     managed = containerised(
         home, timezone=timezone_of(home), offline=offline, has_scanner=images.has_scanner(image)
     )
     point_at_host(managed, home)
+    managed.env |= proxy_variables(network)
     return managed
 
 
-def gateway_plan(store: Store, profile: Profile, image: Image, user: str, *, delegates: bool) -> Plan:
+def gateway_plan(
+    store: Store, profile: Profile, image: Image, user: str, *, delegates: bool, route: Route | None = None
+) -> Plan:
     """The spec's label is a digest of all that the gateway reads at its start."""
     home, record, network = profile.home, profile.record, network_settings(store, profile)
     name, labels = store.container_name(profile.name), store.labels(profile.name)
     managed = agent_settings(home, network, image)
     serve_api(managed)
+    if route:
+        relaying.point_at_relay(managed, home, route.endpoint, has_budget=record.budget.is_set)
     if delegates:
         offer_delegation(managed)
+    private = private_network(store, name, labels, network, route)
     spec = ContainerSpec(
         name=name,
         image=record.image,
@@ -74,17 +98,24 @@ def gateway_plan(store: Store, profile: Profile, image: Image, user: str, *, del
             BOTS_LABEL: ",".join(bots.fingerprints(home)),
             SHARED_LABEL: "\n".join(str(PurePosixPath(mount.at)) for mount in record.mounts if mount.shared),
         },
-        env={"HERMES_HOME": layout.DATA, "HOME": "/tmp", "TZ": timezone_of(home)},
+        env={"HERMES_HOME": layout.DATA, "HOME": "/tmp", "TZ": timezone_of(home), **proxy_variables(network)},
         mounts=_mounts(profile),
-        network=Network(name, labels, network.egress, network.pool, network.services),
+        network=private,
         port=Port(record.port, layout.API_PORT),
         health_check=health.CHECK_COMMAND,
         lasting=True,
     )
     files = managed.files()
     config = {key: value for key, value in home.config.items() if key not in _BOOKKEEPING}
-    digest = spec.digest(image.id, repr(files), repr(home.env), repr(config))
-    return Plan(replace(spec, labels={**spec.labels, SPEC_LABEL: digest}), files)
+    digest = spec.digest(
+        image.id, repr(files), repr(home.env), repr(config), route.account.base_url if route else ""
+    )
+    return Plan(
+        replace(spec, labels={**spec.labels, SPEC_LABEL: digest}),
+        files,
+        route,
+        proxy_spec(profile, private, network, user),
+    )
 
 
 def session_plan(gateway: Plan) -> Plan:

@@ -8,7 +8,9 @@ from pydantic import BeforeValidator, Field
 
 from orchestrator.files.schema import Model, Words, to_seconds, validate
 from orchestrator.files.tomlfile import parse_toml
-from orchestrator.profiles.settings import Egress, Limits, NetworkSettings, PortNumber
+from orchestrator.profiles.budget import Budget
+from orchestrator.profiles.egress import Egress
+from orchestrator.profiles.settings import Limits, NetworkSettings, PortNumber
 
 _INTERVALS = {"off": 0, "hourly": 3600, "daily": 86400, "weekly": 7 * 86400}
 
@@ -51,6 +53,7 @@ class Record(Model):
         0, ge=0, description='How often the supervisor takes a snapshot: "6h", "daily" or "off".'
     )
     limits: Limits = Field(default_factory=Limits)
+    budget: Budget = Field(default_factory=Budget)
     network: NetworkOverride = Field(default_factory=NetworkOverride)
     delegation: Delegation = Field(default_factory=Delegation)
     mounts: tuple[ExtraMount, ...] = Field((), description="Extra folders.")

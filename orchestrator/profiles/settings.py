@@ -9,11 +9,11 @@ from pydantic import AfterValidator, Field
 from orchestrator.engines.spec import Resources
 from orchestrator.files.schema import Bytes, Model, Seconds, Words, validate
 from orchestrator.files.tomlfile import read_toml
+from orchestrator.profiles.egress import Egress
 from orchestrator.profiles.supervisor_settings import SupervisorSettings
 
 MAX_CONCURRENCY = 12
 PortNumber = Annotated[int, Field(ge=1024, le=65535, strict=True)]
-Egress = Literal["open", "none"]
 
 
 def _address_range(text: str) -> str:
@@ -32,7 +32,9 @@ class Limits(Model):
 
 
 class NetworkSettings(Model):
-    egress: Egress = Field("open", description='What agents may reach outside: "open" or "none".')
+    egress: Egress = Field(
+        "open", description='What agents may reach outside: "open", "none", or a list of hosts and presets.'
+    )
     services: Words = Field((), description="Containers of yours that join each private network.")
     pool: Annotated[str, AfterValidator(_address_range)] = Field(
         "10.213.0.0/16", description="The range that private networks take their subnets from."
@@ -49,6 +51,16 @@ class SubagentSettings(Model):
     max_turns: int = Field(50, ge=1, description="A task's limit on model calls, unless it sets one.")
     retries: int = Field(5, ge=0, le=10, description="Further tries of a model call after a 429 or a 5xx.")
     limits: Limits = Field(default_factory=Limits, description="What each subagent may use.")
+    network: Literal["model", "profile"] = Field(
+        "model",
+        description='What a subagent on the relay reaches: the "model" alone, or what its "profile" does.',
+    )
+
+
+class RelaySettings(Model):
+    max_concurrency: int = Field(
+        8, ge=1, le=1000, strict=True, description="The most open model calls for an account. Others wait."
+    )
 
 
 class SnapshotSettings(Model):
@@ -64,6 +76,7 @@ class Settings(Model):
     format: int = Field(1, description="The version of this file's format.")
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     subagents: SubagentSettings = Field(default_factory=SubagentSettings)
+    relay: RelaySettings = Field(default_factory=RelaySettings)
     supervisor: SupervisorSettings = Field(default_factory=SupervisorSettings)
     snapshots: SnapshotSettings = Field(default_factory=SnapshotSettings)
 

@@ -19,6 +19,7 @@ from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.fleet.images import ensure_image
+from orchestrator.subagents.allowance import BudgetSpent
 from orchestrator.subagents.bench import MANAGED, Bench
 from orchestrator.subagents.brief import MAX_BRIEF_BYTES
 from orchestrator.subagents.journal import WORKSPACE
@@ -55,6 +56,7 @@ class Attempt:
         self._engine = bench.store.engine
         self._files = bench.run.files(job.task)
         self._loan = bench.loan(job.task)
+        self._allowance = bench.allowance(job.task)
         self._redact = Redactor(self._loan.secrets)
         self._settings = bench.store.settings.subagents
         self._timeout = job.task.timeout or self._settings.timeout
@@ -73,10 +75,13 @@ class Attempt:
                 status, reason = self._check(self._task.check)
         except Stopped:
             status, reason = "cancelled", ""
+        except BudgetSpent as spent:
+            status, reason = "skipped", str(spent)
         except EngineUnavailable:
             raise
         except HermesError as error:
             status, reason = "cancelled" if self._bench.stop.is_set() else "failed", str(error)
+        self._allowance.warn_if_low()
         self._record(status=status, reason=self._redact(reason), ended=datetime.now(UTC))
         return self._result
 
@@ -86,9 +91,11 @@ class Attempt:
                 f"with the answers that it needs, its brief is over {MAX_BRIEF_BYTES >> 20} MiB"
             )
         with ExitStack() as stack:
+            stack.enter_context(self._allowance.held(_WARM_UP_SECONDS))
             log = stack.enter_context(closing(Log(self._files.log, self._redact)))
             box = self._warm_sandbox(stack)
             with self._bench.slots.working(box.rename):
+                self._allowance.renew(self._timeout)
                 self._record(status="running", started=datetime.now(UTC))
                 box.send("work", brief, timeout=self._timeout)
                 messages = box.messages(self._timeout, self._bench.stop)
@@ -117,7 +124,8 @@ class Attempt:
             self._fill(box, with_baseline=True)
         image = ensure_image(self._engine, self._bench.image(task))
         box.send_file("unpack", self._loan.data_archive(), into=layout.DATA)
-        box.send_file("unpack", self._loan.managed_archive(image, self._settings.retries), into=MANAGED)
+        managed = self._loan.managed_archive(image, self._settings.retries, self._allowance.key)
+        box.send_file("unpack", managed, into=MANAGED)
         toolsets = DEFAULT_TOOLSETS if task.toolsets is None else task.toolsets
         if job.as_profile:
             with tempfile.TemporaryFile(dir=self._files.folder) as personal:

@@ -10,11 +10,16 @@ from dataclasses import replace
 from orchestrator.agent import layout
 from orchestrator.engines.spec import ROLE_LABEL, RUN_LABEL, ContainerSpec, Network
 from orchestrator.errors import HermesError
+from orchestrator.fleet import grants
 from orchestrator.fleet.localhost import explain_if_unreachable
-from orchestrator.fleet.roles import CHECK, SUBAGENT
+from orchestrator.fleet.proxy import ensure_proxy, proxy_spec, proxy_variables, remove_proxy
+from orchestrator.fleet.relay import ensure_relay
+from orchestrator.fleet.roles import CHECK, PROXY, SUBAGENT, role_of
+from orchestrator.fleet.spec import private_network
 from orchestrator.profiles.store import Store
 from orchestrator.profiles.timezones import timezone_of
 from orchestrator.subagents import sandbox
+from orchestrator.subagents.allowance import Allowance, check_enforceable
 from orchestrator.subagents.journal import Run
 from orchestrator.subagents.loan import Loan, borrow
 from orchestrator.subagents.pace import Pace
@@ -32,6 +37,7 @@ class Bench:
         self.stop = threading.Event()
         self._labels = {**store.labels(), RUN_LABEL: run.id}
         self._loans = {name: borrow(store, name) for name in {task.profile or "" for task in run.plan.tasks}}
+        self._warned: set[str] = set()
         self._toolchains = Toolchains(store.engine, run)
         cap = store.settings.subagents.max_concurrency
         pinned = run.plan.concurrency and min(run.plan.concurrency, cap)  # the cap may have come down since
@@ -40,14 +46,13 @@ class Bench:
     @contextmanager
     def set_up(self) -> Iterator[None]:
         """Whatever can fail for the whole run fails here, before anything is spent."""
-        engine = self.store.engine
         sweep(self.store, also=self.run)
         try:
             for task in self.run.plan.tasks:
+                check_enforceable(self.store, self.run.plan, task, self.loan(task))
                 self.image(task)
-            for name, loan in self._loans.items():
-                explain_if_unreachable(name, loan.home, loan.network, in_vm=engine.facts().in_vm)
-                engine.prepare_network(self._network(loan))
+            for loan in self._loans.values():
+                self._connect(loan)
             yield
         finally:
             self.stop.set()
@@ -57,6 +62,9 @@ class Bench:
 
     def loan(self, task: Task) -> Loan:
         return self._loans[task.profile or ""]
+
+    def allowance(self, task: Task) -> Allowance:
+        return Allowance(self.store, self.run, task, self.loan(task), self._warned)
 
     def image(self, task: Task) -> str:
         return self._toolchains.image(task.image or self.loan(task).profile.record.image, task.setup)
@@ -81,7 +89,12 @@ class Bench:
             keyless,
             name=name,
             labels={**self._labels, ROLE_LABEL: SUBAGENT, BORN_LABEL: str(int(time.time()))},
-            env={**keyless.env, "HERMES_HOME": layout.DATA, "HERMES_MANAGED_DIR": MANAGED},
+            env={
+                **keyless.env,
+                "HERMES_HOME": layout.DATA,
+                "HERMES_MANAGED_DIR": MANAGED,
+                **proxy_variables(self.loan(task).network),
+            },
             in_memory=("/tmp", layout.DATA),
             on_disk=(sandbox.SCRATCH,) if reads_from else keyless.on_disk,
             reads_from=reads_from,
@@ -92,9 +105,21 @@ class Bench:
         """Unique on the engine, and no profile's."""
         return f"hermesctl-{self.run.id}.{purpose}-{os.urandom(4).hex()}"
 
+    def _connect(self, loan: Loan) -> None:
+        store, network, facts = self.store, self._network(loan), self.store.engine.facts()
+        explain_if_unreachable(
+            loan.profile.name, loan.home, loan.network, in_vm=facts.in_vm, relayed=bool(loan.route)
+        )
+        if loan.route:
+            grants.publish_budget(store, loan.profile)
+            ensure_relay(store)
+        if proxy := proxy_spec(loan.profile, network, loan.network, facts.user):
+            ensure_proxy(store, proxy)
+        store.engine.prepare_network(network)
+
     def _network(self, loan: Loan) -> Network:
-        name, settings = f"hermesctl-{self.run.id}.{loan.profile.name}", loan.network
-        return Network(name, self._labels, settings.egress, settings.pool, settings.services)
+        name = f"hermesctl-{self.run.id}.{loan.profile.name}"
+        return private_network(self.store, name, self._labels, loan.network, loan.route)
 
 
 def sweep(store: Store, also: Run | None = None) -> None:
@@ -112,6 +137,10 @@ def sweep(store: Store, also: Run | None = None) -> None:
 
 def _clear(store: Store, run_id: str) -> None:
     labels = {**store.labels(), RUN_LABEL: run_id}
+    grants.revoke_run(store, run_id)
     for container in store.engine.containers(labels):
-        store.engine.remove(container.id)
+        if role_of(container) == PROXY:
+            remove_proxy(store, container)
+        else:
+            store.engine.remove(container.id)
     store.engine.remove_networks(labels)

@@ -6,15 +6,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO
 
-from orchestrator.agent import layout
+from orchestrator.agent import layout, relaying
 from orchestrator.agent.auth import login_provider
 from orchestrator.agent.home import Home
-from orchestrator.agent.lending import lent, lent_files
+from orchestrator.agent.lending import for_the_relay, lent, lent_files
 from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError, command
+from orchestrator.fleet.grants import checked_route
 from orchestrator.fleet.spec import agent_settings, network_settings
+from orchestrator.profiles.keyring import Route
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.settings import NetworkSettings
 from orchestrator.profiles.store import Store
@@ -31,12 +33,16 @@ class Loan:
     home: Home
     network: NetworkSettings
     secrets: tuple[str, ...]
+    route: Route | None = None
 
     def data_archive(self) -> IO[bytes]:
-        return archive_of(lent_files(self.home))
+        return archive_of(lent_files(self.home, relayed=bool(self.route)))
 
-    def managed_archive(self, image: Image, retries: int) -> IO[bytes]:
+    def managed_archive(self, image: Image, retries: int, stand_in: str | None = None) -> IO[bytes]:
         managed = agent_settings(self.home, self.network, image)
+        if self.route and stand_in:
+            relaying.point_at_relay(managed, self.home, self.route.endpoint, has_budget=True)
+            managed.env[relaying.STAND_IN] = stand_in
         managed.force("agent.api_max_retries", retries + 1)
         # Each of these would make model calls of its own, after the task or beside it.
         managed.force("auxiliary.title_generation.enabled", False)
@@ -62,9 +68,14 @@ def borrow(store: Store, name: str) -> Loan:
             "A refresh token works once, so a subagent that used it would log the profile out.",
             f"Name a profile that has a key, or give this one a key: {fix}",
         )
+    network, secrets = network_settings(store, profile), tuple(secrets_of(home))
+    if route := checked_route(store, profile):
+        if model_only := store.settings.subagents.network == "model":
+            network = network.model_copy(update={"egress": "none", "services": ()})
+        return Loan(profile, for_the_relay(lent(home), model_only=model_only), network, secrets, route)
     if (variable := missing_key(home)) and not home.read(layout.AUTH):
         raise HermesError(f"'{name}' has no {variable} to lend", fix=f"Set it: {fix}")
-    return Loan(profile, lent(home), network_settings(store, profile), tuple(secrets_of(home)))
+    return Loan(profile, lent(home), network, secrets)
 
 
 def model_for(store: Store, loan: Loan, task: Task) -> str:

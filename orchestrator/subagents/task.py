@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from orchestrator.agent.lending import TOOLSETS
 from orchestrator.errors import did_you_mean
 from orchestrator.files.schema import Model, Seconds, Words
+from orchestrator.profiles.budget import Amount
 
 MAX_TASKS = 5000
 
@@ -60,6 +61,9 @@ class Options(Model):
     )
     timeout: Seconds | None = Field(None, ge=1, le=86400, description='The deadline, such as 90 or "15m".')
     max_turns: int | None = Field(None, ge=1, strict=True, description="The most model calls.")
+    budget: Amount | None = Field(
+        None, description='The most for each task: tokens, or dollars such as "$2".'
+    )
     image: str | None = Field(None, min_length=1, description="An image with the project's tools.")
     setup: ShellText | None = Field(None, description="Installs the project's dependencies, once a run.")
 
@@ -101,6 +105,8 @@ class Plan(Model):
     workspace: str | None = None
     tasks: tuple[Task, ...]
     concurrency: int | None = None
+    budget: Amount | None = None
+    """For all of its tasks together."""
     caller: str | None = None
     """The profile whose agent asked for this run."""
     pairing: Pairing | None = None

@@ -72,6 +72,8 @@ class DockerEngine(Images):
     def start(self, spec: ContainerSpec) -> None:
         with self._created(spec) as container, self._connection.to(f"start {spec.name}") as api:
             api.start(container)
+            if spec.aliases:
+                networks.join_as_gate(api, spec.name)
             if (door := render.door(spec)) and door.network and spec.network:
                 self.prepare_network(door.network)
                 self._remove(door.name, 0)

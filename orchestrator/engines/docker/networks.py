@@ -15,6 +15,8 @@ from orchestrator.engines.spec import STORE_LABEL, Network
 from orchestrator.errors import HermesError
 
 SUBNET_PREFIX = 27  # 29 containers: a run's working and waiting subagents, and the services
+ALIASES_LABEL = "hermesctl.aliases"
+_GATE_LABEL = "hermesctl.gate."
 _ATTEMPTS = 20
 
 
@@ -24,7 +26,8 @@ def label_filter(labels: Mapping[str, str]) -> dict[str, Any]:
 
 def prepare(api: APIClient, network: Network) -> None:
     found = _inspect(api, network.name)
-    if found and found["Internal"] != (network.egress != "open"):
+    wanted = (network.egress != "open", set(network.gates))
+    if found and (found["Internal"], _gates(found)) != wanted:
         if not _remove_if_unused(api, found["Id"]):
             raise HermesError(
                 f"the network {network.name} is in use with another egress", fix="Stop it first."
@@ -34,6 +37,15 @@ def prepare(api: APIClient, network: Network) -> None:
         _create(api, network)
     for service in network.services:
         _join(api, network, service)
+    for gate in network.gates:
+        with suppress(NotFound):  # it joins when it starts
+            _join_gate(api, network.name, gate)
+
+
+def join_as_gate(api: APIClient, gate: str) -> None:
+    for network in api.networks(filters={"label": [_GATE_LABEL + gate]}):
+        with suppress(NotFound):  # removed meanwhile
+            _join_gate(api, network["Name"], gate)
 
 
 def remove(api: APIClient, labels: Mapping[str, str]) -> None:
@@ -58,7 +70,7 @@ def _create(api: APIClient, network: Network) -> None:
                 driver="bridge",
                 internal=network.egress != "open",
                 options=sealed,
-                labels=dict(network.labels),
+                labels={**network.labels, **{_GATE_LABEL + gate: "" for gate in network.gates}},
                 ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
                 check_duplicate=True,
             )
@@ -115,11 +127,30 @@ def _join(api: APIClient, network: Network, service: str) -> None:
         api.connect_container_to_network(found["Id"], network.name, aliases=[service])
 
 
+def _gates(network: Mapping[str, Any]) -> set[str]:
+    return {
+        name.removeprefix(_GATE_LABEL) for name in network["Labels"] or () if name.startswith(_GATE_LABEL)
+    }
+
+
+def _join_gate(api: APIClient, network: str, gate: str) -> None:
+    found = api.inspect_container(gate)
+    if network in found["NetworkSettings"]["Networks"]:
+        return
+    try:
+        aliases = found["Config"]["Labels"][ALIASES_LABEL].split()
+        api.connect_container_to_network(found["Id"], network, aliases=aliases)
+    except APIError as error:
+        if "already" not in str(error.explanation):  # another process joined it meanwhile
+            raise
+
+
 def _remove_if_unused(api: APIClient, network: str) -> bool:
     with suppress(NotFound):
-        name = api.inspect_network(network)["Name"]
-        members = api.containers(all=True, filters={"network": name})
-        if any(STORE_LABEL in (member["Labels"] or {}) for member in members):
+        found = api.inspect_network(network)
+        members = api.containers(all=True, filters={"network": found["Name"]})
+        gates = {f"/{gate}" for gate in _gates(found)}
+        if any(STORE_LABEL in (one["Labels"] or {}) and gates.isdisjoint(one["Names"]) for one in members):
             return False
         for member in members:
             with suppress(APIError):

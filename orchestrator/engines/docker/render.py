@@ -1,9 +1,9 @@
 """A container spec in the words of Docker's API."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
+from orchestrator.engines.docker.networks import ALIASES_LABEL
 from orchestrator.engines.spec import (
     HOST_ALIAS,
     ROLE_LABEL,
@@ -36,7 +36,7 @@ def door(spec: ContainerSpec) -> ContainerSpec | None:
         user=spec.user,
         resources=Resources(memory=64 * 2**20, cpus=1, pids=128),
         labels={**spec.network.labels, ROLE_LABEL: "door"},
-        network=replace(spec.network, name=spec.network.name + DOOR_SUFFIX, egress="open", services=()),
+        network=Network(spec.network.name + DOOR_SUFFIX, spec.network.labels, "open", spec.network.pool),
         port=spec.port,
         lasting=spec.lasting,
     )
@@ -50,7 +50,7 @@ def create_request(spec: ContainerSpec, facts: EngineFacts, *, attached: bool = 
         "Cmd": list(spec.command),
         "User": spec.user,
         "Env": [f"{name}={value}" for name, value in spec.env.items()],
-        "Labels": dict(spec.labels),
+        "Labels": {**spec.labels, **({ALIASES_LABEL: " ".join(spec.aliases)} if spec.aliases else {})},
         "StopTimeout": STOP_SECONDS,
         "Healthcheck": _health_check(spec.health_check),
         "ExposedPorts": {f"{published.container}/tcp": {}} if published else {},

@@ -1,0 +1,66 @@
+"""Who may call, and with which keys. The host's files are read for each call, so a change counts at once."""
+
+import hashlib
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from orchestrator.relay.budgets import Limits, Standing
+from orchestrator.relay.ledger import Spender
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, kind: str, message: str, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.status, self.retry_after = status, retry_after
+        # Both OpenAI's and Anthropic's clients read this shape.
+        self.body = {
+            "type": "error",
+            "error": {"type": kind, "code": kind, "message": f"hermesctl: {message}"},
+        }
+
+
+@dataclass(frozen=True)
+class Caller:
+    spender: Spender
+    limits: Limits
+    provider: str
+    base_url: str
+    upstream: str
+    """The base URL as this container reaches it."""
+    keys: dict[str, str] = field(repr=False)
+
+
+def identify(config: Path, stand_in: str) -> Caller:
+    digest = hashlib.sha256(stand_in.encode(errors="replace")).hexdigest()
+    grant = _read(config / "grants" / f"{digest}.json")
+    if not grant or (grant["expires"] and grant["expires"] < time.time()):
+        raise Refusal(401, "authentication_error", "this stand-in key is unknown or has been revoked")
+    spender = Spender(**grant["spender"])
+    limits = _read(config / "budgets" / f"{spender.owner}.json").get("limits", {}) | grant["limits"]
+    for account in _read(config / "keys.json").get("accounts", ()):
+        if account["base_url"] == grant["account"]:
+            keys = {key["id"]: key["secret"] for key in account["keys"]}
+            return Caller(spender, limits, account["provider"], grant["account"], grant["upstream"], keys)
+    message = f"the relay has no key for {grant['account']} any more. Add one with `hermesctl keys add`"
+    raise Refusal(401, "authentication_error", message)
+
+
+def check_budgets(standings: Sequence[Standing], model: str, *, has_price: bool) -> None:
+    """The agent reports this 402 at once. It would retry a 429, or a 402 about a quota and waiting."""
+    for standing in standings:
+        if standing.is_spent:
+            raise Refusal(402, "budget_exceeded", str(standing))
+        if standing.unit == "dollars" and not has_price:
+            message = f"{standing.title} is in dollars, and the price of {model} is unknown. Set it in tokens"
+            raise Refusal(402, "budget_exceeded", message)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return {}

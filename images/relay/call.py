@@ -1,0 +1,118 @@
+"""One request's body, where it goes, and its line in the ledger."""
+
+import json
+import logging
+import os
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+
+from images.relay.admission import Caller, Refusal, check_budgets
+from images.relay.books import Books
+from images.relay.meter import Meter, estimate_input
+from orchestrator.relay.ledger import Entry, Tokens
+from orchestrator.relay.prices import price
+
+log = logging.getLogger("relay")
+
+CHAT, RESPONSES, MESSAGES = "chat/completions", "responses", "messages"
+BILLED = (CHAT, RESPONSES, MESSAGES)
+_PASSED_HEADERS = ("anthropic-", "openai-beta", "user-agent", "http-referer", "x-title", "x-stainless-")
+_CHECKPOINT_SECONDS = 5
+_MAX_MODEL_LENGTH = 200
+
+
+class Call:
+    def __init__(self, books: Books, caller: Caller, path: str, body: bytes) -> None:
+        self.caller, self._books, self._path = caller, books, path
+        self.model, self.body = _read_request(path, body) if path in BILLED else (path, body)
+        self.meter = Meter(estimate_input(body))
+        self._entry: Entry | None = None
+        self._checkpoint = 0.0
+
+    @property
+    def url(self) -> str:
+        root = self.caller.upstream.rstrip("/")
+        return f"{root.removesuffix('/v1')}/v1/{self._path}" if self._is_anthropic else f"{root}/{self._path}"
+
+    def headers(self, given: Mapping[str, str], key: str) -> dict[str, str]:
+        headers = {name: value for name, value in given.items() if name.lower().startswith(_PASSED_HEADERS)}
+        if self._is_anthropic:
+            headers["x-api-key"] = key
+        if self.caller.provider != "anthropic" or self._path == CHAT:
+            headers["Authorization"] = f"Bearer {key}"
+        # A compressed stream may be held back until a block is full.
+        return headers | {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+
+    def begin(self) -> None:
+        """Just before the request leaves. A call that cannot be written down is not made."""
+        if self._path not in BILLED:
+            return
+        caller, day, tokens = self.caller, str(date.today()), self.meter.tokens
+        entry = Entry(os.urandom(8).hex(), day, caller.spender, self.model, tokens, self._price(tokens), True)
+        standings = self._books.tally.standings(caller.spender, caller.limits, day)
+        check_budgets(standings, self.model, has_price=entry.dollars is not None)
+        try:
+            self._books.write(entry)
+        except OSError as error:
+            raise Refusal(503, "api_error", f"the relay cannot write its ledger: {error.strerror}") from None
+        self._entry, self._checkpoint = entry, time.monotonic()
+
+    def void(self) -> None:
+        """The provider did not take the request, so it costs nothing."""
+        if self._entry:
+            self._write(replace(self._entry, tokens=Tokens(), dollars=0, calls=0))
+            self._entry = None
+
+    def passing(self, chunk: bytes) -> None:
+        """Before the agent sees the chunk, so that its next call finds this one counted."""
+        self.meter.feed(chunk)
+        if self.meter.ended or time.monotonic() > self._checkpoint + _CHECKPOINT_SECONDS:
+            self.count()
+
+    def count(self) -> None:
+        tokens, estimated = self.meter.tokens, not self.meter.is_exact
+        if self._entry and (tokens, estimated) != (self._entry.tokens, self._entry.estimated):
+            self._write(replace(self._entry, tokens=tokens, dollars=self._price(tokens), estimated=estimated))
+        self._checkpoint = time.monotonic()
+
+    @property
+    def _is_anthropic(self) -> bool:
+        return self._path.startswith(MESSAGES) or self.caller.provider == "anthropic"
+
+    def _price(self, tokens: Tokens) -> float | None:
+        caller = self.caller
+        return price(
+            caller.provider, caller.base_url, self.model, tokens, kept_an_hour=self.meter.kept_an_hour
+        )
+
+    def _write(self, entry: Entry) -> None:
+        try:
+            self._books.write(entry, replacing=self._entry)
+        except OSError as error:
+            log.error("a call keeps its estimate, since the ledger cannot be written: %s", error.strerror)
+        else:
+            self._entry = entry
+
+
+def _read_request(path: str, body: bytes) -> tuple[str, bytes]:
+    """The model, and the body to send: the same bytes, unless the answer would come without its count."""
+    try:
+        request = json.loads(body)
+    except (ValueError, RecursionError):
+        request = None
+    model = request.get("model") if isinstance(request, dict) else None
+    if not isinstance(model, str) or not model.isprintable() or not 0 < len(model) <= _MAX_MODEL_LENGTH:
+        raise Refusal(400, "invalid_request_error", "the request should be a JSON object that names a model")
+    if request.get("background"):
+        raise Refusal(400, "invalid_request_error", "a background response cannot be counted")
+    options = request.get("stream_options") or {}
+    if (
+        path == CHAT
+        and request.get("stream")
+        and isinstance(options, dict)
+        and not options.get("include_usage")
+    ):
+        body = json.dumps({**request, "stream_options": {**options, "include_usage": True}}).encode()
+    return model, body

@@ -1,0 +1,195 @@
+"""The relay: takes a stand-in key, sends the request on with a real one, and counts the answer.
+
+It talks only to the addresses that the host wrote down, follows no redirect and routes nothing else.
+"""
+
+import asyncio
+import logging
+import math
+import os
+import sys
+import time
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from datetime import date
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+
+from images.relay.admission import Caller, Refusal, identify
+from images.relay.books import Books
+from images.relay.call import BILLED, Call
+from images.relay.rotation import RATE_LIMITED, Rotation, rest_after
+from orchestrator.relay.ledger import Spender, Tokens
+from orchestrator.relay.prices import price
+
+log = logging.getLogger("relay")
+
+MAX_BODY_BYTES = 48 * 2**20
+_MAX_WAITING_BYTES = 2 * MAX_BODY_BYTES
+_PATIENCE_SECONDS = 20
+"""How long a call waits out rate limits before the agent is told of them."""
+_TIDY_SECONDS = 2
+_STOP_SECONDS = 5
+_RETURNED_HEADERS = (
+    "content-type", "retry-after", "x-should-retry", "request-id", "x-request-id",
+    "x-ratelimit-", "anthropic-ratelimit-",
+)  # fmt: skip
+
+
+class Relay:
+    def __init__(self, config: Path, ledger: Path, max_concurrency: int) -> None:
+        self._config = config
+        self._books = Books(ledger)
+        self._rotation = Rotation()
+        self._places: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(max_concurrency))
+        self._held_bytes: Counter[Spender] = Counter()
+
+    async def running(self, _: web.Application) -> AsyncIterator[None]:
+        self._books.note_resting({})
+        tidying = asyncio.create_task(self._keep_tidy())
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(total=4 * 3600, sock_connect=15, sock_read=1800),
+        ) as self._session:
+            yield
+        tidying.cancel()
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        try:
+            caller = self._identify(request)
+            with self._room_for(
+                caller.spender, request.content_length or MAX_BODY_BYTES * request.body_exists
+            ):
+                call = Call(self._books, caller, request.path.removeprefix("/v1/"), await request.read())
+                async with self._places[caller.base_url]:
+                    try:
+                        return await self._send(request, call)
+                    finally:
+                        call.count()
+        except Refusal as refusal:
+            wait = {"Retry-After": str(math.ceil(refusal.retry_after))} if refusal.retry_after else {}
+            return web.json_response(refusal.body, status=refusal.status, headers=wait)
+
+    def _identify(self, request: web.Request) -> Caller:
+        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        return identify(self._config, request.headers.get("x-api-key") or bearer)
+
+    @contextmanager
+    def _room_for(self, spender: Spender, size: int) -> Iterator[None]:
+        """One agent's waiting requests must not use up the memory that all depend on."""
+        if size > MAX_BODY_BYTES:
+            raise Refusal(413, "request_too_large", f"a request may have up to {MAX_BODY_BYTES >> 20} MiB")
+        if self._held_bytes[spender] + size > _MAX_WAITING_BYTES:
+            raise Refusal(429, "rate_limit_error", "this agent has too many requests open", 1)
+        self._held_bytes += Counter({spender: size})
+        try:
+            yield
+        finally:
+            self._held_bytes -= Counter({spender: size})
+
+    async def _send(self, request: web.Request, call: Call) -> web.StreamResponse:
+        """Keys change only here, before the first byte of an answer."""
+        deadline = time.time() + _PATIENCE_SECONDS
+        turned_down: set[str] = set()
+        failure = web.Response(status=401)
+        while True:
+            call.caller = self._identify(request)  # a key or a budget may have changed while it waited
+            if not (keys := [key for key in call.caller.keys if key not in turned_down]):
+                return failure
+            key, wait = self._rotation.choose(keys, call.model, time.time())
+            if wait and time.time() + wait > deadline:
+                raise Refusal(429, "rate_limit_error", "every key of this account is rate-limited", wait)
+            if wait:
+                await asyncio.sleep(min(wait, 1))
+                continue
+            secret = call.caller.keys[key]
+            async with await self._open(request, call, secret) as answer:
+                if answer.status < 300:
+                    if self._rotation.revive(key):
+                        self._books.note_resting(self._rotation.resting(time.time()))
+                    return await _pass_on(request, call, answer)
+                call.void()
+                body = await _complaint(answer, secret)
+            status = answer.status if answer.status >= 400 else 502
+            failure = web.Response(status=status, body=body, headers=_returned(answer.headers))
+            if not (rest := rest_after(answer.status, answer.headers, body, time.time())):
+                return failure
+            log.warning("key %s is %s (HTTP %d)", key, rest.why, answer.status)
+            self._rotation.rest(key, call.model, rest)
+            self._books.note_resting(self._rotation.resting(time.time()))
+            if rest.why != RATE_LIMITED or rest.until > deadline:
+                turned_down.add(key)
+
+    async def _open(self, request: web.Request, call: Call, secret: str) -> aiohttp.ClientResponse:
+        call.begin()
+        try:
+            return await self._session.request(
+                request.method,
+                call.url,
+                params=request.query,
+                data=call.body or None,
+                headers=call.headers(request.headers, secret),
+                allow_redirects=False,
+            )
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                call.void()
+            message = f"the relay got no answer from {call.caller.base_url} ({type(error).__name__})"
+            raise Refusal(502, "api_error", message) from None
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            with suppress(OSError):  # a full disk shows when a call is written down
+                await asyncio.to_thread(self._books.tidy, date.today())
+            await asyncio.sleep(_TIDY_SECONDS)
+
+
+async def _pass_on(request: web.Request, call: Call, answer: aiohttp.ClientResponse) -> web.StreamResponse:
+    call.meter.streams = answer.content_type == "text/event-stream"
+    response = web.StreamResponse(status=answer.status, headers=_returned(answer.headers))
+    try:
+        await response.prepare(request)
+        async for chunk in answer.content.iter_any():
+            call.passing(chunk)
+            await response.write(chunk)
+        call.meter.finish()
+    except (aiohttp.ClientError, TimeoutError, ConnectionError):
+        if request.transport:
+            request.transport.close()  # with no last chunk, so half an answer cannot pass for a whole one
+    return response
+
+
+async def _complaint(answer: aiohttp.ClientResponse, secret: str) -> bytes:
+    """A provider may quote the key that it rejects."""
+    with suppress(aiohttp.ClientError, TimeoutError):
+        return (await answer.read()).replace(secret.encode(), b"[redacted]")
+    return b""
+
+
+def _returned(headers: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in headers.items() if name.lower().startswith(_RETURNED_HEADERS)}
+
+
+def main() -> None:
+    config, ledger, port, max_concurrency = sys.argv[1:]
+    os.umask(0o077)
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    price("openai", "", "gpt-4o", Tokens())  # loads the list, which the first call must not wait for
+    relay = Relay(Path(config), Path(ledger), int(max_concurrency))
+    app = web.Application(client_max_size=MAX_BODY_BYTES)
+    app.cleanup_ctx.append(relay.running)
+    app.add_routes(web.post(f"/v1/{path}", relay.handle) for path in (*BILLED, "messages/count_tokens"))
+    app.add_routes([web.get("/v1/models", relay.handle, allow_head=False)])
+    web.run_app(
+        app,
+        host="0.0.0.0",
+        port=int(port),
+        access_log=None,
+        handler_cancellation=True,  # an agent that hangs up ends the provider's work too
+        shutdown_timeout=_STOP_SECONDS,
+        print=lambda _: print("ready", flush=True),
+    )

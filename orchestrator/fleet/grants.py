@@ -1,0 +1,97 @@
+"""Stand-in keys, and the budgets that go with them, as files that the relay reads for each call.
+
+A grant is filed under a hash of its key. A profile's key lasts from a start to the next stop.
+"""
+
+import hashlib
+import json
+import secrets
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.errors import HermesError, command
+from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.fleet.localhost import as_seen_from_a_container
+from orchestrator.profiles.keyring import Route, config_dir, route_of
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+
+
+def _new_key() -> str:
+    return f"sk-hermesctl-{secrets.token_hex(24)}"
+
+
+@dataclass(frozen=True)
+class Grant:
+    profile: Profile
+    route: Route
+    run: str | None = None
+    task: str | None = None
+    limits: dict[str, int | str | None] = field(default_factory=dict)
+    key: str = field(default_factory=_new_key, repr=False)
+
+    def issue(self, store: Store, *, expires: float | None = None) -> None:
+        base_url, name = self.route.account.base_url, self.profile.name
+        grant = {
+            "format": 1,
+            "spender": {"owner": owner_of(self.profile), "profile": name, "run": self.run, "task": self.task},
+            "account": base_url,
+            "upstream": as_seen_from_a_container(base_url),
+            "limits": self.limits,
+            "expires": expires,
+        }
+        make_private_folder(self._path(store).parent)
+        write_file(self._path(store), json.dumps(grant))
+
+    def revoke(self, store: Store) -> None:
+        self._path(store).unlink(missing_ok=True)
+
+    def _path(self, store: Store) -> Path:
+        return config_dir(store) / "grants" / f"{hashlib.sha256(self.key.encode()).hexdigest()}.json"
+
+
+def owner_of(profile: Profile) -> str:
+    """Whose count it is. The moment of creation outlives a rename and a restore, and no clone shares it."""
+    created = profile.record.created
+    return f"{created.timestamp():.6f}" if created else profile.name
+
+
+def checked_route(store: Store, profile: Profile) -> Route | None:
+    """A budget that nothing would enforce is refused, not ignored."""
+    route = route_of(store, profile.home)
+    if route is None and profile.record.budget.is_set:
+        raise not_relayed(profile.name, "has a budget")
+    return route
+
+
+def not_relayed(name: str, need: str) -> HermesError:
+    return HermesError(
+        f"'{name}' {need}, but its model does not go through the relay",
+        "Only the relay can hold an agent to a budget.",
+        f"Move its key there: {command(f'keys move {name}')}",
+    )
+
+
+def publish_budget(store: Store, profile: Profile) -> None:
+    content = json.dumps({"format": 1, "limits": profile.record.budget.model_dump()})
+    write_file(make_private_folder(config_dir(store) / "budgets") / f"{owner_of(profile)}.json", content)
+
+
+def revoke_profile(store: Store, name: str) -> bool:
+    """False if it had no key. Its subagents keep theirs."""
+    return _revoke(store, {"profile": name, "run": None})
+
+
+def revoke_run(store: Store, run: str) -> None:
+    _revoke(store, {"run": run})
+
+
+def _revoke(store: Store, spender: dict[str, str | None]) -> bool:
+    revoked = False
+    for path in (config_dir(store) / "grants").glob("*.json"):
+        with suppress(FileNotFoundError, ValueError):
+            if spender.items() <= json.loads(path.read_bytes())["spender"].items():
+                path.unlink()
+                revoked = True
+    return revoked

@@ -1,0 +1,143 @@
+"""The relay's container: one for the store, with the keys and no way to the engine."""
+
+import io
+import logging
+import time
+import zipfile
+from dataclasses import replace
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
+
+from orchestrator import bundled
+from orchestrator.agent import layout, relaying
+from orchestrator.agent.home import Home
+from orchestrator.engines.spec import ROLE_LABEL, SPEC_LABEL, ContainerSpec, Mount, Network, Resources
+from orchestrator.errors import HermesError
+from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.fleet.images import ensure_image
+from orchestrator.fleet.roles import RELAY
+from orchestrator.profiles.keyring import config_dir, ledger_dir, load_keyring
+from orchestrator.profiles.store import Store
+from orchestrator.profiles.timezones import timezone_of
+
+log = logging.getLogger(__name__)
+
+_CONFIG, _LEDGER, _PROGRAM = "/relay/config", "/relay/ledger", "program.zip"
+_START = (
+    f"import sys; sys.path.insert(0, '{_CONFIG}/{_PROGRAM}'); from images.relay.server import main; main()"
+)
+_SHARED_MODULES = ("ledger.py", "budgets.py", "prices.py")
+_START_SECONDS = 120
+_STOP_SECONDS = 10
+
+
+def relay_name(store: Store) -> str:
+    return f"hermesctl-{store.id}.relay"
+
+
+def ledger_timezone() -> str:
+    """The host's. A profile's own would let its agent choose when a day ends."""
+    return timezone_of(Home(Path()))
+
+
+def relay_image(store: Store) -> str | None:
+    """Any agent image will do. None if the engine has none yet."""
+    names = [layout.default_image(layout.VERSION), *store.survey(lambda one: one.record.image).values()]
+    return next((name for name in dict.fromkeys(names) if store.engine.image(name)), None)
+
+
+def ensure_relay(store: Store) -> None:
+    """Return once it listens. One that runs as the settings and this release would have it stays."""
+    engine, image = store.engine, relay_image(store) or layout.default_image(layout.VERSION)
+    ensure_image(engine, image)
+    with store.profile_locked(f"relay-of-{store.id}"):
+        spec, network = _spec(store, image), _network(store)
+        digest = spec.digest(repr(_sources()))
+        found = engine.find(spec.name)
+        engine.prepare_network(network)
+        if found and found.state == "running" and found.labels.get(SPEC_LABEL) == digest:
+            return
+        log.info("Starting the relay ...")
+        engine.remove(spec.name, _STOP_SECONDS)
+        make_private_folder(ledger_dir(store))
+        write_file(config_dir(store) / _PROGRAM, _program())
+        engine.start(replace(spec, labels={**spec.labels, SPEC_LABEL: digest}, network=network))
+        _await_start(store, spec.name)
+
+
+def remove_relay(store: Store) -> None:
+    store.engine.remove(relay_name(store), _STOP_SECONDS)
+    store.engine.remove_networks(_labels(store))
+
+
+def _spec(store: Store, image: str) -> ContainerSpec:
+    at_once = store.settings.relay.max_concurrency
+    return ContainerSpec(
+        name=relay_name(store),
+        image=image,
+        command=(layout.PYTHON, "-I", "-c", _START, _CONFIG, _LEDGER, str(relaying.PORT), str(at_once)),
+        user=store.engine.facts().user,
+        resources=Resources(memory=2**30, cpus=2, pids=64),
+        labels=_labels(store),
+        env={"TZ": ledger_timezone()},
+        mounts=(
+            Mount(config_dir(store), PurePosixPath(_CONFIG), owned=True),
+            Mount(ledger_dir(store), PurePosixPath(_LEDGER), writable=True, owned=True),
+        ),
+        aliases=(relaying.HOST, relaying.OPENROUTER_HOST),
+        lasting=True,
+    )
+
+
+def _labels(store: Store) -> dict[str, str]:
+    return {**store.labels(), ROLE_LABEL: RELAY}
+
+
+def _network(store: Store) -> Network:
+    """Of the user's services, those join it that are an account's address."""
+    settings = store.settings.network
+    own = store.survey(lambda profile: profile.record.network.services or ()).values()
+    hosts = {urlsplit(account.base_url).hostname for account in load_keyring(store).accounts}
+    wanted = {name for names in (settings.services, *own) for name in names if name.lower() in hosts}
+    services = tuple(
+        name for name in wanted if (found := store.engine.find(name)) and found.state == "running"
+    )
+    # Docker routes a container through the first of its networks by name. The two dashes make that
+    # this one, so that no call is cut when a profile's network comes or goes.
+    return Network(f"hermesctl--{store.id}.relay", _labels(store), "open", settings.pool, services)
+
+
+def _await_start(store: Store, name: str) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while "ready" not in (said := store.engine.logs(name, 15)).split():
+        vitals = store.engine.vitals(name)
+        if vitals is None or vitals.restarts or vitals.state != "running" or time.monotonic() > deadline:
+            store.engine.remove(name)
+            raise HermesError("the relay did not start", said, f"Check that {ledger_dir(store)} is yours.")
+        time.sleep(0.1)
+
+
+@cache
+def _sources() -> dict[str, bytes]:
+    """The programs come from this release, whatever the image's age, and so does the price list."""
+    prices = find_spec("genai_prices")
+    assert prices is not None
+    folders = {"images/relay": bundled.IMAGES / "relay", "genai_prices": Path(prices.origin or "").parent}
+    files = {f"{name}/{path.name}": path for name, folder in folders.items() for path in folder.glob("*.py")}
+    files |= {
+        f"orchestrator/relay/{name}": Path(__file__).parents[1] / "relay" / name for name in _SHARED_MODULES
+    }
+    # Empty, also for genai_prices: its own would load an updater, which the image has no library for.
+    packages = (*folders, "images", "orchestrator", "orchestrator/relay")
+    blank = {f"{package}/__init__.py": b"" for package in packages}
+    return {name: path.read_bytes() for name, path in sorted(files.items())} | blank
+
+
+def _program() -> bytes:
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, source in _sources().items():
+            archive.writestr(name, source)
+    return buffer.getvalue()

@@ -1,0 +1,35 @@
+"""Estimated dollars, from the list that genai-prices ships. This file also runs in the relay's container."""
+
+from contextlib import suppress
+from functools import lru_cache
+
+from genai_prices.data_snapshot import get_snapshot
+from genai_prices.types import ModelInfo, Provider, Usage
+
+from orchestrator.relay.ledger import Tokens
+
+
+def price(provider: str, base_url: str, model: str, tokens: Tokens, *, kept_an_hour: int = 0) -> float | None:
+    """None when the price is unknown. `kept_an_hour` is the part of the cache writes that costs more."""
+    if (listed := _listed(provider, base_url, model)) is None:
+        return None
+    usage = Usage(
+        input_tokens=tokens.input + tokens.cache_read + tokens.cache_write,
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_read,
+        cache_write_tokens=tokens.cache_write,
+        cache_write_1h_tokens=min(kept_an_hour, tokens.cache_write),
+    )
+    calculation = listed[1].calc_price(usage, listed[0])
+    # The list has models without any price, and only a few of those are free.
+    has_prices = any(vars(calculation.model_price).values())
+    return float(calculation.total_price) if has_prices or model.endswith(":free") else None
+
+
+@lru_cache(maxsize=1024)
+def _listed(provider: str, base_url: str, model: str) -> tuple[Provider, ModelInfo] | None:
+    """By the address, else by the provider's name, else as the model's maker sells it."""
+    for name, url in ((None, base_url), (provider, None), (None, None)):
+        with suppress(LookupError):
+            return get_snapshot().find_provider_model(model, None, name, url)
+    return None
