@@ -113,19 +113,12 @@ def admit(store: Store, name: str, folder: Path, home: Home, record: Record, cha
             ports.check(store, name, changes.port)
         if ports.WISH in home.env:
             home = home.edited({ports.WISH: str(record.port)})
-        for file, content in _settings_files(store, name, replace(home, folder=folder / DATA)).items():
+        staged = replace(home, folder=folder / DATA, follow_links=False)
+        for file, content in external_memory.arrival_files(store, name, staged).items():
             write_file(make_way(folder / DATA, file), content)
         write_file(folder / RECORD, render_record(record))
         folder.rename(place)
     return store.profile(name)
-
-
-def _settings_files(store: Store, name: str, home: Home) -> dict[str, str]:
-    """A profile that moves in with an identity of the user's choosing keeps it, and so its memories."""
-    if not home.env.get(memory_identity.OWN) or home.env.get(memory_identity.SHARES):
-        return home.files()
-    home, files = external_memory.kept_apart(store, name, replace(home, follow_links=False))
-    return home.files() | files
 
 
 def _blank_folder(staging: Path) -> Path:

@@ -21,6 +21,14 @@ def kept_apart(store: Store, name: str, home: Home) -> tuple[Home, Files]:
     return home, identity_files(home, home.env[OWN])
 
 
+def arrival_files(store: Store, name: str, home: Home) -> Files:
+    """A new profile's settings files. One that brings an identity of the user's choosing keeps it."""
+    if not home.env.get(OWN) or home.env.get(SHARES):
+        return home.files()
+    home, files = kept_apart(store, name, home)
+    return home.files() | files
+
+
 def shared_with(other: Profile, name: str, home: Home) -> tuple[Home, Files]:
     provider = provider_of(other.home)
     if other.name == name:

@@ -126,7 +126,10 @@ def _require_result(run: Run, vault: Path) -> None:
 
 
 def _is_applied(store: Store, run: Run) -> bool:
-    return not apply_run(store, run, dry_run=True).tasks
+    try:
+        return not apply_run(store, run, dry_run=True).tasks
+    except HermesError:
+        return False  # the patch is still to come and does not fit; the review says why
 
 
 def _contents(folder: Path, paths: set[str]) -> dict[str, bytes]:

@@ -1,0 +1,109 @@
+import pytest
+
+from driver import plant, tree
+from orchestrator.subagents.ingest import objection_to
+from standins import call
+
+
+@pytest.fixture
+def source(tmp_path):
+    return plant(tmp_path, {"talk.md": "KESTREL are small falcons. ``` $(date)"}) / "talk.md"
+
+
+def pages(vault):
+    return {name: content for name, content in tree(vault).items() if not name.startswith(".git/")}
+
+
+@pytest.mark.xdist_group("slots")
+def test_an_approved_ingest_is_one_commit_that_revert_undoes(live, model, vault, git, source):
+    live.create("a", model=model)
+    live.ok("vault", "attach", "a", vault)
+    model.script(
+        "KESTREL",
+        call("write_file", path="concepts/红隼 [1].md", content="# Kestrel\n"),
+        call("terminal", command="echo '## ingest | Talk' >> log.md; rm entities/*"),
+        "Filed.",
+    )
+    plant(vault, {"draft.md": "staged by the user", ".git/hooks/post-commit": "#!/bin/sh\ntouch hooked\n"})
+    (vault / ".git/hooks/post-commit").chmod(0o755)
+    git("add", "draft.md")
+    before = pages(vault)
+
+    declined = live.run("vault", "ingest", vault, source, stdin="n\n")
+    assert declined.returncode == 1
+    assert "+++ b/concepts/红隼 [1].md\n@@ -0,0 +1 @@\n+# Kestrel" in declined.stdout, declined.stderr
+    assert pages(vault) == before
+    again = ("vault", "ingest", vault, "--run", declined.stderr.split()[-1], "--yes")
+
+    plant(vault, {"log.md": before["log.md"] + b"mine\n"})
+    assert "not committed: log.md" in live.refused(*again)
+    plant(vault, {"log.md": before["log.md"]})
+
+    # A commit that fails is completed by the next try.
+    branch_lock = plant(vault, {f".git/{git('symbolic-ref', 'HEAD')}.lock": ""}).glob(
+        ".git/refs/heads/*.lock"
+    )
+    assert "in the vault, but not committed" in live.refused(*again)
+    next(branch_lock).unlink()
+    landed = live.json(*again)
+
+    assert git("log", "--format=%s").split("\n") == ["Ingest: talk.md", "Start"]
+    assert git("show", "--name-only", "--format=").split("\n") == landed["files"]
+    assert git("status", "--porcelain") == "A  draft.md"
+    assert "ingested already" in live.refused(*again)
+    git("rm", "--cached", "--quiet", "draft.md")
+    git("-c", "core.hooksPath=/dev/null", "revert", "--no-edit", landed["commit"])
+    assert pages(vault) == before
+
+
+@pytest.mark.xdist_group("slots")
+def test_a_worklog_that_rewrites_the_log_is_refused_whole(live, model, vault, git, source):
+    live.create("a", model=model)
+    model.script("KESTREL", call("terminal", command="echo x > new.md; sed -i s/First/1st/ log.md"), "Filed.")
+    before = pages(vault)
+
+    assert "rewrites log.md" in live.refused("vault", "ingest", vault, source, "--worklog", "--yes")
+
+    assert model.requests("A decision was agreed")
+    assert (pages(vault), git("rev-list", "--count", "HEAD")) == (before, "1")
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "allowed"),
+    [
+        ("log.md", b"a\n", b"a\nb\n", True),
+        ("log.md", None, b"a\n", True),
+        ("log.md", b"a\n", b"b\na\n", False),
+        ("wiki/Log.md", b"a\n", b"", False),
+        ("log.md", b"a\n", None, False),
+        ("blog.md", b"a\n", b"b\n", True),
+        (".obsidian/plugins/x/main.js", None, b"x", False),
+        ("AGENTS.md", b"a\n", b"a\nb\n", False),
+    ],
+)
+def test_the_log_only_grows_and_settings_never_change(path, old, new, allowed):
+    assert (objection_to(path, old, new) is None) == allowed
+
+
+def test_a_vault_without_git_is_refused(hermes, vault, source):
+    assert "git init" in hermes.refused("vault", "ingest", vault, source)
+
+
+@pytest.mark.slow
+def test_what_would_stop_the_commit_is_refused_before_a_subagent_starts(hermes, vault, git, source):
+    hermes.create("a")
+    ingest = ("vault", "ingest", vault)
+    assert "either a source or --run" in hermes.refused(*ingest, code=2)
+    assert "cannot read" in hermes.refused(*ingest, "missing.md")
+    plant(hermes.folder, {"empty.md": " \n", "huge.md": "x" * 600_000, "paper.pdf": b"%PDF\xff\0"})
+    assert "is empty" in hermes.refused(*ingest, "empty.md")
+    assert "larger than the limit" in hermes.refused(*ingest, "huge.md")
+    assert "Convert a PDF" in hermes.refused(*ingest, "paper.pdf")
+
+    plant(vault, {"index.md": "edited"})
+    assert "not committed: index.md" in hermes.refused(*ingest, source)
+    git("config", "filter.x.clean", "cat")
+    assert "filter.x.clean" in hermes.refused(*ingest, source)
+    hermes.ok("vault", "attach", "a", vault, "--writable")
+    assert "'a' can write" in hermes.refused(*ingest, source)
+    assert not (hermes.root / "runs").exists()

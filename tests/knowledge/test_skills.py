@@ -1,0 +1,85 @@
+import pytest
+
+from driver import holds, plant, tree
+
+DEPLOY = """---
+name: deploy
+description: Ship the site.
+---
+## When to use
+The user asks for a release of the public web site.
+## Steps
+1. Build the pages, upload them to the bucket and clear the cache at the edge.
+## Pitfalls
+Never release on a Friday afternoon, or while a migration is still running.
+## Verification
+The footer of the home page shows the new version.
+"""
+SHARE = ("profile", "share-skill", "deploy", "--from", "a", "--to")
+
+
+@pytest.fixture
+def skill(hermes):
+    for name in "abc":
+        hermes.create(name)
+    folder = plant(hermes.data("a") / "skills/ops/deploy", {"SKILL.md": DEPLOY, "scripts/go.sh": "echo go\n"})
+    (folder / "scripts/go.sh").chmod(0o755)
+    return folder
+
+
+def test_a_shared_skill_is_a_copy_without_links_or_keys(hermes, skill):
+    wanted = tree(skill)
+    plant(skill, {".env": "TOKEN=private"})
+    (skill / "keys").symlink_to(hermes.data("a") / ".env")
+
+    assert "left out: .env, keys" in hermes.ok(*SHARE, "b", "c").stderr
+
+    (skill / "SKILL.md").write_text(DEPLOY + "later")
+    for name in "bc":
+        assert tree(hermes.data(name) / "skills/ops/deploy") == wanted
+        assert (hermes.data(name) / "skills/ops/deploy/scripts/go.sh").stat().st_mode & 0o100
+
+
+def test_the_difference_is_shown_before_a_skill_of_that_name_is_replaced(hermes, skill):
+    theirs = {"SKILL.md": DEPLOY.replace("Friday", "Monday"), "old.md": "x"}
+    folder = plant(hermes.data("c") / "skills/deploy", theirs)
+
+    declined = hermes.run(*SHARE, "b", "c", stdin="n\n")
+    assert declined.returncode == 1
+    assert all(part in declined.stdout for part in ("-Never release on a Monday", "+Never", "--- a/old.md"))
+    assert holds(folder, "Monday")
+    assert not holds(hermes.data("b"), "Friday")
+
+    hermes.ok(*SHARE, "c", stdin="y\n")
+    assert tree(folder) == tree(skill)
+    assert hermes.json(*SHARE, "c")["targets"][0]["outcome"] == "unchanged"
+
+
+def test_nothing_is_copied_through_a_link_or_for_a_wrong_name(hermes, skill):
+    assert "no profile named 'nobody'" in hermes.refused(*SHARE, "c", "nobody")
+    assert "both the source and a target" in hermes.refused(*SHARE, "a", code=2)
+    assert "Did you mean 'deploy'" in hermes.refused(*SHARE[:2], "depoly", *SHARE[3:], "b")
+    (hermes.data("b") / "skills").symlink_to(hermes.data("c"))
+    assert "not a plain folder" in hermes.refused(*SHARE, "b")
+    assert not holds(hermes.data("c"), "Friday")
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("Just words.", "no front matter"),
+        ("---\nname: [\n---\nx", "not a valid YAML mapping"),
+        ("---\nname: Other Skill\ndescription: x\n---\nx", "its name should be"),
+        ("---\nname: other\n---\nx", "needs a description"),
+        ("---\nname: other\ndescription: x\n---\nx", "lacks a trigger, steps, pitfalls, a way to verify"),
+        ("---\nname: other\ndescription: x\n---\n## 何时使用\n## 步骤\n## 注意事项", "lacks a way to verify"),
+        (DEPLOY.replace("deploy", "ship").replace("Friday", "Monday"), "are nearly the same"),
+        (DEPLOY[: DEPLOY.index("## When")] + "Else.", "have one name"),
+    ],
+)
+def test_the_audit_names_what_is_wrong_with_a_skill(hermes, complaints, text, complaint):
+    hermes.create("a")
+    plant(hermes.data("a"), {"skills/deploy/SKILL.md": DEPLOY, "skills/deploy/references/x/SKILL.md": ""})
+    assert complaints("a") == ""
+    plant(hermes.data("a"), {"skills/other/SKILL.md": text})
+    assert complaint in complaints("a")
