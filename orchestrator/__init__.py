@@ -8,16 +8,30 @@ if TYPE_CHECKING:
     from orchestrator.api import (
         ProfileInfo,
         RunInfo,
+        SnapshotInfo,
         TaskInfo,
         clone,
         create,
         down,
         fan_out,
+        snapshot,
         up,
     )
     from orchestrator.errors import HermesError
 
-__all__ = ["HermesError", "ProfileInfo", "RunInfo", "TaskInfo", "clone", "create", "down", "fan_out", "up"]
+__all__ = [
+    "HermesError",
+    "ProfileInfo",
+    "RunInfo",
+    "SnapshotInfo",
+    "TaskInfo",
+    "clone",
+    "create",
+    "down",
+    "fan_out",
+    "snapshot",
+    "up",
+]
 
 if not TYPE_CHECKING:
 

@@ -9,6 +9,7 @@ from orchestrator.fleet.status import Status
 from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.create import Clone, create_profile
 from orchestrator.profiles.store import Store
+from orchestrator.snapshots.take import take_snapshot
 from orchestrator.subagents import running
 from orchestrator.subagents.report import full_report
 from orchestrator.subagents.taskfile import read_plan
@@ -39,6 +40,12 @@ class RunInfo:
     run: str
     succeeded: bool
     tasks: tuple[TaskInfo, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SnapshotInfo:
+    id: str
+    path: Path | None
 
 
 def create(
@@ -96,6 +103,12 @@ def fan_out(
         for task in report["tasks"]
     )
     return RunInfo(run=run.id, succeeded=report["status"] == "succeeded", tasks=tasks)
+
+
+def snapshot(name: str, *, home: Path | str | None = None) -> SnapshotInfo:
+    """Take a snapshot of a profile, running or not. It holds secrets."""
+    taken = take_snapshot(Store(home), name).snapshot
+    return SnapshotInfo(id=taken.id, path=taken.path)
 
 
 def _info(store: Store, name: str, status: Status) -> ProfileInfo:

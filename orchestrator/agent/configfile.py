@@ -1,6 +1,7 @@
 """Reads config.yaml with the parser that the agent uses, and edits it with one that keeps comments."""
 
 import io
+import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -12,10 +13,15 @@ from orchestrator.errors import HermesError
 
 Key = tuple[str, ...]
 _MAX_NODES = 200_000
+_NO_BREAK_SPACE = re.compile(r"^ *(\u00a0[ \u00a0]*[a-z_]+:|[a-z_]+:\u00a0)", re.M)
 _MAX_DEPTH_FOR_C = 4000
 
 
 def parse_config(text: str, path: Path) -> dict[str, Any]:
+    # Text copied from a web page. YAML would take the whole line for one value, without a word.
+    if "\u00a0" in text and (pasted := _NO_BREAK_SPACE.search(text)):
+        line = text.count("\n", 0, pasted.start()) + 1
+        raise HermesError(f"{path}, line {line}: a no-break space", fix="Type it again as a plain space.")
     try:
         config = _load(text)
     except yaml.MarkedYAMLError as error:

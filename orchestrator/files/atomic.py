@@ -52,12 +52,15 @@ def move_together(journal: Path, moves: Sequence[tuple[Path, Path]]) -> None:
     Callers hold a lock around both.
     """
     steps = [(str(source), source.lstat().st_ino, str(target)) for source, target in moves]
-    write_file(journal, json.dumps({"format": 1, "moves": steps}))
     try:
+        write_file(journal, json.dumps({"format": 1, "moves": steps}))
         finish_moves(journal)
     except OSError:
         _replay([(target, inode, source) for source, inode, target in reversed(steps)])
-        journal.unlink()
+        journal.unlink(missing_ok=True)
+        raise
+    except BaseException:
+        finish_moves(journal)  # on Ctrl-C, before the caller's clean-up removes the sources
         raise
 
 

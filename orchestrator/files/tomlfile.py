@@ -20,6 +20,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         raise HermesError(f"{path} is nested too deeply", fix="Flatten it.") from None
     except tomllib.TOMLDecodeError as error:
         hint = 'Use straight quotes ("), not curly ones. ' if any(mark in text for mark in "“”‘’") else ""
+        hint += "Type its no-break spaces again as plain ones. " * ("\u00a0" in text)
         raise HermesError(f"{path} is not valid TOML", str(error), f"{hint}Correct that line.") from None
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from orchestrator.agent import platforms
 from orchestrator.agent.home import Home
@@ -48,17 +49,21 @@ def fingerprints(home: Home) -> list[str]:
 def _holders(
     store: Store, name: str, running: Iterable[Container], adopted_from: str | None
 ) -> Iterator[tuple[str, list[str], str]]:
-    """Who holds which bots, and how else the clash can end."""
+    """Who holds which bots, and how else the clash can end.
+
+    Adopting leaves the token in the native files, so the adopted one counts only while it runs.
+    """
     for other, held in store.survey(lambda profile: fingerprints(profile.home), besides=name).items():
         yield f"'{other}'", held, ""
-    for other, folder in native_profiles().items():
+    natives = {folder.resolve(): other for other, folder in native_profiles().items()}
+    for folder, other in (({Path(adopted_from): name} if adopted_from else {}) | natives).items():
         try:
             held = fingerprints(Home.load(folder, follow_links=True))
         except HermesError as error:
             log.warning("the native profile '%s' was not checked: %s", other, error.what)
             continue
         holder = f"the native Hermes Agent profile '{other}' ({folder})"
-        if str(folder.resolve()) != adopted_from:
+        if str(folder) != adopted_from:
             yield holder, held, f"Or take the token out of {folder / '.env'} and stop that gateway."
         elif pid := gateway_pid(folder):
             yield holder, held, f"Or stop that gateway (pid {pid}) and its service, and start this one again."

@@ -57,7 +57,7 @@ def adopt_profile(store: Store, source: Path, name: str) -> Arrived:
             raise HermesError(f"a profile named '{name}' already exists", fix="Choose another with --name.")
         store.vacancy(name)
         native, pid = Home.load(source, follow_links=True).checked(), gateway_pid(source)
-        _check_source(store, native, pid)
+        _check_source(store, native)
         with store.staging() as staging:
             data = make_private_folder(staging / name) / DATA
             notes = _copy(store, source, data)
@@ -80,16 +80,11 @@ def adopt_profile(store: Store, source: Path, name: str) -> Arrived:
     return arrived
 
 
-def _check_source(store: Store, native: Home, pid: int | None) -> None:
+def _check_source(store: Store, native: Home) -> None:
     if Place.of(native.folder).overlaps(Place.of(store.root)):
         raise HermesError(
             f"it overlaps the store, {store.root}",
             fix=f"To copy a profile of ours: {command('profile create NAME --clone-all')}",
-        )
-    watched = {folder.resolve() for folder in native_profiles().values()}
-    if pid and native.folder not in watched and bots.fingerprints(native):
-        raise HermesError(
-            f"its gateway (pid {pid}) is polling its bot", fix="Stop that gateway and its service first."
         )
 
 

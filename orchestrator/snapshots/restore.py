@@ -68,12 +68,7 @@ def swap(store: Store, staged: Profile) -> None:
     folder, old = store.profile(staged.name).folder, staged.folder.with_name("replaced")
     old.mkdir()
     moves = [(folder / part, old / part) for part in PARTS if os.path.lexists(folder / part)]
-    try:
-        store.move([*moves, *((staged.folder / part, folder / part) for part in PARTS)])
-    finally:
-        # After Ctrl-C the lock completes the moves, which must come before staging is cleared.
-        with store.locked():
-            pass
+    store.move([*moves, *((staged.folder / part, folder / part) for part in PARTS)])
 
 
 def _over(store: Store, snapshot: Snapshot, staged: Profile) -> Restored:

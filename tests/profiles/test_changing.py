@@ -89,6 +89,7 @@ def test_files_read_the_same_however_they_were_saved(hermes, encode):
     ("file", "text", "cause"),
     [
         ("data/config.yaml", "model:\n  default: m\n api_key: sk-secret-value\n", "config.yaml, line 3"),
+        ("data/config.yaml", "approvals:\n  mode:\u00a0manual\n", "line 2: a no-break space"),
         ("data/.env", 'A=1\nOPENAI_API_KEY="sk-secret-value\n', ".env, line 2"),
         ("profile.toml", 'port = 8080\nimage = "x"\n[limits]\nmemroy = "1g"\n', "Did you mean 'memory'?"),
         ("profile.toml", "port = \n", "line 1"),

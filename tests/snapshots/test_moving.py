@@ -93,12 +93,13 @@ def test_an_adopted_bot_does_not_start_while_the_native_gateway_polls_it(hermes,
     assert "already belongs" not in hermes.refused("up")
 
 
-def test_a_polled_bot_outside_the_native_home_is_not_adopted(hermes, tmp_path):
+def test_a_polled_bot_outside_the_native_home_does_not_start(hermes, tmp_path):
     folder = plant(tmp_path / "bot", {".env": env(111, 9000)})
 
     with gateway_in(folder):
-        assert "Stop that gateway" in hermes.refused("profile", "adopt", folder)
-    assert hermes.json("profile", "adopt", folder)[0]["name"] == "bot"
+        hermes.ok("profile", "adopt", folder)
+        assert "stop that gateway" in hermes.refused("up", "bot")
+    assert "no container engine answers" in hermes.refused("up", "bot")
 
 
 def test_a_database_is_adopted_sound_while_written_and_untouched_after_a_crash(hermes, native, survey):
