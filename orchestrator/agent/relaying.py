@@ -22,7 +22,12 @@ OFFICIAL_URLS = {
     "anthropic": "https://api.anthropic.com",
     "openrouter": "https://openrouter.ai/api/v1",
 }
+CATALOG_HOSTS = ("openrouter.ai", "models.dev")
+"""The agent asks these about its model at the start and after each call, and waits for them."""
 _API_MODES = {"openai": "codex_responses", "anthropic": "anthropic_messages"}
+_CARRIED_OVER = ("default_model", "models", "context_length", "max_output_tokens", "extra_body")
+_URL_KEYS = ("api", "url", "base_url")
+_VARIABLE = re.compile(r"\$\{([^}]+)}")
 _FALLBACKS = ("fallback_model", "fallback_providers")
 
 
@@ -32,6 +37,8 @@ class Endpoint:
     url: str
     """Empty for a provider whose address only the agent knows."""
     api_mode: str
+    options: dict[str, Any]
+    """What else the user has set for that provider."""
 
 
 def same_url(one: str, other: str) -> bool:
@@ -42,10 +49,13 @@ def endpoint_of(home: Home) -> Endpoint | None:
     """None when there is no model, or a login takes the place of a key."""
     if login_provider(home):
         return None
-    provider, mode = _provider(home), home.setting("model", "api_mode")
-    if block := _named_block(home):
-        url = home.setting(*block, "base_url") or home.setting(*block, "api") or home.setting(*block, "url")
-        provider, mode = "custom", home.setting(*block, "api_mode") or home.setting(*block, "transport")
+    provider, mode, entry = _provider(home), home.setting("model", "api_mode"), _own_entry(home)
+    if entry and provider != "custom":
+        provider, url, mode = (
+            "custom",
+            _text(home, entry, *_URL_KEYS),
+            _text(home, entry, "api_mode", "transport"),
+        )
     elif provider == "custom":
         url = base_url(home)
     else:
@@ -57,16 +67,18 @@ def endpoint_of(home: Home) -> Endpoint | None:
     if re.search(r"/anthropic(/v1)?/?$", url):
         mode = mode or _API_MODES["anthropic"]
     speaks_chat = provider == "openai" and not same_url(url, OFFICIAL_URLS[provider])
-    return Endpoint(
-        provider, url, mode or (not speaks_chat and _API_MODES.get(provider)) or "chat_completions"
-    )
+    mode = mode or (not speaks_chat and _API_MODES.get(provider)) or "chat_completions"
+    return Endpoint(provider, url, mode, {key: entry[key] for key in _CARRIED_OVER if key in entry})
 
 
 def point_at_relay(managed: Managed, home: Home, endpoint: Endpoint, *, has_budget: bool) -> None:
     """As a provider of our own: a built-in one would note the key in auth.json, and shelve it after a 402."""
     host = OPENROUTER_HOST if endpoint.provider == "openrouter" else HOST
     url = f"http://{host}:{PORT}" + ("" if endpoint.api_mode == _API_MODES["anthropic"] else "/v1")
-    managed.force(f"providers.{HOST}", {"base_url": url, "key_env": STAND_IN, "api_mode": endpoint.api_mode})
+    managed.force(
+        f"providers.{HOST}",
+        {**endpoint.options, "base_url": url, "key_env": STAND_IN, "api_mode": endpoint.api_mode},
+    )
     managed.force("model.provider", f"custom:{HOST}")
     managed.force("model.base_url", url)
     managed.force("model.api_key", "")
@@ -99,14 +111,22 @@ def model_keys(home: Home) -> list[str]:
     """The real keys for the main model, wherever the agent would look for one."""
     found = [
         *(home.env.get(name, "") for name in _key_variables(home)),
-        *(home.setting(*key) for key in _key_settings(home)),
+        *(_text(home, block, "api_key") for block in _key_blocks(home)),
         *(str(entry.get("access_token") or "") for entry in _pooled(home, read_json(home, layout.AUTH))),
     ]
     return list(dict.fromkeys(key for key in found if key and not key.startswith("${")))
 
 
 def without_model_keys(home: Home) -> Home:
-    return home.edited(dict.fromkeys(_key_variables(home)), dict.fromkeys(_key_settings(home)))
+    config: dict[Key, object] = {("model", "api_key"): None}
+    if "api_key" in (entry := _own_entry(home)):
+        table, listed = home.config.get("providers"), home.config.get("custom_providers")
+        if isinstance(listed, list) and entry in listed:
+            keyless = {key: value for key, value in entry.items() if key != "api_key"}
+            config["custom_providers",] = [keyless if one == entry else one for one in listed]
+        elif isinstance(table, dict):
+            config |= {("providers", name, "api_key"): None for name, one in table.items() if one == entry}
+    return home.edited(dict.fromkeys(_key_variables(home)), config)
 
 
 def auth_without_model_keys(home: Home, auth: dict[str, Any]) -> str | None:
@@ -134,24 +154,44 @@ def _agent_name(home: Home) -> str:
     return PROVIDERS[provider].agent_name if (provider := _provider(home)) in PROVIDERS else provider
 
 
-def _named_block(home: Home) -> Key | None:
-    """The user's own entry under `providers`, if the model names one."""
-    name = _provider(home).removeprefix("custom:")
-    is_own = name not in PROVIDERS and isinstance(lookup(home.config, "providers", name), dict)
-    return ("providers", name) if is_own else None
+def _own_entry(home: Home) -> dict[str, Any]:
+    """The user's entry under `providers` or `custom_providers` that the model means, or an empty one."""
+    provider = _provider(home)
+    for name, entry in _entries(home):
+        if provider == "custom":
+            is_meant = same_url(_text(home, entry, *_URL_KEYS), base_url(home))
+        else:
+            is_meant = provider not in PROVIDERS and provider.removeprefix("custom:") in (
+                name,
+                name.replace(" ", "-"),
+            )
+        if is_meant:
+            return entry
+    return {}
 
 
-def _key_settings(home: Home) -> list[Key]:
-    blocks = [("model",), *filter(None, [_named_block(home)])]
-    return [(*block, "api_key") for block in blocks if lookup(home.config, *block, "api_key")]
+def _entries(home: Home) -> list[tuple[str, dict[str, Any]]]:
+    table, listed = home.config.get("providers"), home.config.get("custom_providers")
+    named = list(table.items()) if isinstance(table, dict) else []
+    named += [(lookup(entry, "name"), entry) for entry in listed] if isinstance(listed, list) else []
+    return [(str(name).lower(), entry) for name, entry in named if isinstance(entry, dict)]
+
+
+def _text(home: Home, block: object, *keys: str) -> str:
+    """The first of these that is set, with ${NAME} expanded."""
+    value = next(filter(None, (lookup(block, key) for key in keys)), "")
+    return _VARIABLE.sub(lambda name: home.env.get(name[1], name[0]), str(value)).strip()
+
+
+def _key_blocks(home: Home) -> list[Any]:
+    return [home.config.get("model"), _own_entry(home)]
 
 
 def _key_variables(home: Home) -> list[str]:
-    provider, block = _provider(home), _named_block(home)
+    provider = _provider(home)
     names = [PROVIDERS[provider].key_variable if provider in PROVIDERS else f"{provider.upper()}_API_KEY"]
-    names += [home.setting(*block, "key_env")] if block else []
-    for key in _key_settings(home):
-        names += re.findall(r"\$\{(\w+)}", str(lookup(home.config, *key)))
+    for block in _key_blocks(home):
+        names += [_text(home, block, "key_env"), *_VARIABLE.findall(str(lookup(block, "api_key")))]
     return [name for name in names if name in home.env]
 
 

@@ -48,6 +48,8 @@ class Network:
     services: tuple[str, ...] = ()
     gates: tuple[str, ...] = ()
     """Containers of ours that this network reaches by their `aliases`, whenever they run."""
+    dead_ends: tuple[str, ...] = ()
+    """Outside hosts that fail at once when it is closed. Any other look-up may wait out a timeout."""
 
 
 @dataclass(frozen=True)

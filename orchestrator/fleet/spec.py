@@ -59,7 +59,9 @@ def private_network(
     gates = [relay_name(store)] if route else []
     gates += [] if isinstance(settings.egress, str) else [proxy_name(name)]
     egress: Literal["open", "none"] = "open" if settings.egress == "open" else "none"
-    return Network(name, labels, egress, settings.pool, settings.services, tuple(gates))
+    return Network(
+        name, labels, egress, settings.pool, settings.services, tuple(gates), relaying.CATALOG_HOSTS
+    )
 
 
 def agent_settings(home: Home, network: NetworkSettings, image: Image) -> Managed:

@@ -122,6 +122,7 @@ def _networking(network: Network | None, port: Port | None) -> dict[str, Any]:
     else:
         # Older engines forward an internal network's DNS queries to the host's resolver.
         options["Dns"] = ["127.0.0.1"]
+        options["ExtraHosts"] = [f"{host}:127.0.0.1" for host in network.dead_ends]
     if port:
         options["PortBindings"] = {
             f"{port.container}/tcp": [{"HostIp": "127.0.0.1", "HostPort": str(port.host)}]
