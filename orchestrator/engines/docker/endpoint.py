@@ -24,12 +24,17 @@ class Endpoint:
     def socket_path(self) -> Path | None:
         return Path(self.url.removeprefix("unix://")) if self.url.startswith("unix://") else None
 
-    def connect(self) -> socket.socket:
+    def connect(self, timeout: float | None = None) -> socket.socket:
         if self.socket_path is None:
             parts = urlsplit(self.url)
-            return socket.create_connection((parts.hostname, parts.port or 2375))
+            return socket.create_connection((parts.hostname, parts.port or 2375), timeout)
         connection = socket.socket(socket.AF_UNIX)
-        connection.connect(str(self.socket_path))
+        try:
+            connection.connect(str(self.socket_path))
+        except OSError:
+            connection.close()
+            raise
+        connection.settimeout(timeout)
         return connection
 
 

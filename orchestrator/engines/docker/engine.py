@@ -1,5 +1,6 @@
 """The engine protocol, spoken to Docker."""
 
+import json
 import os
 import re
 import sys
@@ -10,10 +11,9 @@ from datetime import datetime
 from http import HTTPStatus
 from pathlib import Path, PurePosixPath
 from typing import Any
+from urllib.parse import quote
 
-from docker.errors import APIError, NotFound
-
-from orchestrator.engines.docker import networks, render
+from orchestrator.engines.docker import networks, render, sdk
 from orchestrator.engines.docker.connection import Connection
 from orchestrator.engines.docker.endpoint import Endpoint, find_endpoint
 from orchestrator.engines.docker.images import Images
@@ -40,10 +40,10 @@ class DockerEngine(Images):
         return self._list(networks.label_filter(labels or {}))
 
     def find(self, name: str) -> Container | None:
-        return next(iter(self._list({"name": f"^/?{re.escape(name)}$"})), None)
+        return next(iter(self._list({"name": [f"^/?{re.escape(name)}$"]})), None)
 
     def vitals(self, name: str) -> Vitals | None:
-        with self._connection.to(f"inspect {name}") as api, suppress(NotFound):
+        with self._connection.to(f"inspect {name}") as api, suppress(sdk.NotFound):
             found = api.inspect_container(name)
             state = found["State"]
             started = datetime.fromisoformat(state["StartedAt"]).timestamp()
@@ -53,7 +53,7 @@ class DockerEngine(Images):
         return None
 
     def logs(self, name: str, lines: int) -> str:
-        with self._connection.to(f"read the log of {name}") as api, suppress(APIError):
+        with self._connection.to(f"read the log of {name}") as api, suppress(sdk.APIError):
             return str(api.logs(name, tail=lines).decode(errors="replace"))
         return ""
 
@@ -111,8 +111,10 @@ class DockerEngine(Images):
         return hold(self._connection.endpoint, name)
 
     def _list(self, filters: dict[str, Any]) -> list[Container]:
-        with self._connection.to("list its containers") as api:
-            return [_container(row) for row in api.containers(all=True, filters=filters) if row["Names"]]
+        request = f"GET /containers/json?all=1&filters={quote(json.dumps(filters), safe='')}"
+        return [
+            _container(row) for row in self._connection.ask("list its containers", request) if row["Names"]
+        ]
 
     @contextmanager
     def _created(self, spec: ContainerSpec, *, attached: bool = False) -> Iterator[str]:
@@ -128,15 +130,15 @@ class DockerEngine(Images):
 
     def _remove(self, name: str, grace: int) -> None:
         deadline = time.monotonic() + grace + _REMOVAL_SECONDS
-        with self._connection.to(f"remove {name}") as api, suppress(NotFound):
+        with self._connection.to(f"remove {name}") as api, suppress(sdk.NotFound):
             container = api.inspect_container(name)["Id"]  # the name may pass to another meanwhile
             if grace:
-                with suppress(APIError):
+                with suppress(sdk.APIError):
                     api.stop(container, timeout=grace)
             while time.monotonic() < deadline:
                 try:
                     api.remove_container(container, v=True, force=True)
-                except APIError as error:
+                except sdk.APIError as error:
                     if error.status_code != HTTPStatus.CONFLICT:  # the engine is already removing it
                         raise
                     time.sleep(0.05)
@@ -161,7 +163,7 @@ def facts_from(info: Mapping[str, Any]) -> EngineFacts:
 def _naming(name: str) -> Iterator[None]:
     try:
         yield
-    except APIError as error:
+    except sdk.APIError as error:
         if "already in use" not in str(error.explanation):
             raise
         raise NameTaken(

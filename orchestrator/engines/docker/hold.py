@@ -6,9 +6,9 @@ The kernel closes that pipe however we die, so a container is never left paused.
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from http.client import HTTPConnection
+from contextlib import contextmanager, suppress
 
+from orchestrator.engines.docker.connection import Connection, Refused
 from orchestrator.engines.docker.endpoint import Endpoint
 from orchestrator.errors import HermesError
 
@@ -32,25 +32,20 @@ def hold(endpoint: Endpoint, container: str) -> Iterator[None]:
         yield
 
 
-def _guard(endpoint: Endpoint, container: str) -> None:
-    if refusal := _post(endpoint, f"/containers/{container}/pause"):
-        sys.stdout.write(f"{refusal}\n")
+def _guard(connection: Connection, container: str) -> None:
+    try:
+        connection.ask("pause it", f"POST /containers/{container}/pause")
+    except HermesError as error:
+        sys.stdout.write(f"{error.detail or error.what}\n")
         return
     try:
         sys.stdout.write(f"{_HELD}\n")
         sys.stdout.flush()
         sys.stdin.read()
     finally:
-        _post(endpoint, f"/containers/{container}/unpause")
-
-
-def _post(endpoint: Endpoint, path: str) -> str:
-    """The engine's refusal, or nothing."""
-    connection = HTTPConnection("docker")
-    connection.sock = endpoint.connect()
-    connection.request("POST", path)
-    return connection.getresponse().read().decode().strip()
+        with suppress(Refused):  # it is gone
+            connection.ask("unpause it", f"POST /containers/{container}/unpause")
 
 
 if __name__ == "__main__":
-    _guard(Endpoint(sys.argv[1], "inherited"), sys.argv[2])
+    _guard(Connection(Endpoint(sys.argv[1], "inherited")), sys.argv[2])

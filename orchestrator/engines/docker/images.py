@@ -8,8 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from docker.errors import APIError, DockerException, NotFound
-
+from orchestrator.engines.docker import sdk
 from orchestrator.engines.docker.connection import Connection
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError
@@ -23,13 +22,13 @@ class Images:
     _connection: Connection
 
     def image(self, name: str) -> Image | None:
-        with self._connection.to(f"look up the image {name}") as api, suppress(NotFound):
+        with self._connection.to(f"look up the image {name}") as api, suppress(sdk.NotFound):
             found = api.inspect_image(name)
             return Image(found["Id"], (found.get("Config") or {}).get("Labels") or {})
         return None
 
     def pull(self, name: str) -> bool:
-        with self._connection.to(f"pull {name}") as api, suppress(DockerException):
+        with self._connection.to(f"pull {name}") as api, suppress(sdk.DockerException):
             return not any("error" in event for event in api.pull(name, stream=True, decode=True))
         return False
 
@@ -79,5 +78,5 @@ class Images:
                     raise HermesError(f"the image {name} did not build", detail, "Mend that and try again.")
 
     def remove_image(self, name: str) -> None:
-        with self._connection.to(f"remove the image {name}") as api, suppress(APIError):
+        with self._connection.to(f"remove the image {name}") as api, suppress(sdk.APIError):
             api.remove_image(name)

@@ -1,5 +1,7 @@
 """Private networks on small explicit subnets. The engine's own pools run out at 31 networks."""
 
+from __future__ import annotations
+
 import random
 import socket
 from collections.abc import Iterator, Mapping
@@ -7,10 +9,7 @@ from contextlib import suppress
 from ipaddress import IPv4Network, ip_network
 from typing import Any
 
-from docker import APIClient
-from docker.errors import APIError, NotFound
-from docker.types import IPAMConfig, IPAMPool
-
+from orchestrator.engines.docker import sdk
 from orchestrator.engines.spec import STORE_LABEL, Network
 from orchestrator.errors import HermesError
 
@@ -24,7 +23,7 @@ def label_filter(labels: Mapping[str, str]) -> dict[str, Any]:
     return {"label": [f"{name}={value}" for name, value in labels.items()]}
 
 
-def prepare(api: APIClient, network: Network) -> None:
+def prepare(api: sdk.APIClient, network: Network) -> None:
     found = _inspect(api, network.name)
     wanted = (network.egress != "open", set(network.gates))
     if found and (found["Internal"], _gates(found)) != wanted:
@@ -38,29 +37,29 @@ def prepare(api: APIClient, network: Network) -> None:
     for service in network.services:
         _join(api, network, service)
     for gate in network.gates:
-        with suppress(NotFound):  # it joins when it starts
+        with suppress(sdk.NotFound):  # it joins when it starts
             _join_gate(api, network.name, gate)
 
 
-def join_as_gate(api: APIClient, gate: str) -> None:
+def join_as_gate(api: sdk.APIClient, gate: str) -> None:
     for network in api.networks(filters={"label": [_GATE_LABEL + gate]}):
-        with suppress(NotFound):  # removed meanwhile
+        with suppress(sdk.NotFound):  # removed meanwhile
             _join_gate(api, network["Name"], gate)
 
 
-def remove(api: APIClient, labels: Mapping[str, str]) -> None:
+def remove(api: sdk.APIClient, labels: Mapping[str, str]) -> None:
     for network in api.networks(filters=label_filter(labels)):
         _remove_if_unused(api, network["Id"])
 
 
-def _inspect(api: APIClient, name: str) -> dict[str, Any] | None:
+def _inspect(api: sdk.APIClient, name: str) -> dict[str, Any] | None:
     try:
         return dict(api.inspect_network(name))
-    except NotFound:
+    except sdk.NotFound:
         return None
 
 
-def _create(api: APIClient, network: Network) -> None:
+def _create(api: sdk.APIClient, network: Network) -> None:
     # With no address on the bridge, the host's own services are out of reach too.
     sealed = {} if network.egress == "open" else {"com.docker.network.bridge.inhibit_ipv4": "true"}
     for _, subnet in zip(range(_ATTEMPTS), _free_subnets(api, IPv4Network(network.pool)), strict=False):
@@ -71,10 +70,10 @@ def _create(api: APIClient, network: Network) -> None:
                 internal=network.egress != "open",
                 options=sealed,
                 labels={**network.labels, **{_GATE_LABEL + gate: "" for gate in network.gates}},
-                ipam=IPAMConfig(pool_configs=[IPAMPool(subnet=str(subnet))]),
+                ipam=sdk.IPAMConfig(pool_configs=[sdk.IPAMPool(subnet=str(subnet))]),
                 check_duplicate=True,
             )
-        except APIError as error:
+        except sdk.APIError as error:
             if "overlap" not in str(error.explanation):  # another process took the subnet meanwhile
                 raise
         else:
@@ -85,7 +84,7 @@ def _create(api: APIClient, network: Network) -> None:
     )
 
 
-def _free_subnets(api: APIClient, pool: IPv4Network) -> Iterator[IPv4Network]:
+def _free_subnets(api: sdk.APIClient, pool: IPv4Network) -> Iterator[IPv4Network]:
     import psutil
 
     used = [
@@ -107,10 +106,10 @@ def _free_subnets(api: APIClient, pool: IPv4Network) -> Iterator[IPv4Network]:
             yield subnet
 
 
-def _join(api: APIClient, network: Network, service: str) -> None:
+def _join(api: sdk.APIClient, network: Network, service: str) -> None:
     try:
         found = api.inspect_container(service)
-    except NotFound:
+    except sdk.NotFound:
         found = None
     if found is None or not found["State"]["Running"]:
         raise HermesError(
@@ -133,27 +132,27 @@ def _gates(network: Mapping[str, Any]) -> set[str]:
     }
 
 
-def _join_gate(api: APIClient, network: str, gate: str) -> None:
+def _join_gate(api: sdk.APIClient, network: str, gate: str) -> None:
     found = api.inspect_container(gate)
     if network in found["NetworkSettings"]["Networks"]:
         return
     try:
         aliases = found["Config"]["Labels"][ALIASES_LABEL].split()
         api.connect_container_to_network(found["Id"], network, aliases=aliases)
-    except APIError as error:
+    except sdk.APIError as error:
         if "already" not in str(error.explanation):  # another process joined it meanwhile
             raise
 
 
-def _remove_if_unused(api: APIClient, network: str) -> bool:
-    with suppress(NotFound):
+def _remove_if_unused(api: sdk.APIClient, network: str) -> bool:
+    with suppress(sdk.NotFound):
         found = api.inspect_network(network)
         members = api.containers(all=True, filters={"network": found["Name"]})
         gates = {f"/{gate}" for gate in _gates(found)}
         if any(STORE_LABEL in (one["Labels"] or {}) and gates.isdisjoint(one["Names"]) for one in members):
             return False
         for member in members:
-            with suppress(APIError):
+            with suppress(sdk.APIError):
                 api.disconnect_container_from_network(member["Id"], network, force=True)
         api.remove_network(network)
     return True

@@ -4,7 +4,6 @@ The SDK reads the reply's head through a buffer and then hands over the bare soc
 whatever the process printed first. So the upgrade is made here.
 """
 
-import json
 import os
 import socket
 import struct
@@ -12,12 +11,9 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 
-from docker.errors import APIError
-
-from orchestrator.engines.docker.connection import Connection
+from orchestrator.engines.docker.connection import Connection, Refused, http_request
 from orchestrator.engines.docker.endpoint import Endpoint
 from orchestrator.engines.protocol import STDOUT
-from orchestrator.errors import HermesError
 
 _FRAME = struct.Struct(">BxxxL")
 # The engine cannot signal a process that it started by exec, so the process notes its own pid.
@@ -32,17 +28,15 @@ class Stream:
         self._tty = tty
         self._socket = endpoint.connect()
         self._reader = self._socket.makefile("rb")
-        payload = json.dumps(body) if body else ""
         self._socket.sendall(
-            f"POST {path} HTTP/1.1\r\nHost: docker\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
-            f"Content-Type: application/json\r\nContent-Length: {len(payload)}\r\n\r\n{payload}".encode()
+            http_request(f"POST {path} HTTP/1.1\r\nConnection: Upgrade\r\nUpgrade: tcp", body)
         )
         status = self._reader.readline().decode(errors="replace").strip()
         while self._reader.readline().strip():
             pass
         if status.split()[1:2] not in (["101"], ["200"]):
             self.close()
-            raise HermesError("the engine refused a stream to the container", status, "Try again.")
+            raise Refused("the engine refused a stream to the container", status, "Try again.")
 
     def send(self, data: bytes) -> None:
         self._socket.sendall(data)
@@ -78,28 +72,31 @@ class Exec(Stream):
         self.container = container
         self._pid_file = f"/tmp/.exec-{os.urandom(6).hex()}"
         noted = ["sh", "-c", _NOTE_PID, self._pid_file, *command]
-        with connection.to(f"run a command in {container}") as api:
-            self._id = api.exec_create(container, noted, stdin=True, tty=tty, environment=dict(env))["Id"]
-            super().__init__(connection.endpoint, f"/exec/{self._id}/start", {"Tty": tty}, tty=tty)
+        self._id = self._create(noted, AttachStdin=True, Tty=tty, Env=[f"{name}={env[name]}" for name in env])
+        super().__init__(connection.endpoint, f"/exec/{self._id}/start", {"Tty": tty}, tty=tty)
 
     def resize(self, rows: int, columns: int) -> None:
-        with self._connection.to("resize the terminal") as api, suppress(APIError):
-            api.exec_resize(self._id, height=rows, width=columns)
+        with suppress(Refused):
+            self._connection.ask("resize the terminal", f"POST /exec/{self._id}/resize?h={rows}&w={columns}")
 
     def signal(self, name: str) -> None:
-        with self._connection.to("signal the process") as api, suppress(APIError):
-            killer = api.exec_create(self.container, ["sh", "-c", _SIGNAL, self._pid_file, name])["Id"]
-            with closing(
-                Stream(self._connection.endpoint, f"/exec/{killer}/start", {"Tty": False})
-            ) as stream:
+        with suppress(Refused):
+            start = f"/exec/{self._create(['sh', '-c', _SIGNAL, self._pid_file, name])}/start"
+            with closing(Stream(self._connection.endpoint, start, {"Tty": False})) as stream:
                 while stream.receive():
                     pass
 
     def exit_code(self) -> int:
-        with self._connection.to("report the exit code") as api:
-            try:
-                while (state := api.exec_inspect(self._id))["Running"]:
-                    time.sleep(0.01)
-            except APIError:
-                return 137  # the container was removed, and the process killed with it
+        try:
+            while (state := self._connection.ask("tell the exit code", f"GET /exec/{self._id}/json"))[
+                "Running"
+            ]:
+                time.sleep(0.01)
+        except Refused:
+            return 137  # the container was removed, and the process killed with it
         return 1 if state["ExitCode"] is None else int(state["ExitCode"])
+
+    def _create(self, command: list[str], **options: object) -> str:
+        request = f"POST /containers/{self.container}/exec"
+        body = {"Cmd": command, "AttachStdout": True, "AttachStderr": True, **options}
+        return str(self._connection.ask(f"run a command in {self.container}", request, body)["Id"])
