@@ -39,9 +39,10 @@ class Managed:
 
 def containerised(home: Home, *, timezone: str, offline: bool, has_scanner: bool) -> Managed:
     """What every agent of ours gets, whether it serves a profile or works on one task."""
-    managed = Managed(
-        env={"TERMINAL_ENV": "local", "TERMINAL_CWD": layout.WORKSPACE, "HERMES_TIMEZONE": timezone}
-    )
+    managed = Managed(env={"TERMINAL_ENV": "local", "HERMES_TIMEZONE": timezone})
+    # Each cron job reads .env anew, so there this variable also overrides the job's own working folder.
+    if "TERMINAL_CWD" in home.env:
+        managed.env["TERMINAL_CWD"] = layout.WORKSPACE
     # The container is the sandbox. With the docker backend and no socket, the agent's tools vanish.
     managed.force("terminal.backend", "local")
     managed.force("terminal.cwd", layout.WORKSPACE)

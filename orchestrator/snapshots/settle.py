@@ -7,8 +7,9 @@ from orchestrator.agent import layout, platforms
 from orchestrator.agent.home import Home
 from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
-from orchestrator.profiles import bots, ports
+from orchestrator.profiles import bots, external_memory, ports
 from orchestrator.profiles.api_key import api_key_fault, with_new_api_key
+from orchestrator.profiles.inside import make_way
 from orchestrator.profiles.profile import RECORD, WORKSPACE, Profile
 from orchestrator.profiles.record import Record, render_record
 from orchestrator.profiles.store import Store
@@ -53,8 +54,8 @@ def settle(store: Store, name: str, home: Home, record: Record, notes: list[str]
             notes.append(f"Its port {wish} is taken, so it has port {port}.")
         if ports.WISH in home.env:
             home = home.edited({ports.WISH: str(port)})
-        for file, content in home.files().items():
-            write_file(home.folder / file, content)
+        for file, content in external_memory.arrival_files(store, name, home).items():
+            write_file(make_way(home.folder, file), content)
         record = record.model_copy(update={"port": port, "created": datetime.now(UTC)})
         write_file(folder / RECORD, render_record(record))
         folder.rename(place)

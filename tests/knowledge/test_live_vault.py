@@ -2,8 +2,6 @@ import json
 from datetime import UTC, datetime
 from pathlib import Path
 
-import pytest
-
 from driver import bot_token, plant, tree
 from standins import call, eventually
 
@@ -78,7 +76,7 @@ def test_the_briefing_reads_the_vault_and_a_server_delivers_and_starts_fresh(liv
     live.append("briefing", "config.yaml", f"mcp_servers: {{calendar: {server}}}")
     model.script(
         "today's briefing",
-        call("read_file", path="/vault/entities/灯塔.md"),
+        call("read_file", path="entities/灯塔.md"),
         call("mcp__calendar__today"),
         "Today {match:(HERON-\\d)}",
     )
@@ -106,15 +104,6 @@ def test_the_briefing_reads_the_vault_and_a_server_delivers_and_starts_fresh(liv
     assert "HERON" not in second
     assert "OSPREY" not in second
     assert state(vault) == before
-
-
-@pytest.mark.xfail(strict=True, reason="TERMINAL_CWD in the managed .env overrides every job's workdir")
-def test_the_briefings_working_folder_is_the_vault(live, model, vault):
-    live.create("briefing", model=model)
-    live.ok("vault", "attach", "briefing", vault)
-    model.script("today's briefing", call("read_file", path="entities/灯塔.md"), "[SILENT]")
-    live.ok("-p", "briefing", "cron", "run", "briefing")
-    assert "OSPREY-41" in said_by("tool", model.requests("today's briefing")[-1])[0]
 
 
 def test_the_agent_schedules_the_templates_job_for_half_past_seven(live):

@@ -79,7 +79,7 @@ def test_a_restored_sibling_and_an_imported_copy_get_new_identities_and_a_rename
     hermes.create("a")
     override(hermes, "a")
     hermes.ok("snapshot", "restore", hermes.json("snapshot", "create", "a")["id"], "--as", "twin")
-    hermes.ok("profile", "export", "a", "-o", "a.tar.gz")
+    hermes.ok("profile", "export", "a", "-o", "a.tar.gz", "--with-secrets")
     hermes.ok("profile", "import", "a.tar.gz", "--name", "copy")
     for provider in SERVICES:
         assert len({identity(hermes, name, provider) for name in ("a", "twin", "copy")}) == 3
