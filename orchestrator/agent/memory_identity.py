@@ -19,7 +19,7 @@ OWN = "HERMESCTL_MEMORY_ID"
 SHARES = "HERMESCTL_MEMORY_SHARED"
 
 _MEM0, _HONCHO, _HINDSIGHT = "mem0.json", "honcho.json", "hindsight/config.json"
-_SETTINGS_FILES = (_MEM0, _HONCHO, _HINDSIGHT, "supermemory.json")
+SETTINGS_FILES = (_MEM0, _HONCHO, _HINDSIGHT, "supermemory.json")
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def first_files(home: Home) -> dict[str, str]:
 
 def copied_settings_files(home: Home) -> tuple[dict[str, str], list[str]]:
     """The providers' files for a second profile, and the logins that were taken out of them."""
-    files = {name: read_json(home, name) for name in _SETTINGS_FILES if home.read(name)}
+    files = {name: read_json(home, name) for name in SETTINGS_FILES if home.read(name)}
     logins = [block for block in _host_blocks(files.get(_HONCHO, {})) if block.pop("oauth", None)]
     for block in logins:
         block.pop("apiKey", None)  # after a login it is the access token

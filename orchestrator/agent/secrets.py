@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from orchestrator.agent import layout
 from orchestrator.agent.auth import read_json
 from orchestrator.agent.home import Home
+from orchestrator.agent.memory_identity import SETTINGS_FILES
+from orchestrator.errors import HermesError
 
 SECRET_NAME = re.compile(r"(key|token|secret|password|passwd|authorization|credentials?)s?$", re.I)
 _MIN_LENGTH = 6  # replacing anything shorter would garble ordinary words
@@ -23,7 +26,11 @@ class Redactor:
 
 
 def secrets_of(home: Home) -> list[str]:
-    return [*_secrets_in(home.env), *_secrets_in(home.config), *_secrets_in(read_json(home, layout.AUTH))]
+    settings = [home.env, home.config, read_json(home, layout.AUTH)]
+    for name in SETTINGS_FILES:
+        with suppress(HermesError):  # the agent cannot read a broken one either
+            settings.append(read_json(home, name))
+    return list(_secrets_in(settings))
 
 
 def _secrets_in(node: object, name: str = "") -> Iterator[str]:

@@ -1,5 +1,6 @@
 """`profile show`"""
 
+from datetime import timedelta
 from typing import Any
 
 from orchestrator.agent.memory_identity import provider_of
@@ -23,6 +24,7 @@ def show(
     gauges, vault = memory.gauges(found.home), vault_of(found)
     row: dict[str, Any] = described(store, found, status_of(store, found)) | {
         "image": record.image,
+        "snapshot_every": record.snapshot_every or None,
         "timezone": timezone_of(found.home),
         "limits": record.limits.model_dump(),
         "network": network.model_dump(include={"egress", "services"}),
@@ -57,5 +59,6 @@ def show(
         "Limits": f"{limits.memory // 2**20} MiB, {limits.cpus:g} CPUs, {limits.pids} processes",
         "Egress": network.egress if isinstance(network.egress, str) else ", ".join(network.egress),
         "Services": ", ".join(network.services),
+        "Snapshots": row["snapshot_every"] and f"every {timedelta(seconds=record.snapshot_every)}",
         "Time zone": row["timezone"],
     })  # fmt: skip

@@ -97,6 +97,12 @@ def blank_record() -> Record:
     return Record(port=65535, image=layout.default_image(layout.VERSION))
 
 
+def inherited_record(source: Record) -> Record:
+    """A copy keeps every limit of its source, and none of its claims or grants."""
+    kept = ("image", "description", "limits", "budget", "network")
+    return blank_record().model_copy(update={key: getattr(source, key) for key in kept})
+
+
 def admit(store: Store, name: str, folder: Path, home: Home, record: Record, changes: Changes) -> Profile:
     """Turn a staged folder into the profile `name`, with these settings and a port of its own."""
     home = changes.applied_to(home)
@@ -149,10 +155,7 @@ def _from_source(
         copy_state(store, source, folder, clone.state, left, workspace=clone.everything)
     if source.profile is None:
         return home, blank_record()
-    inherited = {
-        key: getattr(source.profile.record, key) for key in ("image", "limits", "network", "description")
-    }
-    return home, blank_record().model_copy(update=inherited)
+    return home, inherited_record(source.profile.record)
 
 
 def _copy_soul(source: Home, folder: Path) -> None:

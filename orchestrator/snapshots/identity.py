@@ -5,6 +5,7 @@ from pathlib import Path
 
 from orchestrator.agent import auth, cron, layout
 from orchestrator.agent.home import Home
+from orchestrator.agent.memory_identity import copied_settings_files
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.errors import command
 from orchestrator.files.atomic import remove_tree, write_file
@@ -24,7 +25,10 @@ def drop_logins(home: Home, name: str, notes: list[str]) -> None:
     keys, logins = auth.static_keys(home)
     if logins:
         write_file(home.folder / layout.AUTH, json.dumps(keys, indent=2))
-    if logins := logins + discard(home.folder, layout.LOGINS):
+    files, memory_logins = copied_settings_files(home)
+    for file, text in files.items() if memory_logins else ():
+        write_file(home.folder / file, text)
+    if logins := logins + memory_logins + discard(home.folder, layout.LOGINS):
         notes.append(
             f"Left behind: logins ({', '.join(logins)}), which only one holder can refresh. "
             f"To log in: {command(f'-p {name} auth add PROVIDER')}"

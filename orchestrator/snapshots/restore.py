@@ -14,7 +14,7 @@ from orchestrator.files.tomlfile import edit_toml
 from orchestrator.fleet.lifecycle import up
 from orchestrator.profiles import bots, mounts, ports
 from orchestrator.profiles.changes import Changes
-from orchestrator.profiles.create import admit, blank_record, with_new_identity
+from orchestrator.profiles.create import admit, inherited_record, with_new_identity
 from orchestrator.profiles.profile import DATA, RECORD, Profile
 from orchestrator.profiles.record import ExtraMount, NetworkOverride, Record
 from orchestrator.profiles.store import Store
@@ -95,9 +95,7 @@ def _as_sibling(store: Store, snapshot: Snapshot, staged: Profile) -> Restored:
     home = identity.drop_bots(staged.home, name, notes).edited({ports.WISH: None})
     identity.drop_logins(home, name, notes)
     identity.hold_jobs(home, name, f"copied from '{snapshot.profile}'", notes)
-    inherited = {key: getattr(record, key) for key in ("image", "limits", "description")}
-    inherited["network"] = _network(snapshot, record, None, notes)
-    record = blank_record().model_copy(update=inherited)
+    record = inherited_record(record.model_copy(update={"network": _network(snapshot, record, None, notes)}))
     return Restored(
         admit(store, name, staged.folder, with_new_identity(home, name), record, Changes()), notes=notes
     )

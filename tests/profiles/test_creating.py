@@ -233,3 +233,18 @@ def test_ports_start_at_8080_and_skip_a_listener_by_name(hermes):
     assert "(pid " in refusal
     (hermes.root / "settings.toml").unlink()
     assert 8080 <= hermes.json("profile", "create", "plain")["port"] < 8100
+
+
+def test_a_clone_and_a_restored_sibling_keep_every_limit_and_no_memory_login(hermes):
+    hermes.create("source")
+    hermes.append("source", "../profile.toml", "[budget]\ndaily = 5000\n[limits]\npids = 64")
+    login = {"hosts": {"hermes": {"oauth": {"refreshToken": "REFRESH-ME"}}}}
+    plant(hermes.data("source"), {"honcho.json": json.dumps(login)})
+
+    hermes.create("clone", "--clone-all")
+    hermes.ok("snapshot", "restore", hermes.json("snapshot", "create", "source")["id"], "--as", "sibling")
+
+    source, *copies = (hermes.store.profile(name) for name in ("source", "clone", "sibling"))
+    for copy in copies:
+        assert (copy.record.budget, copy.record.limits.pids) == (source.record.budget, 64)
+        assert not holds(copy.folder, "REFRESH-ME")
