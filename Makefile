@@ -1,5 +1,6 @@
 # System packages that only the tests need.
 TEST_PACKAGES := restic zstd
+LONG_TEST_PACKAGES := chromium iproute2 systemd
 
 PYTHON ?= python3
 BIN := .venv/bin
@@ -17,6 +18,8 @@ test: lint test-packages image
 	$(PYTEST) -m "not long and not model"
 
 test-long: test-packages image
+	@bash scripts/ensure-packages.sh $(LONG_TEST_PACKAGES)
+	@bash scripts/ensure-compose.sh
 	$(PYTEST) -m long
 
 test-model: image

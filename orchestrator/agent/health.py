@@ -2,12 +2,17 @@
 
 import json
 import re
-from contextlib import closing
+from collections.abc import Mapping
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from datetime import datetime
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
+from pathlib import Path
 
 from orchestrator.agent import layout
+from orchestrator.errors import HermesError
+from orchestrator.files import untrusted
 
 CHECK_COMMAND = (
     "curl",
@@ -18,6 +23,7 @@ CHECK_COMMAND = (
     "*",
     f"http://127.0.0.1:{layout.API_PORT}/health",
 )
+HEARTBEAT = "GATEWAY_HEARTBEAT"
 _MAX_REPLY_BYTES = 2**20
 
 
@@ -29,11 +35,13 @@ class PlatformHealth:
     error: str
 
     @property
-    def needs_the_user(self) -> bool:
+    def is_rejected(self) -> bool:
         """The agent retries a rejected token for ever, and calls that "retrying"."""
-        return self.state == "fatal" or bool(
-            re.search("rejected|unauthori[sz]ed|improper token", self.error, re.I)
-        )
+        return bool(re.search("rejected|unauthori[sz]ed|improper token", self.error, re.I))
+
+    @property
+    def needs_the_user(self) -> bool:
+        return self.state == "fatal" or self.is_rejected
 
 
 @dataclass(frozen=True)
@@ -66,3 +74,17 @@ def ask_health(port: int, key: str, timeout: float = 5) -> Health | None:
         return Health(reply.get("gateway_state") != "starting", platforms)
     except (OSError, HTTPException, ValueError, KeyError, TypeError, AttributeError):
         return None
+
+
+def came_up_since(data_dir: Path, moment: float) -> bool:
+    """Whether the gateway got through its start, which tells one that hangs from one that is slow."""
+    with suppress(HermesError, OSError, ValueError, KeyError, TypeError, RecursionError):
+        told = json.loads(untrusted.read_bytes(data_dir, "gateway_state.json") or b"{}")
+        written = datetime.fromisoformat(told["updated_at"]).timestamp()
+        return bool(told["gateway_state"] == "running" and written >= moment)
+    return False
+
+
+def has_heartbeat(env: Mapping[str, str]) -> bool:
+    """The agent does not read this variable; the supervisor does."""
+    return env.get(HEARTBEAT, "").strip().lower() not in ("false", "0", "no", "off")

@@ -1,8 +1,12 @@
 """`profile list` and `ps`"""
 
 import logging
-from typing import Any
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
+from typer import Option
+
+from orchestrator.agent.cron import scheduled
 from orchestrator.agent.platforms import bots
 from orchestrator.agent.providers import model_name
 from orchestrator.cli import options
@@ -35,20 +39,34 @@ def list_profiles(as_json: options.AsJson = False) -> None:
         _say_none()
 
 
-def ps(names: options.Names = None, profile: options.Chosen = None, as_json: options.AsJson = False) -> None:
-    """With no name, every profile is shown."""
+def ps(
+    names: options.Names = None,
+    profile: options.Chosen = None,
+    watch: Annotated[bool, Option("--watch", "-w", help="Keep it live, with CPU, memory and more.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """With no name, every profile is shown. With --watch and --json, each refresh is one line."""
     store = Store()
-    wanted = names or ([profile] if profile else store.names())
-    rows = _rows(store, [store.profile(name) for name in wanted])
+    chosen = [store.profile(name).name for name in names or ([profile] if profile else ())]
+    if watch:
+        from orchestrator.cli.watch import keep_showing
+
+        keep_showing(chosen, as_json)
+    rows = _rows(store, [store.profile(name) for name in chosen or store.names()])
     if as_json:
         say_json(rows)
     elif rows:
         say_table(
             ("NAME", "STATE", "PORT", "BOT", "WHY"),
-            ((row["name"], row["state"], row["port"], ", ".join(row["bots"]), row["reason"]) for row in rows),
+            ((row["name"], row["state"], row["port"], ", ".join(row["bots"]), why(row)) for row in rows),
         )
     else:
         _say_none()
+
+
+def why(row: dict[str, Any]) -> str:
+    overdue = f"overdue jobs: {', '.join(row['overdue_jobs'])}" if row["overdue_jobs"] else ""
+    return "; ".join(filter(None, (row["reason"], overdue)))
 
 
 def described(store: Store, profile: Profile, status: Status) -> dict[str, Any]:
@@ -63,10 +81,15 @@ def described(store: Store, profile: Profile, status: Status) -> dict[str, Any]:
         "workspace_dir": profile.workspace_dir,
         **dict.fromkeys(("port", "description", "model")),
         "bots": [],
+        "overdue_jobs": [],
     }
     try:
         row |= {"port": profile.record.port, "description": profile.record.description}
         row |= {"model": model_name(profile.home) or None, "bots": [bot.label for bot in bots(profile.home)]}
+        if overdue := [job for job in scheduled(profile.home) if job.is_overdue(datetime.now(UTC))]:
+            from orchestrator.health.redaction import store_redactor
+
+            row["overdue_jobs"] = list(map(store_redactor(store), (job.name for job in overdue)))
     except HermesError as error:
         log.warning("%s", error)
     return row

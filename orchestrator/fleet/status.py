@@ -3,21 +3,24 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.agent.health import Health, ask_health
+from orchestrator.agent.health import Health, PlatformHealth, ask_health, came_up_since
 from orchestrator.agent.platforms import API_KEY
 from orchestrator.agent.secrets import Redactor, secrets_of
+from orchestrator.agent.telegram_log import read_trouble
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.engines.spec import Container, Vitals
 from orchestrator.errors import HermesError
+from orchestrator.fleet.incidents import Fault, load_incident
 from orchestrator.fleet.roles import GATEWAY, role_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
 START_SECONDS = 180
 CRASH_LOOP_RESTARTS = 3
+_CLEAN_EXITS = (0, 1, 143)  # the gateway answers SIGTERM with 1
 State = Literal["healthy", "starting", "degraded", "crash-looping", "stopped", "unknown"]
 
 
@@ -25,28 +28,43 @@ State = Literal["healthy", "starting", "degraded", "crash-looping", "stopped", "
 class Status:
     state: State
     reason: str = ""
+    fault: Fault | None = None
+    vitals: Vitals | None = None
 
     @property
     def is_running(self) -> bool:
-        return self.state not in ("stopped", "unknown")
+        return self.state not in ("stopped", "unknown") and self.fault != "gone"
 
 
-def judge(vitals: Vitals | None, health: Health | None, *, wanted: bool, now: float) -> Status:
+def judge(
+    vitals: Vitals | None, health: Health | None, *, wanted: bool, now: float, came_up: bool = False
+) -> Status:
     if vitals is None or vitals.state in ("created", "exited", "dead", "removing"):
-        return Status("stopped", "its container stopped without a `down`" if wanted else "")
+        if not wanted:
+            return Status("stopped")
+        # The engine restarts a gateway that exits by itself, so one that stays down after a clean exit was
+        # stopped on purpose.
+        if vitals and vitals.state == "exited" and vitals.exit_code in _CLEAN_EXITS:
+            return Status("stopped", "its container was stopped without a `down`, and is left so", "manual")
+        return Status("stopped", "its container stopped without a `down`", "gone")
     if vitals.state == "paused":
-        return Status("degraded", "its container is paused")
-    young = now - vitals.started < START_SECONDS
+        return Status("degraded", "its container is paused", "hung")
+    young = now - vitals.started < START_SECONDS and not came_up
     if health is None or not health.started:
         if vitals.restarts >= CRASH_LOOP_RESTARTS and (young or vitals.state == "restarting"):
-            return Status("crash-looping", f"{vitals.restarts} restarts; {exit_cause(vitals)}")
-        return Status("starting") if young else Status("degraded", "its gateway does not answer")
+            return Status("crash-looping", f"{vitals.restarts} restarts; {exit_cause(vitals)}", "crashed")
+        if young or vitals.state == "restarting":
+            return Status("starting")
+        return Status("degraded", "its gateway does not answer", "hung")
     if not health.key_accepted:
-        return Status("degraded", f"its {API_KEY} changed since the start; restart it")
+        return Status("degraded", f"its {API_KEY} changed since the start; restart it", "manual")
+    if not health.troubled:
+        return Status("healthy")
     troubles = [
         f"{one.name} is {one.state}{f': {one.error}' if one.error else ''}" for one in health.troubled
     ]
-    return Status("degraded", "; ".join(troubles)) if troubles else Status("healthy")
+    hopeless = all(one.is_rejected for one in health.troubled)
+    return Status("degraded", "; ".join(troubles), "manual" if hopeless else "offline")
 
 
 def exit_cause(vitals: Vitals) -> str:
@@ -68,7 +86,7 @@ def statuses(store: Store, profiles: Sequence[Profile]) -> list[Status]:
         found = {one.name: one for one in store.engine.containers(store.labels())} if started else {}
     except EngineUnavailable as error:
         return [
-            Status("unknown", error.what) if one.wanted_marker.exists() else Status("stopped")
+            Status("unknown", error.what, "engine") if one.wanted_marker.exists() else Status("stopped")
             for one in profiles
         ]
     containers = [found.get(store.container_name(profile.name)) for profile in profiles]
@@ -84,13 +102,24 @@ def status_of(store: Store, profile: Profile) -> Status:
 
 def _status(store: Store, profile: Profile, container: Container | None) -> Status:
     try:
+        now = time.time()
         vitals = store.engine.vitals(container.name) if container and role_of(container) == GATEWAY else None
         health = health_of(profile) if vitals and vitals.state == "running" else None
-        status = judge(vitals, health, wanted=profile.wanted_marker.exists(), now=time.time())
-        return (
-            Status(status.state, redactor_for(profile)(status.reason))
-            if health and health.troubled
-            else status
-        )
+        health = health and _with_the_log(health, profile, now)
+        came_up = vitals is not None and health is None and came_up_since(profile.data_dir, vitals.started)
+        status = judge(vitals, health, wanted=profile.wanted_marker.exists(), now=now, came_up=came_up)
+        if health and health.troubled:
+            status = replace(status, reason=redactor_for(profile)(status.reason))
+        if status.fault == "gone" and (incident := load_incident(store, profile.name)) and incident.failure:
+            state: State = "crash-looping" if incident.restarts >= CRASH_LOOP_RESTARTS else "stopped"
+            status = Status(state, f"restart {incident.restarts} failed: {incident.failure}", "gone")
+        return replace(status, vitals=vitals)
     except HermesError as error:
-        return Status("unknown", error.what)
+        return Status("unknown", error.what, "manual")
+
+
+def _with_the_log(health: Health, profile: Profile, now: float) -> Health:
+    connected = PlatformHealth("telegram", "connected", "")
+    if connected not in health.platforms or not (trouble := read_trouble(profile.data_dir, now)):
+        return health
+    return replace(health, platforms=tuple(trouble if one == connected else one for one in health.platforms))

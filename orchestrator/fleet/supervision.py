@@ -4,12 +4,20 @@ import fcntl
 import os
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.files.locks import in_use
+from orchestrator.errors import HermesError, command
+from orchestrator.files.atomic import write_file
+from orchestrator.files.locks import in_use, using
 from orchestrator.profiles.store import Store
 
-_MAX_LOG_BYTES = 2**20
+MAX_LOG_BYTES = 2**20
+
+
+def log_file(store: Store) -> Path:
+    return store.root / "supervisor.log"
 
 
 def lock_file(store: Store) -> Path:
@@ -24,13 +32,10 @@ def supervisor_pid(store: Store) -> int | None:
 
 def ensure_supervisor(store: Store) -> None:
     """It inherits its lock, so there is no moment at which a second one could start."""
-    log = store.root / "supervisor.log"
     with store.locked():
         if in_use(lock_file(store)):
             return
-        if log.exists() and log.stat().st_size > _MAX_LOG_BYTES:
-            log.replace(log.with_suffix(".log.1"))
-        with lock_file(store).open("w") as lock, open(log, "ab", opener=_private) as output:
+        with lock_file(store).open("w") as lock, open(log_file(store), "ab", opener=_private) as output:
             fcntl.flock(lock, fcntl.LOCK_SH)
             process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "orchestrator.supervisor", str(store.root)],
@@ -43,6 +48,30 @@ def ensure_supervisor(store: Store) -> None:
             )
             process.returncode = 0  # it outlives us, so nobody here waits for it
             lock.write(str(process.pid))
+
+
+def holds_the_post(store: Store) -> bool:
+    """Whether this process is the store's supervisor."""
+    with suppress(FileNotFoundError):
+        return lock_file(store).read_text() == str(os.getpid())
+    return False
+
+
+@contextmanager
+def taking_over(store: Store) -> Iterator[None]:
+    """Make this process the supervisor. One that `up` started sees that, and ends when its work is done."""
+    foreground = lock_file(store).with_name("service")
+    with ExitStack() as stack:
+        with store.locked():
+            if in_use(foreground):
+                raise HermesError(
+                    f"the supervisor already runs as a service (pid {supervisor_pid(store)})",
+                    fix=f"See it: {command('service status')}",
+                )
+            for path in (foreground, lock_file(store)):
+                write_file(path, str(os.getpid()))
+                stack.enter_context(using(path))
+        yield
 
 
 def _private(path: str, flags: int) -> int:

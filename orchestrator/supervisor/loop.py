@@ -1,17 +1,24 @@
-"""Gives each duty its turn, for as long as any profile is meant to be up."""
+"""Gives each duty its turn, for as long as this process is the store's supervisor and is needed."""
 
 import logging
 import time
+from functools import partial
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from typing import Protocol
 
 from orchestrator.engines.protocol import Engine
-from orchestrator.errors import HermesError
-from orchestrator.fleet.supervision import lock_file
+from orchestrator.fleet.supervision import MAX_LOG_BYTES, holds_the_post, lock_file, log_file, taking_over
+from orchestrator.health.page.address import has_visitors
+from orchestrator.health.page.server import Page
 from orchestrator.profiles.store import Store
+from orchestrator.supervisor import chores
+from orchestrator.supervisor.alarm import Alarm
+from orchestrator.supervisor.budget_alerts import watch_budgets
 from orchestrator.supervisor.channels import Channels
+from orchestrator.supervisor.heartbeat import Heartbeat
+from orchestrator.supervisor.periodic import Complaints, Periodic
 
-log = logging.getLogger(__name__)
 _TURN_SECONDS = 1
 
 
@@ -20,31 +27,57 @@ class Duty(Protocol):
         """Must return quickly. Slow work goes to a thread, which the process waits for before it ends."""
 
 
-def supervise(root: Path) -> None:
-    duties: list[Duty] = [Channels()]
+def supervise(root: Path, *, for_ever: bool = False) -> None:
+    _log_to_file(Store(root))
+    heartbeat, page = Heartbeat(Alarm(Store(root))), Page()
+    duties: list[Duty] = [
+        Channels(),
+        page,
+        Periodic(heartbeat.beat, 4),
+        Periodic(chores.send_alerts, 1),
+        Periodic(partial(chores.ping, heartbeat), 10, first=5),
+        Periodic(chores.take_snapshots, 30, first=10),
+        Periodic(watch_budgets, 30, first=15),
+        Periodic(chores.collect, 300, first=60),
+    ]
+    complaints = {duty: Complaints() for duty in duties}
     engine: Engine | None = None
-    complaints: dict[Duty, str] = {}
     # A new Store for each turn, so that changed settings count.
-    while _is_needed(store := Store(root, engine)):
+    while _goes_on(store := Store(root, engine), for_ever):
         for duty in duties:
-            try:
-                duty.take_turn(store)
-                complaints.pop(duty, None)
-            except Exception as error:
-                if complaints.get(duty) != str(error):
-                    log.warning("%s", error, exc_info=not isinstance(error, HermesError))
-                complaints[duty] = str(error)
+            complaints[duty].attempt(duty.take_turn, store)
         engine = store.engine if store.has_engine else None
         time.sleep(_TURN_SECONDS)
+    page.close()
+
+
+def serve(store: Store) -> None:
+    """In the foreground, for a service."""
+    with taking_over(store):
+        supervise(store.root, for_ever=True)
+
+
+def _goes_on(store: Store, for_ever: bool) -> bool:
+    """An end is decided under the store's lock, so that an `up` is either seen or starts a new supervisor."""
+    if not lock_file(store).exists():
+        return False
+    if holds_the_post(store) and (for_ever or _is_needed(store)):
+        return True
+    with store.locked():
+        if not holds_the_post(store):
+            return False
+        if not (needed := _is_needed(store)):
+            lock_file(store).unlink()
+    return needed
 
 
 def _is_needed(store: Store) -> bool:
-    """Decided under the store's lock, so that an `up` either is seen here or starts a new supervisor."""
-    if not lock_file(store).exists():
-        return False
-    if any(profile.wanted_marker.exists() for profile in store.profiles()):
-        return True
-    with store.locked():
-        if not (needed := any(profile.wanted_marker.exists() for profile in store.profiles())):
-            lock_file(store).unlink()
-    return needed
+    return has_visitors(store) or any(profile.wanted_marker.exists() for profile in store.profiles())
+
+
+def _log_to_file(store: Store) -> None:
+    handler = RotatingFileHandler(log_file(store), maxBytes=MAX_LOG_BYTES, backupCount=1, encoding="utf-8")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger = logging.getLogger("orchestrator")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)

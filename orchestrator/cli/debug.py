@@ -1,0 +1,31 @@
+"""`debug share`"""
+
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from orchestrator.cli import options
+from orchestrator.cli.output import note, say, say_json
+from orchestrator.health.debug_report import debug_report
+from orchestrator.profiles.store import Store
+
+
+def share(
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The profile; by default all.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Where to write.")] = None,
+    profile: options.Chosen = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """It holds versions, doctor's findings, settings without their secrets, and the end of the logs."""
+    store, chosen = Store(), name or profile
+    report = debug_report(store, [store.profile(chosen)] if chosen else store.profiles())
+    path = (output or Path(f"hermesctl-debug-{datetime.now():%Y%m%d-%H%M%S}.md")).absolute()
+    path.touch(0o600)
+    path.write_text(report, encoding="utf-8", errors="replace")
+    if as_json:
+        say_json({"path": path})
+    else:
+        say(str(path))
+    note("Nothing was uploaded. Read it before you share it: an error in a log may quote a conversation.")

@@ -1,0 +1,1 @@
+"""Keeps profiles well: doctor, incidents and alerts, service units, and the status page."""

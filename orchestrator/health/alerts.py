@@ -1,0 +1,93 @@
+"""Alerts wait in an outbox on disk until each address has taken them, since outages hit alerts too."""
+
+import hashlib
+import json
+import logging
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.profiles.store import Store
+
+log = logging.getLogger(__name__)
+_KEEP_SECONDS = 86400
+_MAX_BODY = 1500
+
+
+def post(store: Store, title: str, body: str, *, good: bool) -> None:
+    log.log(logging.INFO if good else logging.WARNING, "%s: %s", title, body)
+    for url in store.settings.supervisor.alerts:
+        alert = {"format": 1, "title": title, "body": body[:_MAX_BODY], "good": good}
+        folder = make_private_folder(_outbox(store))
+        write_file(folder / f"{time.time_ns()}-{_digest(url)}.json", json.dumps(alert))
+
+
+def deliver(store: Store) -> bool:
+    """Whether the outbox is empty now. Each address gets its alerts in order."""
+    urls = {_digest(url): url for url in store.settings.supervisor.alerts}
+    failing: set[str] = set()
+    for path in waiting(store):
+        url = urls.get(path.stem.partition("-")[2])
+        if url is None or time.time() - path.stat().st_mtime > _KEEP_SECONDS:
+            path.unlink()
+        elif url not in failing:
+            alert = json.loads(path.read_bytes())
+            if send(url, alert["title"], alert["body"], good=alert["good"]):
+                path.unlink()
+            else:
+                failing.add(url)
+    return not failing
+
+
+def waiting(store: Store) -> list[Path]:
+    return sorted(_outbox(store).glob("*.json"))
+
+
+def send(url: str, title: str, body: str, *, good: bool) -> bool:
+    import apprise
+
+    _silence_apprise()
+    kind = apprise.NotifyType.SUCCESS if good else apprise.NotifyType.FAILURE
+    notifier = apprise.Apprise()
+    return bool(notifier.add(url)) and bool(
+        notifier.notify(body, title, notify_type=kind, body_format=apprise.NotifyFormat.TEXT)
+    )
+
+
+def is_understood(url: str) -> bool:
+    import apprise
+
+    _silence_apprise()
+    return bool(apprise.Apprise().add(url))
+
+
+def label(url: str) -> str:
+    """All that may be shown of an address: the rest of it is a password."""
+    try:
+        return f"{urlsplit(url).scheme}://..." if "://" in url else "..."
+    except ValueError:
+        return "..."
+
+
+def ping(url: str) -> bool:
+    import requests
+
+    try:
+        with requests.get(url, timeout=10, stream=True) as reply:
+            return reply.ok
+    except (requests.RequestException, ValueError):
+        return False
+
+
+def _silence_apprise() -> None:
+    """Its log quotes addresses."""
+    logging.getLogger("apprise").disabled = True
+
+
+def _outbox(store: Store) -> Path:
+    return store.root / "supervisor" / "outbox"
+
+
+def _digest(url: str) -> str:
+    return hashlib.sha256(url.encode()).hexdigest()[:12]

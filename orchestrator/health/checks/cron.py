@@ -1,0 +1,78 @@
+"""Why a scheduled job did not run, in the order that a person would look."""
+
+import shlex
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from orchestrator.agent.cron import Job, scheduled
+from orchestrator.agent.home import Home
+from orchestrator.agent.providers import model_name
+from orchestrator.errors import command
+from orchestrator.finding import Finding
+from orchestrator.fleet.status import status_of
+from orchestrator.health import units
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+from orchestrator.profiles.timezones import VARIABLE, timezone_of
+
+
+def jobs(store: Store, profile: Profile) -> Iterator[Finding]:
+    listed, status = scheduled(profile.home), status_of(store, profile)
+    active = sum(job.active for job in listed)
+    count = f"{active} active, {len(listed) - active} paused or done" if listed else "none"
+    yield Finding("ok", "cron.jobs", f"scheduled jobs: {count}")
+    if active and status.is_running:
+        yield Finding("ok", "cron.gateway", "its gateway, which runs the jobs, is up")
+    elif active:
+        what = f"jobs run only while its gateway does, and that is {status.state}"
+        yield Finding("warning", "cron.gateway", what, f"Start it: {command(f'up {profile.name}')}")
+    zone = timezone_of(profile.home)
+    yield _zone(profile, zone, running=status.is_running)
+    for job in listed:
+        if job.active:
+            yield from _job(profile, job, ZoneInfo(zone), datetime.now(UTC))
+
+
+def _zone(profile: Profile, zone: str, *, running: bool) -> Finding:
+    if running and (actual := Home.load(profile.managed_dir).env.get(VARIABLE, zone)) != zone:
+        what = f"its settings say {zone}, but its container runs on {actual}"
+        return Finding("error", "cron.timezone", what, f"Restart it: {command(f'restart {profile.name}')}")
+    for where, other in (
+        ("timezone in config.yaml", profile.home.setting("timezone")),
+        ("TZ in .env", profile.home.env.get("TZ")),
+    ):
+        if other and other != zone:
+            what = f"{where} is {other[:60]}, but its jobs follow {zone}"
+            fix = (
+                f"Remove that line, and choose with: {command(f'profile set {profile.name} --timezone ZONE')}"
+            )
+            return Finding("warning", "cron.timezone", what, fix)
+    return Finding("ok", "cron.timezone", f"its time zone is {zone}")
+
+
+def _job(profile: Profile, job: Job, zone: ZoneInfo, now: datetime) -> Iterator[Finding]:
+    def cron(verb: str) -> str:
+        return command(f"-p {profile.name} cron {verb} {shlex.quote(job.id)}")
+
+    name, by_hand = f"job {job.name!r} ({job.schedule})", f"To run it by hand: {cron('run')}"
+    anew = f"Work its time out anew: {cron('pause')} && {cron('resume')}"
+    if job.next_run is None:
+        yield Finding("warning", "cron.next", f"{name} has no next run", anew)
+        return
+    local = job.next_run.astimezone(zone)
+    when = f"{local:%Y-%m-%d %H:%M} {zone.key}"
+    if job.is_overdue(now):
+        what = f"{name} is overdue: it was due {units.ago(job.next_run)}, at {when}"
+        yield Finding("error", "cron.overdue", what, by_hand)
+    elif job.follows_the_clock and local.utcoffset() != job.next_run.utcoffset():
+        yield Finding(
+            "warning", "cron.next", f"{name} was timed in another zone, and may next run at {when}", anew
+        )
+    else:
+        yield Finding("ok", "cron.next", f"{name} next runs at {when}", by_hand)
+    if job.model and job.model.lower() != model_name(profile.home).lower():
+        what = f"{name} will be skipped: it was made for the model {job.model}"
+        yield Finding("error", "cron.model", what, f"Create it again, and remove this one: {cron('remove')}")
+    if job.last_error:
+        yield Finding("warning", "cron.failed", f"{name} last failed with: {job.last_error}", by_hand)

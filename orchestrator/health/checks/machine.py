@@ -1,0 +1,112 @@
+"""The engine, the disk, the command on PATH, and what keeps profiles running unattended."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from orchestrator.errors import command
+from orchestrator.finding import Finding
+from orchestrator.fleet.supervision import supervisor_pid
+from orchestrator.health import alerts, units
+from orchestrator.health.orphans import find_orphans
+from orchestrator.health.service import installed, lingering_fix
+from orchestrator.profiles.store import Store
+
+_LOW_DISK, _FULL_DISK = 2 * 2**30, 200 * 2**20
+_ENGINE_UNITS = [Path(folder, "systemd/system/docker.service") for folder in ("/etc", "/lib", "/usr/lib")]
+
+
+def engine(store: Store) -> Iterator[Finding]:
+    facts = store.engine.facts()
+    where = ", in a VM" * facts.in_vm
+    yield Finding("ok", "engine", f"the engine answers ({facts.architecture}, {facts.cpus} CPUs{where})")
+    if orphans := find_orphans(store):
+        what = f"nothing owns these containers: {', '.join(orphans)}"
+        yield Finding("warning", "orphans", what, f"Remove them: {command('doctor --fix')}")
+
+
+def disk(store: Store) -> Iterator[Finding]:
+    free = shutil.disk_usage(next(path for path in (store.root, *store.root.parents) if path.exists())).free
+    what = f"{units.size(free)} is free for {store.root}"
+    if free >= _LOW_DISK:
+        yield Finding("ok", "disk", what)
+    else:
+        fix = f"Make room, for instance with `{command('snapshot prune')}` and `{command('runs prune')}`."
+        yield Finding("error" if free < _FULL_DISK else "warning", "disk", f"only {what}", fix)
+
+
+def path(_: Store) -> Iterator[Finding]:
+    if (found := shutil.which("hermes")) is None:
+        fix = f"Add {Path(sys.argv[0]).absolute().parent} to PATH, or type hermesctl."
+        yield Finding("ok" if shutil.which("hermesctl") else "warning", "path", "no `hermes` is on PATH", fix)
+    elif _is_ours(Path(found)):
+        yield Finding("ok", "path", f"`hermes` on PATH is hermesctl ({found})")
+    else:
+        what = f"`hermes` on PATH is another program, likely Hermes Agent itself ({found})"
+        yield Finding(
+            "warning", "path", what, "Type `hermesctl` for these profiles; that one does not see them."
+        )
+
+
+def supervisor(store: Store) -> Iterator[Finding]:
+    if pid := supervisor_pid(store):
+        yield Finding("ok", "supervisor", f"the supervisor runs (pid {pid})")
+    elif any(profile.wanted_marker.exists() for profile in store.profiles()):
+        what = "the supervisor does not run, so nothing is watched and agents cannot delegate"
+        yield Finding("error", "supervisor", what, f"Start it: {command('doctor --fix')}")
+
+
+def boot(store: Store) -> Iterator[Finding]:
+    if (service := installed(store)) is None:
+        what = "after a reboot the engine brings profiles back, but nothing watches them"
+        yield Finding("warning", "boot", what, f"Install the supervisor: {command('service install')}")
+    elif service.needs_lingering:
+        yield Finding("warning", "boot", "the service runs only while you are logged in", lingering_fix())
+    elif not service.is_active():
+        what = f"the service {service.path} is not active"
+        yield Finding("warning", "boot", what, f"Install it anew: {command('service install')}")
+    else:
+        yield Finding("ok", "boot", f"the supervisor starts at boot ({service.path})")
+    has_unit = Path("/run/systemd/system").is_dir() and any(map(Path.exists, _ENGINE_UNITS))
+    if has_unit and not any(Path("/etc/systemd/system").glob("*.wants/docker.service")):
+        yield Finding(
+            "warning", "boot.engine", "Docker does not start at boot", "sudo systemctl enable docker"
+        )
+
+
+def alerting(store: Store) -> Iterator[Finding]:
+    settings, where = store.settings.supervisor, f"[supervisor] alerts in {store.settings_file}"
+    if not settings.alerts and not settings.ping_url:
+        yield Finding(
+            "warning", "alerts", "nobody is told when a profile fails", f"Add an apprise URL to {where}"
+        )
+    for number, url in enumerate(settings.alerts, 1):
+        name = f"alert address {number} ({alerts.label(url)})"
+        if alerts.is_understood(url):
+            yield Finding("ok", "alerts", f"{name} is well formed")
+        else:
+            yield Finding("error", "alerts", f"{name} is not an apprise URL", f"Correct {where}")
+    if waiting := len(alerts.waiting(store)):
+        what = f"alerts wait to be delivered ({waiting})"
+        yield Finding(
+            "warning", "alerts.waiting", what, f"Try each address: {command('doctor --test-alerts')}"
+        )
+
+
+def try_alerts(store: Store) -> Iterator[Finding]:
+    for number, url in enumerate(store.settings.supervisor.alerts, 1):
+        name = f"alert address {number} ({alerts.label(url)})"
+        if alerts.send(url, "A test from hermesctl", "Alerts will arrive here.", good=True):
+            yield Finding("ok", "alerts.test", f"{name} took a test alert")
+        else:
+            fix = "Check the address, its credentials and the network."
+            yield Finding("error", "alerts.test", f"{name} did not take a test alert", fix)
+
+
+def _is_ours(program: Path) -> bool:
+    if not os.access(program, os.R_OK):
+        return False
+    with program.open("rb") as file:
+        return b"orchestrator.cli.entry" in file.read(4096)

@@ -1,0 +1,184 @@
+"""What each service of a user's Compose file takes from the host: folders, ports and bots."""
+
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dotenv import dotenv_values
+
+from orchestrator.agent import platforms
+from orchestrator.agent.configfile import lookup, parse_config
+from orchestrator.agent.envfile import edit_env
+from orchestrator.agent.home import Home
+from orchestrator.errors import HermesError
+from orchestrator.files.text import read_text
+
+MAX_SERVICES = 500
+_VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-?+])((?:[^{}]|\{[^{}]*})*))?})")
+
+
+@dataclass(frozen=True)
+class Volume:
+    source: Path | str
+    """A path on the host, or the name of a volume."""
+    writable: bool
+
+
+@dataclass(frozen=True)
+class Published:
+    address: str
+    ports: range
+    protocol: str
+
+
+@dataclass(frozen=True)
+class Service:
+    name: str
+    volumes: tuple[Volume, ...]
+    ports: tuple[Published, ...]
+    bots: tuple[platforms.Bot, ...]
+    replicas: int
+    on_host_network: bool
+    unread: tuple[str, ...]
+    """What could not be followed."""
+
+
+def read_services(path: Path) -> list[Service]:
+    # Compose's merge tags mean nothing in a single file, and its YAML does not read 2222:22 as one number.
+    text = re.sub(r"(?<=: )!(reset|override)\b", "", read_text(path))
+    document = parse_config(re.sub(r"(?m)^( *- +)(\d+:\d\d?)(?= *(#|$))", r"\1'\2'", text), path)
+    services = document.get("services")
+    if not isinstance(services, dict) or not services:
+        raise HermesError(f"{path} has no services", fix="Give a Compose file with a `services:` table.")
+    if len(services) > MAX_SERVICES:
+        raise HermesError(f"{path} has more than {MAX_SERVICES} services", fix="Split it.")
+    folder = path.absolute().parent
+    found: list[Service] = []
+    variables = {**_env_file(folder / ".env"), **os.environ}
+    for name, given in services.items():
+        try:
+            unread = ["the files under `include`"] if document.get("include") and not found else []
+            service = _expanded(given or {}, variables, unread)
+            found.append(_service(str(name), service, services, folder, variables, unread))
+        except (ValueError, TypeError, KeyError, AttributeError):
+            raise HermesError(
+                f"{path}: the service '{name}' is malformed", fix="Find the cause: docker compose config"
+            ) from None
+    return found
+
+
+def _service(
+    name: str,
+    given: dict[str, Any],
+    others: dict[str, Any],
+    folder: Path,
+    variables: Mapping[str, str],
+    unread: list[str],
+) -> Service:
+    entries = list(_listed(given.get("volumes")))
+    for lender in _listed(given.get("volumes_from")):
+        entries += _expanded(_listed(lookup(others, lender.split(":")[0], "volumes")), variables, unread)
+    volumes = tuple(filter(None, (_volume(entry, folder) for entry in entries)))
+    if given.get("extends"):
+        unread.append("what it `extends`")
+    return Service(
+        name,
+        volumes,
+        tuple(filter(None, map(_published, _listed(given.get("ports"))))),
+        tuple(dict.fromkeys(_bots(_environment(given, folder, variables, unread), volumes, unread))),
+        int(lookup(given, "deploy", "replicas") or given.get("scale") or 1),
+        given.get("network_mode") == "host",
+        tuple(dict.fromkeys(unread)),
+    )
+
+
+def _expanded(node: Any, variables: Mapping[str, str], unread: list[str]) -> Any:
+    def value(match: re.Match[str]) -> str:
+        if not (name := match[1] or match[2]):
+            return "$"
+        is_set = bool(variables.get(name)) if match[3] else name in variables
+        if match[4] == "+":
+            return str(_expanded(match[5], variables, unread)) if is_set else ""
+        if match[4] == "-" and not is_set:
+            return str(_expanded(match[5], variables, unread))
+        if name not in variables:
+            unread.append(f"the unset variable {name[:40]}")
+        return variables.get(name, "")
+
+    if isinstance(node, dict):
+        return {key: _expanded(inner, variables, unread) for key, inner in node.items()}
+    if isinstance(node, list):
+        return [_expanded(inner, variables, unread) for inner in node]
+    return _VARIABLE.sub(value, node) if isinstance(node, str) else node
+
+
+def _listed(node: Any) -> list[Any]:
+    return node if isinstance(node, list) else [node] if node else []
+
+
+def _volume(entry: Any, folder: Path) -> Volume | None:
+    if isinstance(entry, dict):
+        source, writable = entry.get("source"), str(entry.get("read_only")).lower() != "true"
+        is_path = entry.get("type") == "bind"
+    else:
+        source, *rest = entry.split(":")
+        source, writable = rest and source, "ro" not in ",".join(rest[1:]).split(",")
+        is_path = entry.startswith((".", "/", "~"))
+    if not source:
+        return None
+    return Volume(folder / os.path.expanduser(source) if is_path else source, writable)  # noqa: PTH111 - an unknown user is no error
+
+
+def _published(entry: Any) -> Published | None:
+    if isinstance(entry, dict):
+        address, ports, protocol = (
+            entry.get("host_ip", ""),
+            str(entry.get("published", "")),
+            entry.get("protocol"),
+        )
+    else:
+        mapping, _, protocol = str(entry).partition("/")
+        address, _, ports = mapping.rpartition(":")[0].rpartition(":")
+    if ports in ("", "0"):
+        return None
+    first, _, last = ports.partition("-")
+    return Published(address.strip("[]"), range(int(first), int(last or first) + 1), protocol or "tcp")
+
+
+def _environment(
+    given: dict[str, Any], folder: Path, variables: Mapping[str, str], unread: list[str]
+) -> dict[str, str]:
+    env: dict[str, str] = {}
+    for entry in _listed(given.get("env_file")):
+        file = folder / (entry["path"] if isinstance(entry, dict) else entry)
+        env |= _env_file(file)
+        unread += [] if file.is_file() else [f"the missing file {file}"]
+    listed = given.get("environment") or {}
+    pairs = (
+        listed.items() if isinstance(listed, dict) else ((*line.split("=", 1), None)[:2] for line in listed)
+    )
+    return env | {
+        str(name): variables.get(str(name), "") if value is None else str(value) for name, value in pairs
+    }
+
+
+def _env_file(path: Path) -> dict[str, str]:
+    values = dotenv_values(stream=io.StringIO(read_text(path))) if path.is_file() else {}
+    return {name: value or "" for name, value in values.items()}
+
+
+def _bots(env: dict[str, str], volumes: tuple[Volume, ...], unread: list[str]) -> Iterator[platforms.Bot]:
+    """From its environment, and from any data directory that it could run a gateway on."""
+    prefixes = tuple(platform.prefix for platform in platforms.PLATFORMS)
+    own = {name: value for name, value in env.items() if name.startswith(prefixes) and name.isidentifier()}
+    yield from platforms.bots(Home(Path(os.devnull), edit_env("", own), follow_links=True))
+    for volume in volumes:
+        if isinstance(volume.source, Path) and volume.writable and volume.source.is_dir():
+            try:
+                yield from platforms.bots(Home.load(volume.source))
+            except HermesError as error:
+                unread.append(error.what)

@@ -1,0 +1,78 @@
+"""Whether each MCP server of a profile answers, as seen from inside its container."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+from orchestrator import bundled
+from orchestrator.agent import layout
+from orchestrator.agent.secrets import Redactor
+from orchestrator.engines.capture import capture
+from orchestrator.errors import HermesError, command
+from orchestrator.fleet.session import container_for
+from orchestrator.health.redaction import store_redactor
+from orchestrator.profiles.profile import Profile
+from orchestrator.profiles.store import Store
+
+_SECONDS_EACH = 45  # the agent gives a server 30 s to connect
+_NODE = ("npx", "npm", "node")
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    state: str
+    """connected, failed or disabled."""
+    tools: tuple[str, ...] = ()
+    error: str = ""
+    fix: str = ""
+
+
+def probe_servers(store: Store, profile: Profile) -> list[Server]:
+    configured = profile.home.config.get("mcp_servers")
+    names = [str(name) for name in configured] if isinstance(configured, dict) else []
+    program = (layout.PYTHON, "-I", "-c", (bundled.IMAGES / "probes/mcp_servers.py").read_text())
+    with container_for(store, profile) as container:
+        done = capture(store.engine, container, program, timeout=_SECONDS_EACH * (len(names) + 2))
+    redact = store_redactor(store)
+    if done.exit_code:
+        raise HermesError(
+            f"the MCP client of '{profile.name}' did not run",
+            redact(done.stderr).strip().rpartition("\n")[2],
+            f"Check its image and settings: {command(f'doctor {profile.name}')}",
+        )
+    told = {name: {"state": "failed", "error": "it did not answer in time"} for name in names}
+    told |= dict(_lines(done.stdout))
+    return [_server(profile, name, reply, redact) for name, reply in told.items()]
+
+
+def _lines(output: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    for line in output.splitlines():
+        with suppress(ValueError, KeyError, TypeError, RecursionError):
+            reply = json.loads(line)
+            yield str(reply["name"]), reply
+
+
+def _server(profile: Profile, name: str, reply: dict[str, Any], redact: Redactor) -> Server:
+    if missing := redact(str(reply.get("missing", ""))):
+        return Server(
+            name, "failed", (), f"the command '{missing}' is not in the image", _fix(profile, missing)
+        )
+    if reply.get("state") == "failed":
+        fix = (
+            f"Check mcp_servers.{name} in {profile.data_dir / layout.CONFIG}. In a container, localhost is "
+            "the container itself; list a server of yours in [network] services."
+        )
+        return Server(name, "failed", (), redact(str(reply.get("error")))[:1000], fix)
+    return Server(name, str(reply.get("state")), tuple(redact(str(tool)) for tool in reply.get("tools", ())))
+
+
+def _fix(profile: Profile, program: str) -> str:
+    option = "--node" if PurePosixPath(program).name in _NODE else "--packages DEBIAN_PACKAGE"
+    return (
+        f"Build an image that has it: {command(f'image build {option}')}\n"
+        f"Then use that image: {command(f'profile set {profile.name} --image IMAGE')}"
+    )

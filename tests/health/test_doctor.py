@@ -1,0 +1,236 @@
+import json
+import os
+import shutil
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from driver import PROGRAM, bot_token, docker, plant
+from orchestrator.fleet.supervision import supervisor_pid
+from orchestrator.health.checks.agent import read_report
+from standins import eventually
+
+CUSTOM = "model: {provider: custom, default: m, base_url: 'http://llm:8000/v1', %s}"
+TELEGRAM = f"TELEGRAM_BOT_TOKEN={bot_token(111)}"
+
+
+def troubles(hermes, *arguments, profile="coder"):
+    """{check: "level: what fix"} of all that is not ok."""
+    done = hermes.run("doctor", *arguments, "--json")
+    findings = [one for one in json.loads(done.stdout)["findings"] if one["level"] != "ok"]
+    assert done.returncode == any(one["level"] == "error" for one in findings)
+    assert all(one["fix"] for one in findings)
+    return {
+        one["check"]: f"{one['level']}: {one['what']} {one['fix']}"
+        for one in findings
+        if one["profile"] == profile
+    }
+
+
+def job(**fields):
+    daily = {"id": "ab12", "name": "digest", "schedule": {"kind": "cron"}, "schedule_display": "0 18 * * *"}
+    return {"cron/jobs.json": json.dumps({"jobs": [daily | fields]})}
+
+
+@pytest.fixture
+def coder(hermes):
+    hermes.create("coder", "--model", "m", "--base-url", "http://llm:8000/v1", "--timezone", "Europe/Lisbon")
+    return hermes
+
+
+def test_with_no_engine_it_says_so_and_checks_the_rest(coder):
+    assert troubles(coder) == {}
+    assert troubles(coder, profile=None)["engine"].startswith("error: no container engine answers")
+    assert "its approval mode is smart" in coder.run("doctor", "coder").stdout
+
+
+@pytest.mark.parametrize(
+    ("env", "config", "check", "told"),
+    [
+        ("", CUSTOM % "api_key: '${NOPE}'", "settings.variable", "error: model.api_key uses ${NOPE}"),
+        ("", CUSTOM % "context_length: 32000", "settings.context-length", "below 64000"),
+        ("", CUSTOM % "context_length: 128K", "settings.context-length", "not a plain number"),
+        ("OPENAI_API_KEY=abcdefgh", CUSTOM % "", "settings.key", "does not send OPENAI_API_KEY to llm"),
+        (
+            "ANTHROPIC_API_KEY=abcdefgh",
+            CUSTOM.replace("custom", "anthropic") % "",
+            "settings.base-url",
+            "api.anthropic.com",
+        ),
+        ("", CUSTOM % "api_key: abcdefghijkl", "keys", "secret at model.api_key"),
+        ("", CUSTOM % "" + "\napprovals: {mode: off}", "approvals", "approvals are off"),
+        ("", CUSTOM % "" + "\napprovals: {mode: auto}", "approvals", "'auto' as manual"),
+        (
+            "",
+            CUSTOM % "" + "\ncommand_allowlist: [recursive delete]",
+            "approvals.commands",
+            "recursive delete",
+        ),
+        ("", CUSTOM % "" + "\ntimezone: Lisbon/Europe", "cron", "error: unknown time zone"),
+        ("", "model:\n\tdefault: m", "files", "line 2"),
+        ("GATEWAY_HEARTBEAT=false", None, "heartbeat", "heartbeat is off"),
+        ("DISCORD_BOT_TOKEN=abc.def", None, "allow-list", "error: Discord has no allow-list"),
+        (f"{TELEGRAM}\nTELEGRAM_ALLOWED_USERS=42,*", None, "allow-list", "lets anyone on Telegram"),
+        (
+            f"{TELEGRAM}\nTELEGRAM_ALLOWED_USERS=4\nTELEGRAM_ALLOW_ALL_USERS=1",
+            None,
+            "allow-list",
+            "ALLOW_ALL",
+        ),
+        ("HERMES_TIMEZONE=Asia/Tokyo", None, "cron.timezone", "its jobs follow Asia/Tokyo"),
+    ],
+)
+def test_each_faulty_setting_is_one_finding_with_a_fix(coder, env, config, check, told):
+    coder.append("coder", ".env", env)
+    if config:
+        plant(coder.data("coder"), {"config.yaml": config})
+
+    found = troubles(coder)
+
+    assert list(found) == [check]
+    assert told in found[check]
+
+
+def test_claims_that_were_broken_by_hand_are_found(coder):
+    coder.create("twin")
+    coder.append("coder", ".env", f"{TELEGRAM}\nTELEGRAM_ALLOWED_USERS=42")
+    for file in ("data/.env", "profile.toml"):
+        shutil.copy(coder.root / "profiles/coder" / file, coder.root / "profiles/twin" / file)
+
+    found = troubles(coder)
+
+    assert list(found) == ["claims.port", "claims.bot", "claims.api-key"]
+    assert all("'twin'" in told for told in found.values())
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+def test_a_file_of_another_owner_is_named(coder):
+    os.chown(plant(coder.data("coder"), {"auth.json": "{}"}) / "auth.json", 1026, 1026)
+    assert "auth.json (uid 1026)" in troubles(coder)["files.owners"]
+
+
+def test_fix_closes_files_and_moves_keys_and_follows_no_link(coder):
+    outside = plant(coder.folder, {"outside.json": "{}"}) / "outside.json"
+    (coder.data("coder") / "auth.json").symlink_to(outside)
+    plant(coder.data("coder"), {"config.yaml": "# mine\n" + CUSTOM % "api_key: abcdefghijkl"})
+    for path in (outside, coder.data("coder") / ".env"):
+        path.chmod(0o644)
+    assert list(troubles(coder)) == ["files.modes", "keys"]
+
+    assert troubles(coder, "--fix") == {}
+
+    assert coder.store.profile("coder").home.setting("model", "api_key") == "abcdefghijkl"
+    assert (coder.data("coder") / "config.yaml").read_text().startswith("# mine")
+    assert outside.stat().st_mode & 0o777 == 0o644
+
+
+def test_a_job_of_a_stopped_profile_is_overdue_in_doctor_and_in_ps(coder):
+    plant(coder.data("coder"), job(next_run_at=(datetime.now(UTC) - timedelta(days=2)).isoformat()))
+
+    found = troubles(coder)
+
+    assert list(found) == ["cron.gateway", "cron.overdue"]
+    assert "hermes -p coder cron run ab12" in found["cron.overdue"]
+    assert "overdue jobs: digest" in coder.ok("ps").stdout
+
+
+def test_a_job_from_another_zone_or_model_is_found(coder):
+    plant(coder.data("coder"), job(next_run_at="2999-01-01T18:00:00+09:00", model_snapshot="older"))
+
+    found = troubles(coder)
+
+    assert "2999-01-01 09:00 Europe/Lisbon" in found["cron.next"]
+    assert "will be skipped" in found["cron.model"]
+
+
+def test_it_says_which_hermes_is_on_the_path(hermes):
+    other = plant(hermes.folder / "bin", {"hermes": "#!/bin/sh\n"})
+    (other / "hermes").chmod(0o755)
+    hermes.env["PATH"] = f"{other}:{PROGRAM.parent}"
+    assert "another program" in troubles(hermes, profile=None)["path"]
+    hermes.env["PATH"] = f"{PROGRAM.parent}:{other}"
+    assert "path" not in troubles(hermes, profile=None)
+
+
+def test_alert_addresses_are_tried_and_never_shown(hermes, inbox):
+    hermes.settings(supervisor={"alerts": [inbox.url, "nonsense://hunter2hunter2"]})
+
+    found = troubles(hermes, "--test-alerts", profile=None)
+
+    assert "address 2 (nonsense://...) is not an apprise URL" in found["alerts"]
+    assert "address 2" in found["alerts.test"]
+    assert inbox.about("A test") == ["success"]
+
+
+def test_the_agents_doctor_is_folded_in_without_its_noise():
+    report = "◆ Python\n ✓ 3.11\n ✗ No SSL\n◆ Tool Availability\n ⚠ spotify\n◆ Memory\n ⚠ mem0 is down\n"
+    assert [one.level for one in read_report(report, "")] == ["error", "warning", "ok"]
+
+
+def test_a_running_profile_is_compared_with_its_settings_and_its_mcp_servers_are_tried(live, model):
+    live.create("coder", model=model)
+    live.ok("up")
+    assert troubles(live) == {}
+    with live.spawn("ps", "--watch", "--json") as watching:
+        _, (row,) = (json.loads(watching.stdout.readline()) for _ in range(2))
+        watching.terminate()
+    assert (row["state"], row["subagents"], row["last_snapshot"]) == ("healthy", 0, None)
+    assert row["memory_bytes"] > 2**20 and row["cpu_percent"] >= 0 and row["uptime_seconds"] > 0  # noqa: PT018
+
+    live.kill_supervisor()
+    eventually(lambda: not supervisor_pid(live.store))
+    live.ok("profile", "set", "coder", "--timezone", "Asia/Tokyo")
+    live.ok("mount", "add", "coder", plant(live.folder / "notes", {"a.md": "a"}))
+    servers = {
+        "files": {"command": "npx", "args": ["server"]},
+        "dead": {"url": "http://127.0.0.1:9/mcp?key=urlSecret0123456789", "connect_timeout": 2},
+        "off": {"command": "npx", "enabled": False},
+    }
+    live.append("coder", "config.yaml", f"mcp_servers: {json.dumps(servers)}")
+    labels = (f"--label=hermesctl.store={live.store.id}", "--label=hermesctl.run=20260101-000000-dead")
+    docker("create", f"--name=orphan-{live.store.id}", "--network=none", *labels, live.show("coder")["image"])
+
+    report = live.json("doctor", "--fix", code=1)
+
+    assert report["fixed"] == [f"removed the container orphan-{live.store.id}", "started the supervisor"]
+    told = {one["check"]: one["what"] for one in report["findings"] if one["profile"]}
+    assert told["spec"] == "its container is out of date in its mounts"
+    assert told["cron.timezone"].startswith("its settings say Asia/Tokyo, but its container runs on")
+    assert told["agent"].endswith("checks of the agent's own doctor pass")
+
+    found = {server["name"]: server for server in live.json("mcp", "status", code=1)}
+
+    states = {"files": "failed", "dead": "failed", "off": "disabled", "subagents": "connected"}
+    assert {name: server["state"] for name, server in found.items()} == states
+    assert found["subagents"]["tools"]
+    assert "'npx' is not in the image" in found["files"]["error"]
+    assert "image build --node" in found["files"]["fix"]
+    assert "urlSecret" not in json.dumps(found)
+
+
+@pytest.mark.long
+def test_a_daily_job_runs_once_a_day_across_a_move_and_a_change_of_clocks(live):
+    """The agent's own scheduler, with its clock in the test's hand."""
+    live.create("coder", "--timezone", "Europe/Lisbon")
+    live.ok("up")
+    program = """
+import os, tempfile; os.environ["HERMES_HOME"] = tempfile.mkdtemp()
+from datetime import datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
+from cron import jobs
+now, zone = datetime(2027, 3, 24, 20, tzinfo=timezone.utc), "Asia/Tokyo"
+jobs._hermes_now = lambda: now.astimezone(ZoneInfo(zone))
+jobs.create_job("digest", "0 18 * * *")
+for step in range(6 * 48):
+    now += timedelta(minutes=30)
+    zone = "Asia/Tokyo" if step < 48 else os.environ["TZ"]
+    for job in jobs.get_due_jobs():
+        print(f"{jobs._hermes_now():%d %H:%M}")
+        jobs.mark_job_run(job["id"], True)
+"""
+    fired = docker("exec", live.container("coder"), "/opt/hermes/bin/python", "-c", program)
+    assert fired.splitlines() == [f"{day} 18:00" for day in range(25, 31)]
+
+    live.ok("down")
+    made = live.ok("-p", "coder", "cron", "create", "0 18 * * *", "digest")
+    assert "Gateway is not running" in made.stdout + made.stderr
