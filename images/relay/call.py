@@ -26,7 +26,8 @@ _MAX_MODEL_LENGTH = 200
 class Call:
     def __init__(self, books: Books, caller: Caller, path: str, body: bytes) -> None:
         self.caller, self._books, self._path = caller, books, path
-        self.model, self.body = _read_request(path, body) if path in BILLED else (path, body)
+        self.is_billed = path in BILLED
+        self.model, self.body = _read_request(path, body) if self.is_billed else (path, body)
         self.meter = Meter(estimate_input(body))
         self._entry: Entry | None = None
         self._checkpoint = 0.0
@@ -47,7 +48,7 @@ class Call:
 
     def begin(self) -> None:
         """Just before the request leaves. A call that cannot be written down is not made."""
-        if self._path not in BILLED:
+        if not self.is_billed:
             return
         caller, day, tokens = self.caller, str(date.today()), self.meter.tokens
         entry = Entry(os.urandom(8).hex(), day, caller.spender, self.model, tokens, self._price(tokens), True)

@@ -109,7 +109,7 @@ class Relay:
             secret = call.caller.keys[key]
             async with await self._open(request, call, secret) as answer:
                 if answer.status < 300:
-                    if self._rotation.revive(key):
+                    if call.is_billed and self._rotation.revive(key):
                         self._books.note_resting(self._rotation.resting(time.time()))
                     return await _pass_on(request, call, answer)
                 call.void()
@@ -118,10 +118,11 @@ class Relay:
             failure = web.Response(status=status, body=body, headers=_returned(answer.headers))
             if not (rest := rest_after(answer.status, answer.headers, body, time.time())):
                 return failure
-            log.warning("key %s is %s (HTTP %d)", key, rest.why, answer.status)
-            self._rotation.rest(key, call.model, rest)
-            self._books.note_resting(self._rotation.resting(time.time()))
-            if rest.why != RATE_LIMITED or rest.until > deadline:
+            if call.is_billed:  # a key may be good for calls and not for the list of models
+                log.warning("key %s is %s (HTTP %d)", key, rest.why, answer.status)
+                self._rotation.rest(key, call.model, rest)
+                self._books.note_resting(self._rotation.resting(time.time()))
+            if not call.is_billed or rest.why != RATE_LIMITED or rest.until > deadline:
                 turned_down.add(key)
 
     async def _open(self, request: web.Request, call: Call, secret: str) -> aiohttp.ClientResponse:

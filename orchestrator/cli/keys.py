@@ -12,7 +12,7 @@ from orchestrator.cli.output import note, say, say_json, say_table
 from orchestrator.errors import HermesError, command
 from orchestrator.fleet import grants, lifecycle
 from orchestrator.profiles.active import choose
-from orchestrator.profiles.keyring import key_id
+from orchestrator.profiles.keyring import key_id, route_of
 from orchestrator.profiles.store import Store
 from orchestrator.relay import keys
 
@@ -95,11 +95,11 @@ def move(
             failed = True
             continue
         moved = store.profile(name)
-        ids = ", ".join(map(key_id, secrets))
-        if not secrets:
+        if not secrets or not (route := route_of(store, moved.home)):
             say(f"'{name}' uses the relay already.")
             continue
-        say(f"Moved {ids} from '{name}' to the relay.{options.restart_hint(moved)}")
+        ids, url = ", ".join(map(key_id, secrets)), route.account.base_url
+        say(f"Moved {ids} from '{name}' to the relay, for {url}.{options.restart_hint(moved)}")
         if copies := keys.copies_of(moved, secrets):
             note(f"warning: its agent can still read a copy in {moved.data_dir}: {', '.join(copies[:10])}")
     keys.follow_keyring(store)

@@ -80,18 +80,24 @@ def publish_budget(store: Store, profile: Profile) -> None:
 
 def revoke_profile(store: Store, name: str) -> bool:
     """False if it had no key. Its subagents keep theirs."""
-    return _revoke(store, {"profile": name, "run": None})
+    for path in (paths := _grants(store, profile=name, run=None)):
+        path.unlink(missing_ok=True)
+    return bool(paths)
 
 
 def revoke_run(store: Store, run: str) -> None:
-    _revoke(store, {"run": run})
+    for path in _grants(store, run=run):
+        path.unlink(missing_ok=True)
 
 
-def _revoke(store: Store, spender: dict[str, str | None]) -> bool:
-    revoked = False
+def has_stand_in(store: Store, name: str) -> bool:
+    return bool(_grants(store, profile=name, run=None))
+
+
+def _grants(store: Store, **spender: str | None) -> list[Path]:
+    found = []
     for path in (config_dir(store) / "grants").glob("*.json"):
         with suppress(FileNotFoundError, ValueError):
             if spender.items() <= json.loads(path.read_bytes())["spender"].items():
-                path.unlink()
-                revoked = True
-    return revoked
+                found.append(path)
+    return found

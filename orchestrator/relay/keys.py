@@ -125,7 +125,10 @@ def move_keys(store: Store, name: str) -> list[str]:
         if route := route_of(store, home):
             add_keys(store, route.account.provider, route.account.base_url, secrets)
         elif endpoint and endpoint.url and secrets:
-            add_keys(store, endpoint.provider, address_for("custom", endpoint.url), secrets)
+            # Under a provider's name, this profile's own address would get the other profiles' calls.
+            is_official = relaying.same_url(endpoint.url, relaying.OFFICIAL_URLS.get(endpoint.provider, ""))
+            provider = endpoint.provider if is_official else "custom"
+            add_keys(store, provider, address_for(provider, None if is_official else endpoint.url), secrets)
         else:
             raise HermesError(
                 f"'{name}' has no model key at a known address to move",

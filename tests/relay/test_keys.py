@@ -1,0 +1,195 @@
+"""The `keys`, `budget` and `usage` commands where no engine answers."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from driver import holds, plant
+from images.relay.admission import Refusal, identify
+from images.relay.books import Books
+from orchestrator.agent.relaying import jobs_through_relay
+from orchestrator.engines.spec import Image
+from orchestrator.files.atomic import make_private_folder
+from orchestrator.fleet.grants import Grant, owner_of
+from orchestrator.fleet.spec import gateway_plan
+from orchestrator.health import alerts
+from orchestrator.profiles.keyring import config_dir, key_id, ledger_dir, route_of
+from orchestrator.relay.ledger import Entry, Spender, Tokens
+from orchestrator.relay.usage import today, usage_by_day
+from orchestrator.supervisor.budget_alerts import watch_budgets
+
+KEY, OTHER = "sk-real-key-0123456789", "sk-real-other-0123456789"
+SAMPLE = Path(__file__).parents[1] / "samples" / "relay-format-1"
+
+
+@pytest.fixture
+def coder(hermes):
+    hermes.create("coder", "--model", "claude-sonnet-4-5", "--api-key-stdin", stdin=KEY)
+    return hermes
+
+
+def test_a_key_is_listed_by_its_id_with_the_profiles_that_use_and_still_hold_it(coder):
+    coder.create("elsewhere", "--model", "gpt-5")
+    outputs = [coder.ok("keys", "add", "anthropic", "--stdin", stdin=f"\ufeff{KEY}\r\n") for _ in range(2)]
+    assert "keys move coder" in outputs[0].stderr
+
+    [listed] = coder.json("keys", "list")
+    assert (listed["id"], listed["used_by"], listed["held_by"]) == (key_id(KEY), ["coder"], ["coder"])
+    assert "relay.own-key" in [
+        one["check"] for one in json.loads(coder.run("doctor", "--json").stdout)["findings"]
+    ]
+    assert (config_dir(coder.store) / "keys.json").stat().st_mode & 0o777 == 0o600
+
+    assert "nothing was changed" in coder.refused("keys", "remove", key_id(KEY))
+    outputs += [coder.ok("keys", "list"), removal := coder.ok("keys", "remove", key_id(KEY), "--yes")]
+    assert "still hold it themselves: coder" in removal.stderr
+    assert coder.json("keys", "list") == []
+    assert all(KEY not in done.stdout + done.stderr for done in outputs)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "stdin", "why"),
+    [
+        (["opnai"], KEY, "Did you mean 'openai'?"),
+        ([f"{KEY}-0123456789"], "", "The key goes on stdin"),
+        (["custom"], KEY, "--base-url"),
+        (["custom", "--base-url", f"https://me:{KEY}@example.com"], KEY, "not a plain"),
+        (["custom", "--base-url", "example.com/v1"], KEY, "not a plain"),
+        (["openai"], "", "expected the API key"),
+    ],
+)
+def test_a_key_that_cannot_be_used_is_refused_without_being_shown(hermes, arguments, stdin, why):
+    said = hermes.refused("keys", "add", *arguments, stdin=stdin, code=2)
+    assert (why in said, KEY in said) == (True, False)
+    assert hermes.json("keys", "list") == []
+
+
+def test_moving_takes_every_key_of_the_model_and_names_the_copies_that_remain(coder):
+    pool = [{"auth_type": "api_key", "access_token": OTHER}]
+    auth = {"credential_pool": {"anthropic": pool, "deepseek": [{"access_token": "kept-key"}]}}
+    plant(coder.data("coder"), {"auth.json": json.dumps(auth), ".env.bak": f"ANTHROPIC_API_KEY={KEY}"})
+
+    assert ".env.bak" in coder.ok("keys", "move", "coder").stderr
+
+    assert [key["id"] for key in coder.json("keys", "list")] == [key_id(KEY), key_id(OTHER)]
+    assert (holds(coder.data("coder"), KEY), holds(coder.data("coder"), OTHER)) == ([".env.bak"], [])
+    assert holds(coder.data("coder"), "kept-key") == ["auth.json"]
+    assert "already" in coder.ok("keys", "move", "coder").stdout
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        "model: {provider: custom, base_url: 'http://llm/v1/', api_key: KEY}",
+        "model: {provider: 'custom:mine'}\nproviders: {mine: {base_url: 'http://llm/v1', key_env: MINE}}",
+        "model: {provider: mine}\nproviders: {mine: {api: 'http://llm/v1', api_key: '${MINE}'}}",
+        "model: {provider: 'custom:my-llm'}\n"
+        "custom_providers: [{name: My LLM, base_url: 'http://llm/v1', api_key: '${MINE}'}]",
+    ],
+)
+def test_a_key_is_moved_from_wherever_the_settings_keep_it(hermes, config):
+    hermes.create("coder")
+    env = f"MINE={KEY}" * ("MINE" in config)
+    plant(hermes.data("coder"), {"config.yaml": config.replace("KEY", KEY), ".env": env})
+    hermes.ok("keys", "move", "coder")
+    assert holds(hermes.root, KEY) == ["relay/config/keys.json"]
+    [key] = hermes.json("keys", "list")
+    assert (key["base_url"], key["used_by"]) == ("http://llm/v1", ["coder"])
+
+
+def test_one_profiles_own_address_does_not_become_that_of_the_others(coder):
+    coder.create("other", "--model", "claude-sonnet-4-5")
+    coder.append("coder", ".env", "ANTHROPIC_BASE_URL=https://gateway.example/anthropic")
+    assert "gateway.example" in coder.ok("keys", "move", "coder").stdout
+    assert [key["used_by"] for key in coder.json("keys", "list")] == [["coder"]]
+
+
+def test_a_budget_alerts_once_when_it_is_low_and_once_when_it_is_spent(coder):
+    coder.settings(supervisor={"alerts": ["json://127.0.0.1:9/never-delivered"]})
+    coder.ok("keys", "move", "coder")
+    coder.ok("budget", "coder", "--monthly", 100)
+    store, spender = coder.store, Spender(owner_of(coder.store.profile("coder")), "coder")
+    books, queued = Books(make_private_folder(ledger_dir(store))), []
+    for number, tokens in enumerate((79, 1, 1, 19, 1)):
+        books.write(
+            Entry(str(number), str(today()), spender, "a-model", Tokens(tokens), None, estimated=False)
+        )
+        watch_budgets(store)
+        queued.append(len(alerts.waiting(store)))
+    assert queued == [0, 1, 1, 2, 2]
+
+
+def test_one_profile_without_a_key_does_not_stop_the_others_from_moving(coder):
+    coder.create("blank")
+    assert "'blank' has no model key" in coder.refused("keys", "move", "--all")
+    assert holds(coder.root, KEY) == ["relay/config/keys.json"]
+
+
+def test_a_budget_turns_fallback_models_off_and_scheduled_jobs_follow_the_relay(coder):
+    coder.append("coder", "config.yaml", "fallback_model: {provider: openrouter, model: other}")
+    plant(coder.data("coder"), {"cron/jobs.json": '{"jobs": [{"provider_snapshot": "anthropic"}]}'})
+    coder.ok("keys", "move", "coder")
+
+    def forced():
+        profile = coder.store.profile("coder")
+        route = route_of(coder.store, profile.home)
+        plan = gateway_plan(coder.store, profile, Image("", {}), "1:1", delegates=False, route=route)
+        return plan.managed_files["config.yaml"]
+
+    assert "fallback_model" not in forced()
+    coder.ok("budget", "coder", "--daily", "1m")
+    assert "fallback_model: []" in forced()
+    jobs = json.loads(jobs_through_relay(coder.store.profile("coder").home))
+    assert jobs == {"jobs": [{"provider_snapshot": "custom"}]}
+
+
+def test_a_stand_in_key_runs_out_by_itself(coder):
+    coder.ok("keys", "move", "coder")
+    store, profile = coder.store, coder.store.profile("coder")
+    grant = Grant(profile, route_of(store, profile.home), "a-run", "a-task")
+    grant.issue(store, expires=2**40)
+    assert identify(config_dir(store), grant.key).keys == {key_id(KEY): KEY}
+    grant.issue(store, expires=1)
+    with pytest.raises(Refusal, match="revoked"):
+        identify(config_dir(store), grant.key)
+
+
+@pytest.mark.slow
+def test_budgets_are_read_as_people_write_them(coder):
+    coder.ok("keys", "move", "coder")
+    written = {"50,000": 50_000, "1.5M": 1_500_000, "20k tokens": 20_000, "$2": 2, "0.125 USD": 0.125}
+    for text, limit in written.items():
+        assert coder.json("budget", "coder", "--daily", text)["daily"]["limit"] == limit
+    for text in ("", "0", "$0", "-5", "2.50", ".50", "$2,50", "50.000", "lots", "1e9"):
+        assert "--daily should be tokens" in coder.refused("budget", "coder", "--daily", text, code=2)
+    assert coder.json("budget", "coder", "--daily", "off") == {
+        "name": "coder",
+        "daily": None,
+        "monthly": None,
+    }
+
+
+def test_the_first_format_of_the_relays_files_is_still_read(hermes):
+    shutil.copytree(SAMPLE, hermes.root / "relay")
+    assert [key["provider"] for key in hermes.json("keys", "list")] == ["openai"]
+    assert identify(config_dir(hermes.store), "sample").limits == {
+        "daily": "$2.00",
+        "monthly": None,
+        "run": 9,
+    }
+    total = hermes.json("usage", "--days", 36500)["total"]
+    assert (total["calls"], total["total_tokens"], total["estimated_tokens"]) == (2, 150, 40)
+    assert (total["dollars"], total["unpriced_calls"]) == (0.25, 1)
+    assert [row["total_tokens"] for row in usage_by_day(hermes.store, 3)] == [0, 0, 0]
+    hermes.create("coder")
+    shutil.copy(SAMPLE / "blocked.json", hermes.data("coder").parent)
+    assert [one["host"] for one in hermes.json("egress", "log", "coder")] == ["example.com"]
+
+
+def test_a_damaged_keyring_is_named_and_not_written_over(hermes):
+    plant(hermes.root, {"relay/config/keys.json": f'{{"accounts": "{KEY}'})
+    said = hermes.refused("keys", "add", "openai", stdin=OTHER)
+    assert ("keys.json is damaged" in said, KEY in said) == (True, False)
+    assert holds(hermes.root, KEY) == ["relay/config/keys.json"]
