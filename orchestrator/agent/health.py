@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from socket import socket
 
 from orchestrator.agent import layout
 from orchestrator.errors import HermesError
@@ -56,10 +57,11 @@ class Health:
         return [platform for platform in self.platforms if platform.state != "connected"]
 
 
-def ask_health(port: int, key: str, timeout: float = 5) -> Health | None:
+def ask_health(dial: Callable[[], socket], key: str) -> Health | None:
     """None when the gateway does not answer."""
     try:
-        with closing(HTTPConnection("127.0.0.1", port, timeout=timeout)) as connection:
+        with closing(HTTPConnection("127.0.0.1", layout.API_PORT)) as connection:
+            connection.sock = dial()
             connection.request("GET", "/health/detailed", headers={"Authorization": f"Bearer {key}"})
             response = connection.getresponse()
             if response.status == HTTPStatus.UNAUTHORIZED:

@@ -1,11 +1,12 @@
 """What we ask of a container engine. tests/engines holds the contract that each one keeps."""
 
+import socket
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, Protocol
 
-from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Image, Network, Vitals
+from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Image, Network, Port, Vitals
 from orchestrator.errors import HermesError
 
 STDOUT, STDERR = 1, 2
@@ -108,3 +109,15 @@ class Engine(Protocol):
 
     def hold(self, name: str) -> AbstractContextManager[None]:
         """Freeze every process in the container. It thaws even if the caller is killed."""
+
+    def dial(self, name: str, port: Port, timeout: float) -> socket.socket:
+        """A connection to the container's port. Where nothing listens, this or its use raises OSError."""
+
+    def collect(self, name: str, folder: Path, only: Sequence[str] = ()) -> float:
+        """Bring up to date the owned folders that `start` took from `folder`, or only some paths in them.
+
+        Once the container is gone they are the truth again. Returns the seconds for which it was held.
+        """
+
+    def discard(self, name: str) -> None:
+        """Drop the engine's own copy of those folders, after they have been collected."""

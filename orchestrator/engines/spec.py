@@ -26,7 +26,7 @@ class Mount:
     target: PurePosixPath
     writable: bool = False
     owned: bool = False
-    """The folder is in our store, so the engine may relabel it."""
+    """The folder is in our store, so the engine may relabel it, or keep it on a volume."""
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Container:
     id: str
     name: str
     state: str
-    """created, running, paused, restarting, removing, exited or dead."""
+    """created, running, paused, restarting, removing, exited, dead, or unknown when its machine is silent."""
     labels: Mapping[str, str]
     image_id: str
     mounts: tuple[Mount, ...] = ()
@@ -102,7 +102,7 @@ class Container:
 
     @property
     def is_live(self) -> bool:
-        return self.state in ("running", "paused", "restarting")
+        return self.state in ("running", "paused", "restarting", "unknown")
 
 
 @dataclass(frozen=True)
@@ -129,3 +129,5 @@ class EngineFacts:
     selinux: bool
     cpus: int
     architecture: str
+    remote: bool = False
+    """Containers run on other machines, which share no folder, port or image with this one."""

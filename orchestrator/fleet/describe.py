@@ -16,6 +16,7 @@ _RESULT = "profile.yaml"
 def ask_description(store: Store, profile: Profile) -> str:
     with container_for(store, profile) as container:
         result = capture(store.engine, container, _DESCRIBE, timeout=180)
+        store.collect(profile, _RESULT)
     written = parse_config(profile.home.read(_RESULT) or "", profile.data_dir / _RESULT).get("description")
     if result.exit_code != 0 or not written:
         raise HermesError(

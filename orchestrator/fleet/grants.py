@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator.engines.kubernetes.refusals import no_gates
 from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.fleet.localhost import as_seen_from_a_container
@@ -60,6 +61,10 @@ def owner_of(profile: Profile) -> str:
 def checked_route(store: Store, profile: Profile) -> Route | None:
     """A budget that nothing would enforce is refused, not ignored."""
     route = route_of(store, profile.home)
+    if store.is_remote and (
+        route or not isinstance(profile.record.network.over(store.settings.network).egress, str)
+    ):
+        raise no_gates()
     if route is None and profile.record.budget.is_set:
         raise not_relayed(profile.name, "has a budget")
     return route

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import TypeVar
 
 from orchestrator.engines.spec import SPEC_LABEL, Container
@@ -52,11 +53,14 @@ def down(store: Store, name: str) -> Status:
         profile.wanted_marker.unlink(missing_ok=True)
         if container or store.has_engine:
             remove_container(store, name, container)
+        store.collect(profile)  # fails if its data is on an engine that does not answer
     return Status("stopped")
 
 
 def launch(store: Store, profile: Profile, plan: Plan) -> None:
     """The caller holds the profile's lock and has seen that it has no container."""
+    store.collect(profile)
+    store.note_place(profile)
     grants.revoke_profile(store, profile.name)
     grant = grants.Grant(profile, plan.route) if plan.route else None
     preflight.lay_out(profile, plan, grant.key if grant else None)
@@ -67,12 +71,17 @@ def launch(store: Store, profile: Profile, plan: Plan) -> None:
         store.engine.start(plan.spec)
     except HermesError:
         _disconnect(store, profile.name)
+        with suppress(HermesError):  # `down` does it later
+            if store.engine.find(plan.spec.name) is None:
+                store.take_home(profile)
         raise
 
 
 def remove_container(store: Store, name: str, container: Container | None) -> None:
     store.engine.remove(store.container_name(name), STOP_SECONDS if role_of(container) == GATEWAY else 0)
     _disconnect(store, name)
+    if store.exists(name):
+        store.take_home(store.profile(name))
 
 
 def for_each(names: Sequence[str], action: Callable[[str], T]) -> dict[str, T | HermesError]:
@@ -108,10 +117,12 @@ def _disconnect(store: Store, name: str) -> None:
 def _is_current(store: Store, profile: Profile, existing: Container | None, plan: Plan) -> bool:
     if existing is None or existing.state != "running" or role_of(existing) != GATEWAY:
         return False
+    if plan.route and not grants.has_stand_in(store, profile.name):
+        return False
     if existing.labels.get(SPEC_LABEL) != plan.spec.labels[SPEC_LABEL]:
         log.info("The settings of '%s' have changed, so its container is replaced.", profile.name)
         return False
-    return health_of(profile) is not None or status_of(store, profile).state == "starting"
+    return health_of(store, profile) is not None or status_of(store, profile).state == "starting"
 
 
 def _replace(store: Store, profile: Profile, existing: Container | None, plan: Plan) -> None:
@@ -145,7 +156,7 @@ def _start_failure(store: Store, profile: Profile) -> str | None:
     container = store.container_name(profile.name)
     first = store.engine.vitals(container)
     deadline = time.monotonic() + START_SECONDS
-    while not ((health := health_of(profile)) and health.started):
+    while not ((health := health_of(store, profile)) and health.started):
         vitals = store.engine.vitals(container)
         if vitals is None or first is None:
             return "its container was removed"
@@ -159,7 +170,7 @@ def _start_failure(store: Store, profile: Profile) -> str | None:
 
 def _require_working_bots(store: Store, profile: Profile) -> Status:
     """A platform that cannot be reached may yet connect, so that alone is no failure."""
-    status, health = status_of(store, profile), health_of(profile)
+    status, health = status_of(store, profile), health_of(store, profile)
     if health and any(platform.needs_the_user for platform in health.troubled):
         raise HermesError(
             f"'{profile.name}' runs, but {status.reason}",

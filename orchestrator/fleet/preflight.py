@@ -29,7 +29,7 @@ log = logging.getLogger(__name__)
 
 def plan_gateway(store: Store, name: str) -> Plan:
     """What the files alone can refuse comes first, so that it needs neither an engine nor an image."""
-    profile = store.profile(name)
+    profile = store.with_fresh_settings(name)
     _check_files(store, profile)
     bots.check(store, name, profile.home, adopted_from=profile.record.adopted_from)
     bots.check_allowed_users(name, profile.home)
@@ -54,7 +54,7 @@ def plan_gateway(store: Store, name: str) -> Plan:
 
 
 def plan_session(store: Store, name: str) -> Plan:
-    profile = store.profile(name)
+    profile = store.with_fresh_settings(name)
     _check_files(store, profile)
     _check_neighbours(store, profile)
     return session_plan(_plan(store, profile, delegates=False))

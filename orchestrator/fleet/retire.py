@@ -13,7 +13,7 @@ def delete_profile(store: Store, name: str) -> Path:
     """Returns its folder in the trash."""
     profile = store.profile(name)
     with store.profile_locked(name):
-        down(store, name)
+        _leave_engine(store, name)
         was_active = active.active_name(store) == name
         folder = trash.discard(store, profile)
         if was_active:
@@ -27,7 +27,7 @@ def rename_profile(store: Store, name: str, new_name: str) -> Profile:
     store.vacancy(new_name)
     with store.profile_locked(name):
         container = store.container(profile)
-        down(store, name)
+        _leave_engine(store, name)
         with store.locked():
             was_active = active.active_name(store) == name
             profile.folder.rename(store.vacancy(new_name))
@@ -36,3 +36,10 @@ def rename_profile(store: Store, name: str, new_name: str) -> Profile:
     if container and container.is_live and role_of(container) == GATEWAY:
         up(store, new_name)
     return store.profile(new_name)
+
+
+def _leave_engine(store: Store, name: str) -> None:
+    """After `down` its folder holds everything, and a volume under its old name would only keep its keys."""
+    down(store, name)
+    if store.has_engine:
+        store.engine.discard(store.container_name(name))

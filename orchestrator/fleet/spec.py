@@ -34,7 +34,7 @@ from orchestrator.profiles.store import Store
 from orchestrator.profiles.timezones import timezone_of
 
 # Ends by itself once no command runs in it, in case the caller was killed.
-_KEEPER = ("sh", "-c", 'while sleep 15 && [ "$(pgrep -c -P 0)" -gt 1 ]; do :; done')
+_KEEPER = ("sh", "-c", "while sleep 15 && pgrep -P 0 | grep -qvx -e 1 -e $$; do :; done")
 # The agent notes these in config.yaml as it runs. They call for no restart.
 _BOOKKEEPING = ("_config_version", "onboarding", "command_allowlist")
 

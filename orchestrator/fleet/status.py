@@ -6,12 +6,13 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from orchestrator.agent import layout
 from orchestrator.agent.health import Health, PlatformHealth, ask_health, came_up_since
 from orchestrator.agent.platforms import API_KEY
 from orchestrator.agent.secrets import Redactor, secrets_of
 from orchestrator.agent.telegram_log import read_trouble
 from orchestrator.engines.protocol import EngineUnavailable
-from orchestrator.engines.spec import Container, Vitals
+from orchestrator.engines.spec import Container, Port, Vitals
 from orchestrator.errors import HermesError
 from orchestrator.fleet.incidents import Fault, load_incident
 from orchestrator.fleet.roles import GATEWAY, role_of
@@ -20,6 +21,7 @@ from orchestrator.profiles.store import Store
 
 START_SECONDS = 180
 CRASH_LOOP_RESTARTS = 3
+_ANSWER_SECONDS = 5
 _CLEAN_EXITS = (0, 1, 143)  # the gateway answers SIGTERM with 1
 State = Literal["healthy", "starting", "degraded", "crash-looping", "stopped", "unknown"]
 
@@ -47,6 +49,8 @@ def judge(
         if vitals and vitals.state == "exited" and vitals.exit_code in _CLEAN_EXITS:
             return Status("stopped", "its container was stopped without a `down`, and is left so", "manual")
         return Status("stopped", "its container stopped without a `down`", "gone")
+    if vitals.state == "unknown":
+        return Status("unknown", "its node does not answer, and no second copy is started", "manual")
     if vitals.state == "paused":
         return Status("degraded", "its container is paused", "hung")
     young = now - vitals.started < START_SECONDS and not came_up
@@ -71,8 +75,18 @@ def exit_cause(vitals: Vitals) -> str:
     return "it ran out of memory" if vitals.out_of_memory else f"its last exit code was {vitals.exit_code}"
 
 
-def health_of(profile: Profile) -> Health | None:
-    return ask_health(profile.record.port, profile.home.env.get(API_KEY, ""))
+def health_of(store: Store, profile: Profile) -> Health | None:
+    name, port = store.container_name(profile.name), Port(profile.record.port, layout.API_PORT)
+    return ask_health(
+        lambda: store.engine.dial(name, port, _ANSWER_SECONDS), profile.home.env.get(API_KEY, "")
+    )
+
+
+def address_of(store: Store, profile: Profile) -> str:
+    """Where its API is, for whoever can reach it."""
+    if store.cluster:
+        return f"http://{store.cluster.host_name(store.container_name(profile.name))}:{layout.API_PORT}"
+    return f"http://127.0.0.1:{profile.record.port}"
 
 
 def redactor_for(profile: Profile) -> Redactor:
@@ -102,9 +116,10 @@ def status_of(store: Store, profile: Profile) -> Status:
 
 def _status(store: Store, profile: Profile, container: Container | None) -> Status:
     try:
+        store.check_place(profile)
         now = time.time()
         vitals = store.engine.vitals(container.name) if container and role_of(container) == GATEWAY else None
-        health = health_of(profile) if vitals and vitals.state == "running" else None
+        health = health_of(store, profile) if vitals and vitals.state == "running" else None
         health = health and _with_the_log(health, profile, now)
         came_up = vitals is not None and health is None and came_up_since(profile.data_dir, vitals.started)
         status = judge(vitals, health, wanted=profile.wanted_marker.exists(), now=now, came_up=came_up)

@@ -19,6 +19,9 @@ _HEADER = """\
 
 
 def export_compose(store: Store, names: Sequence[str]) -> str:
+    if store.is_remote:
+        fix = f"For a cluster, use: {command('kubernetes export')}"
+        raise HermesError("Compose does not work on Kubernetes", fix=fix)
     if not names:
         raise HermesError("there is no profile to export", fix=f"Make one: {command('profile create NAME')}")
     specs = []
@@ -46,6 +49,7 @@ def _prepare(store: Store, name: str) -> ContainerSpec:
         profile, container = store.profile(name), store.engine.find(plan.spec.name)
         if container is None or not container.is_live:
             preflight.lay_out(profile, plan)
+            store.note_place(profile)
         elif container.labels.get(SPEC_LABEL) != plan.spec.labels[SPEC_LABEL]:
             raise HermesError("it runs with older settings", fix=f"Stop it first: {command(f'down {name}')}")
     if profile.wanted_marker.exists():

@@ -68,7 +68,7 @@ def examine(store: Store, profiles: Sequence[Profile], *, test_alerts: bool = Fa
 def _examine_profile(store: Store, profile: Profile) -> list[Finding]:
     checks = (_FROM_THE_ENGINE if store.has_engine else {}) | _FROM_FILES
     found = _run(
-        {"files": partial(_parse, profile)}
+        {"files": partial(_parse, store, profile)}
         | {name: partial(check, store, profile) for name, check in checks.items()}
     )
     # The agent's doctor needs a container, which a broken file or a lost claim would not get.
@@ -78,7 +78,8 @@ def _examine_profile(store: Store, profile: Profile) -> list[Finding]:
     return found
 
 
-def _parse(profile: Profile) -> Iterator[Finding]:
+def _parse(store: Store, profile: Profile) -> Iterator[Finding]:
+    store.collect(profile)
     _ = profile.record, profile.home.checked()
     yield Finding("ok", "files", "profile.toml, .env and config.yaml are well formed")
 

@@ -26,9 +26,11 @@ def capture(store: Store, profile: Profile, mirrors: Sequence[Mirror]) -> float:
     and SQLite recovers from that; it is also safe across an engine's VM boundary.
     """
     with store.profile_locked(profile.name):
-        has_container = store.container(profile) is not None
+        held = store.collect(profile)
+        shares_folders = store.container(profile) is not None and not store.is_remote
         _sync(mirrors)
-        held = _catch_up(store, profile, mirrors) if has_container else 0.0
+        if shares_folders:
+            held = _catch_up(store, profile, mirrors)
     for mirror in mirrors:
         mirror.finish()
     return held

@@ -52,7 +52,7 @@ def find_source(store: Store, named: str | None) -> Source | None:
         if not ages:
             return None
         name = min(ages, key=ages.__getitem__)
-    profile = store.profile(name)
+    profile = store.with_fresh_settings(name)
     return Source(f"'{name}'", profile.home, profile)
 
 

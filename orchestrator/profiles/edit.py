@@ -21,6 +21,7 @@ from orchestrator.profiles.store import Store
 
 
 def set_profile(store: Store, name: str, changes: Changes) -> Profile:
+    store.with_fresh_settings(name)
     new_identity = changes.own_memory or changes.share_memory_with
     with undisturbed(store, store.profile(name)) if new_identity else nullcontext(), store.locked():
         profile = store.profile(name)

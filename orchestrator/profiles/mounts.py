@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from orchestrator.agent import layout
 from orchestrator.agent.native import native_root
 from orchestrator.engines.docker.endpoint import engine_sockets
+from orchestrator.engines.kubernetes.refusals import no_host_folders
 from orchestrator.engines.spec import SHARED_LABEL, STORE_LABEL, Container
 from orchestrator.errors import HermesError
 from orchestrator.files.places import Place
@@ -30,6 +31,8 @@ _RULE = "Two containers may mount one folder only if it is --shared and read-onl
 def check(store: Store, name: str, mounts: Sequence[ExtraMount], running: Iterable[Container] = ()) -> None:
     if not mounts:
         return
+    if store.is_remote:
+        raise no_host_folders(mounts[-1].source)
     others = store.survey(lambda profile: profile.record.mounts, besides=name)
     for index, mount in enumerate(mounts):
         place = _existing_folder(mount)

@@ -38,7 +38,7 @@ def allocate(store: Store, wish: int | None = None) -> int:
 
 def check(store: Store, name: str, port: int, *, listening: bool = False) -> None:
     """`listening` says that whatever listens there is the profile itself."""
-    if holder := _holder(port, _owners(store, besides=name), listening=listening):
+    if holder := _holder(port, _owners(store, besides=name), listening=listening or store.is_remote):
         raise HermesError(
             f"port {port} {holder}", fix=f"Give it another: {command(f'profile set {name} --port N')}"
         )

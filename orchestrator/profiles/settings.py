@@ -10,6 +10,7 @@ from orchestrator.engines.spec import Resources
 from orchestrator.files.schema import Bytes, Model, Seconds, Words, validate
 from orchestrator.files.tomlfile import read_toml
 from orchestrator.profiles.egress import Egress
+from orchestrator.profiles.engine_settings import EngineSettings
 from orchestrator.profiles.supervisor_settings import SupervisorSettings
 
 MAX_CONCURRENCY = 12
@@ -74,6 +75,7 @@ class SnapshotSettings(Model):
 
 class Settings(Model):
     format: int = Field(1, description="The version of this file's format.")
+    engine: EngineSettings = Field(default_factory=EngineSettings)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     subagents: SubagentSettings = Field(default_factory=SubagentSettings)
     relay: RelaySettings = Field(default_factory=RelaySettings)

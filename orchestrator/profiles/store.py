@@ -9,20 +9,24 @@ import logging
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import cached_property
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from orchestrator.agent import layout
 from orchestrator.engines.protocol import Engine, EngineUnavailable
 from orchestrator.engines.spec import PROFILE_LABEL, STORE_LABEL, Container
 from orchestrator.errors import HermesError, command, did_you_mean
 from orchestrator.files import atomic, locks
-from orchestrator.profiles.profile import NAME, Profile, check_name
+from orchestrator.files.text import read_text
+from orchestrator.profiles.profile import DATA, NAME, Profile, check_name
 
 if TYPE_CHECKING:
     from filelock import BaseFileLock
 
+    from orchestrator.engines.kubernetes.cluster import Cluster
     from orchestrator.profiles.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -40,20 +44,71 @@ def default_root() -> Path:
 class Store:
     def __init__(self, root: Path | str | None = None, engine: Engine | None = None) -> None:
         self.root = Path(root or default_root()).resolve()
-        self.id = hashlib.sha256(os.fsencode(self.root)).hexdigest()[:8]
         self.profiles_dir = self.root / "profiles"
         self.settings_file = self.root / "settings.toml"
         self._journal = self.root / "moves.json"
         self._locks: dict[str, BaseFileLock] = {}
         self._warned: set[str] = set()
-        if engine is not None:
-            self.engine = engine
+        self._cluster_id_file = self.root / "cluster-id"
+        with suppress(HermesError):
+            # A long-lived process hands its engine on, which the settings may have replaced since.
+            if engine is not None and getattr(engine, "cluster", None) == self.cluster:
+                self.engine = engine
+
+    @cached_property
+    def cluster(self) -> "Cluster | None":
+        """Every command asks, so the settings' models are loaded only when a cluster may be meant."""
+        try:
+            text = read_text(self.settings_file) if self.settings_file.exists() else ""
+            if "engine" not in text:
+                return None
+            from orchestrator.files.tomlfile import parse_toml
+
+            table = parse_toml(text, self.settings_file).get("engine")
+        except HermesError:
+            if self._cluster_id_file.exists():
+                raise
+            return None  # a broken file must not stand in the way of `down`
+        if not table or (isinstance(table, dict) and table.get("kind") == "docker"):
+            return None
+        return self.settings.engine.cluster()
+
+    @property
+    def is_remote(self) -> bool:
+        """What `EngineFacts.remote` will say, known without an engine."""
+        return self.cluster is not None
+
+    @property
+    def place(self) -> str:
+        """Where containers run, in words."""
+        if cluster := self.cluster:
+            context = f", context {cluster.context}" if cluster.context else ""
+            return f"Kubernetes, namespace {cluster.namespace}{context}"
+        return "Docker"
+
+    @cached_property
+    def id(self) -> str:
+        """Unique on the engine. Two operators of one cluster may well have the same path."""
+        if not self.is_remote:
+            return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:8]
+        if not self._cluster_id_file.exists():
+            with self._lock("cluster-id"):
+                if not self._cluster_id_file.exists():
+                    atomic.write_file(self._cluster_id_file, os.urandom(4).hex())
+        return read_text(self._cluster_id_file).strip()
 
     @cached_property
     def engine(self) -> Engine:
-        from orchestrator.engines.docker.engine import DockerEngine
+        if self.cluster is None:
+            from orchestrator.engines.docker.engine import DockerEngine
 
-        return DockerEngine()
+            return DockerEngine()
+        if find_spec("kubernetes") is None:
+            fix = "Install hermesctl with its extra: hermesctl[kubernetes]"
+            raise EngineUnavailable("the Kubernetes client is not installed", fix=fix)
+        from orchestrator.engines.kubernetes.engine import KubernetesEngine
+
+        return KubernetesEngine(self.cluster)
 
     @property
     def has_engine(self) -> bool:
@@ -120,12 +175,46 @@ class Store:
         """The profile's container in any state. Only a profile that may be running needs an engine."""
         if not profile.managed_dir.exists():
             return None
+        self.check_place(profile)
         try:
             return self.engine.find(self.container_name(profile.name))
         except EngineUnavailable as error:
             if profile.wanted_marker.exists():
                 raise error.within(f"'{profile.name}' may be running") from None
             return None
+
+    def note_place(self, profile: Profile) -> None:
+        """From before a container has its data until `take_home`. Meanwhile no other engine starts it."""
+        atomic.write_file(_place_file(profile), self.place)
+
+    def check_place(self, profile: Profile) -> None:
+        with suppress(FileNotFoundError):
+            if (place := _place_file(profile).read_text()) != self.place:
+                raise HermesError(
+                    f"'{profile.name}' was started on {place}, but the engine is now {self.place}",
+                    "It may still run there, and its latest data may be there.",
+                    f"Set [engine] back in {self.settings_file}, run `{command(f'down {profile.name}')}`, "
+                    f"and change it again.\nIf that engine is gone for good: rm {_place_file(profile)}",
+                )
+
+    def collect(self, profile: Profile, *only: str) -> float:
+        """Bring its folders, or some paths in data/, up to date. Returns the seconds its agent was held."""
+        self.check_place(profile)
+        if not (self.is_remote and _place_file(profile).exists()):
+            return 0.0
+        with self.profile_locked(profile.name):
+            paths = [f"{DATA}/{path}" for path in only]
+            return self.engine.collect(self.container_name(profile.name), profile.folder, paths)
+
+    def with_fresh_settings(self, name: str, *more: str) -> Profile:
+        """The profile, with whatever its agent has written to its settings on a remote engine."""
+        self.collect(self.profile(name), layout.ENV, layout.CONFIG, layout.SOUL, layout.AUTH, *more)
+        return self.profile(name)
+
+    def take_home(self, profile: Profile) -> None:
+        """Its container is gone."""
+        self.collect(profile)
+        _place_file(profile).unlink(missing_ok=True)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -177,3 +266,7 @@ class Store:
         if self._journal.exists():
             with self.locked():
                 pass
+
+
+def _place_file(profile: Profile) -> Path:
+    return profile.folder / "place"

@@ -84,6 +84,7 @@ def answer(store: Store, caller: str, request: object) -> Reply:
 
 
 def _start(store: Store, caller: str, asked: _Start) -> Reply:
+    store.collect(store.profile(caller))
     plan = _plan(store, caller, asked)
     with _starting, ExitStack() as stack:
         if sum(run.is_live and run.plan.caller == caller for run in runs(store)) >= MAX_LIVE_RUNS:

@@ -58,7 +58,7 @@ class Loan:
 
 
 def borrow(store: Store, name: str) -> Loan:
-    profile = store.profile(name)
+    profile = store.with_fresh_settings(name, *_PERSONAL)
     home = profile.home.checked()
     timezone_of(home)
     fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")

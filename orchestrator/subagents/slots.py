@@ -81,11 +81,11 @@ class Slots:
         raise Stopped
 
     def _taken(self) -> set[str]:
-        """A command that was killed between making a container and starting it leaves one that never ends."""
+        """One that a killed command made and did not start, or whose machine is lost, would never end."""
         containers = self._engine.containers({ROLE_LABEL: SUBAGENT})
         for container in containers:
             age = time.time() - float(container.labels.get(BORN_LABEL, 0))
-            if not container.is_live and age > _NEVER_STARTED_SECONDS:
+            if container.state == "unknown" or (not container.is_live and age > _NEVER_STARTED_SECONDS):
                 self._engine.remove(container.id)
         return {container.name for container in containers}
 

@@ -7,6 +7,7 @@ import tarfile
 import tempfile
 
 from orchestrator import bundled
+from orchestrator.engines.kubernetes.refusals import no_builds
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.spec import RUN_LABEL
 from orchestrator.errors import HermesError
@@ -38,13 +39,16 @@ class Toolchains:
                 self._engine.remove_image(name)
 
     def _with_agent(self, name: str) -> str:
-        if images.agent_version(images.ensure_image(self._engine, name)):
+        # A remote engine cannot look into an image, so the agent is taken to be there.
+        if self._engine.facts().remote or images.agent_version(images.ensure_image(self._engine, name)):
             return name
         recipe = images.Recipe(base=name)
         images.build_image(self._engine, recipe)
         return recipe.name
 
     def _after_setup(self, base: str, setup: str) -> str:
+        if self._engine.facts().remote:
+            raise no_builds("a task's `setup`")
         name = (
             f"hermesctl-setup:{self._run.id}-{hashlib.sha256(repr((base, setup)).encode()).hexdigest()[:8]}"
         )

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import socket
 import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,7 +20,7 @@ from orchestrator.engines.docker.endpoint import Endpoint, find_endpoint
 from orchestrator.engines.docker.images import Images
 from orchestrator.engines.docker.streams import Exec, Stream
 from orchestrator.engines.protocol import Channel, NameTaken, Process
-from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Mount, Network, Vitals
+from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Mount, Network, Port, Vitals
 from orchestrator.errors import HermesError
 
 _REMOVAL_SECONDS = 60
@@ -109,6 +110,15 @@ class DockerEngine(Images):
         from orchestrator.engines.docker.hold import hold
 
         return hold(self._connection.endpoint, name)
+
+    def dial(self, name: str, port: Port, timeout: float) -> socket.socket:
+        return socket.create_connection(("127.0.0.1", port.host), timeout)
+
+    def collect(self, name: str, folder: Path, only: Sequence[str] = ()) -> float:
+        return 0.0  # the container has the folders themselves
+
+    def discard(self, name: str) -> None:
+        """There is no copy."""
 
     def _list(self, filters: dict[str, Any]) -> list[Container]:
         request = f"GET /containers/json?all=1&filters={quote(json.dumps(filters), safe='')}"

@@ -4,21 +4,18 @@ The SDK reads the reply's head through a buffer and then hands over the bare soc
 whatever the process printed first. So the upgrade is made here.
 """
 
-import os
 import socket
 import struct
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 
+from orchestrator.engines import signals
 from orchestrator.engines.docker.connection import Connection, Refused, http_request
 from orchestrator.engines.docker.endpoint import Endpoint
 from orchestrator.engines.protocol import STDOUT
 
 _FRAME = struct.Struct(">BxxxL")
-# The engine cannot signal a process that it started by exec, so the process notes its own pid.
-_NOTE_PID = 'echo $$ 2>/dev/null >"$0"; exec "$@"'
-_SIGNAL = 'for try in 1 2 3 4 5; do [ -s "$0" ] || sleep 0.1; done; kill -s "$1" -- "-$(cat "$0")"'
 
 
 class Stream:
@@ -70,8 +67,8 @@ class Exec(Stream):
     ) -> None:
         self._connection = connection
         self.container = container
-        self._pid_file = f"/tmp/.exec-{os.urandom(6).hex()}"
-        noted = ["sh", "-c", _NOTE_PID, self._pid_file, *command]
+        self._pid_file = signals.new_pid_file()
+        noted = signals.noting_pid(self._pid_file, command)
         self._id = self._create(noted, AttachStdin=True, Tty=tty, Env=[f"{name}={env[name]}" for name in env])
         super().__init__(connection.endpoint, f"/exec/{self._id}/start", {"Tty": tty}, tty=tty)
 
@@ -81,7 +78,7 @@ class Exec(Stream):
 
     def signal(self, name: str) -> None:
         with suppress(Refused):
-            start = f"/exec/{self._create(['sh', '-c', _SIGNAL, self._pid_file, name])}/start"
+            start = f"/exec/{self._create(signals.signalling(self._pid_file, name))}/start"
             with closing(Stream(self._connection.endpoint, start, {"Tty": False})) as stream:
                 while stream.receive():
                     pass

@@ -20,8 +20,8 @@ _ENGINE_UNITS = [Path(folder, "systemd/system/docker.service") for folder in ("/
 
 def engine(store: Store) -> Iterator[Finding]:
     facts = store.engine.facts()
-    where = ", in a VM" * facts.in_vm
-    yield Finding("ok", "engine", f"the engine answers ({facts.architecture}, {facts.cpus} CPUs{where})")
+    machine = f"{facts.architecture}, {facts.cpus} CPUs{', in a VM' * facts.in_vm}"
+    yield Finding("ok", "engine", f"the engine answers ({store.place if facts.remote else machine})")
     if orphans := find_orphans(store):
         what = f"nothing owns these containers: {', '.join(orphans)}"
         yield Finding("warning", "orphans", what, f"Remove them: {command('doctor --fix')}")

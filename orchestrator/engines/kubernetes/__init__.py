@@ -1,0 +1,1 @@
+"""The engine protocol on a Kubernetes namespace. Only `api` and `streams` need the client library."""

@@ -1,0 +1,132 @@
+"""The engine protocol, spoken to Kubernetes."""
+
+import socket
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from orchestrator.engines.kubernetes import claims, networks, pods, refusals, volumes, workloads
+from orchestrator.engines.kubernetes.api import Api
+from orchestrator.engines.kubernetes.cluster import USER, Cluster
+from orchestrator.engines.kubernetes.launcher import Launcher
+from orchestrator.engines.kubernetes.naming import NAME, labels_of, metadata, selector
+from orchestrator.engines.kubernetes.streams import Exec, Tunnel
+from orchestrator.engines.protocol import Channel, Process
+from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Image, Network, Port, Vitals
+from orchestrator.errors import HermesError
+
+
+class KubernetesEngine:
+    def __init__(self, cluster: Cluster) -> None:
+        self.cluster = cluster
+        self._api = Api(cluster)
+        self._api.get("Lease", "hermesctl")  # as with Docker, an engine exists only if it answers
+        self._launcher = Launcher(self._api, cluster)
+        self._volumes = volumes.Volumes(self._api, cluster, self._launcher)
+
+    def facts(self) -> EngineFacts:
+        return EngineFacts(USER, in_vm=False, selinux=False, cpus=0, architecture="", remote=True)
+
+    def image(self, name: str) -> Image | None:
+        """Only a node can tell whether it exists, and does so when a pod starts."""
+        return Image(self.cluster.image_for(name), {})
+
+    def pull(self, name: str) -> bool:
+        return True
+
+    def import_image(self, root_file_system: BinaryIO, name: str) -> None:
+        raise refusals.no_builds("building an image")
+
+    def build(
+        self,
+        context: Path | BinaryIO,
+        name: str,
+        *,
+        arguments: Mapping[str, str],
+        labels: Mapping[str, str],
+        progress: Callable[[str], None],
+    ) -> None:
+        raise refusals.no_builds("building an image")
+
+    def remove_image(self, name: str) -> None:
+        """Each node removes the images that it no longer needs."""
+
+    def containers(self, labels: Mapping[str, str] | None = None) -> list[Container]:
+        return [found.container() for found in workloads.select(self._api, labels or {})]
+
+    def find(self, name: str) -> Container | None:
+        return found.container() if (found := workloads.find(self._api, name)) else None
+
+    def vitals(self, name: str) -> Vitals | None:
+        return found.vitals() if (found := workloads.find(self._api, name)) else None
+
+    def logs(self, name: str, lines: int) -> str:
+        if (found := workloads.find(self._api, name)) and found.pod:
+            # A container that has just been restarted has said nothing yet.
+            for previous in ("false", "true"):
+                with suppress(HermesError):
+                    if text := self._api.log(
+                        found.pod["metadata"]["name"], tailLines=lines, previous=previous
+                    ):
+                        return text
+        return ""
+
+    def prepare_network(self, network: Network) -> None:
+        networks.prepare(self._api, network)
+
+    def remove_networks(self, labels: Mapping[str, str]) -> None:
+        networks.remove(self._api, labels)
+
+    def networks(self, labels: Mapping[str, str]) -> list[Mapping[str, str]]:
+        return [labels_of(policy) for policy in self._api.select("NetworkPolicy", selector(labels))]
+
+    def start(self, spec: ContainerSpec) -> None:
+        pods.check(spec)
+        if pods.kept_mounts(spec):
+            self._volumes.deliver(spec)
+        self._launcher.start(spec)
+
+    def attach(self, spec: ContainerSpec) -> Channel:
+        return self._launcher.attach(spec)[1]
+
+    def rename(self, name: str, new_name: str) -> None:
+        found = self._existing(name)
+        labels = labels_of(found.manifest)
+        claims.take_name(self._api, found.manifest, new_name)
+        self._api.patch(found.manifest, {"metadata": metadata(found.name, {**labels, NAME: new_name})})
+        claims.give_up_name(self._api, found.manifest, labels[NAME])
+
+    def remove(self, name: str, grace: int = 0) -> None:
+        if found := workloads.find(self._api, name):
+            self._launcher.remove(found, grace)
+
+    def exec(
+        self, name: str, command: Sequence[str], *, tty: bool = False, env: Mapping[str, str] | None = None
+    ) -> Process:
+        found = self._existing(name)
+        process = Exec(self._api, self._launcher.running_pod(found), command, tty=tty, env=env)
+        process.container = found.id
+        return process
+
+    def hold(self, name: str) -> AbstractContextManager[None]:
+        return volumes.hold(self._api, self._launcher.running_pod(self._existing(name)))
+
+    def dial(self, name: str, port: Port, timeout: float) -> socket.socket:
+        found = workloads.find(self._api, name)
+        if found is None or found.state != "running":
+            raise ConnectionRefusedError
+        connection = Tunnel(self._api, self._launcher.running_pod(found), port.container).socket
+        connection.settimeout(timeout)
+        return connection
+
+    def collect(self, name: str, folder: Path, only: Sequence[str] = ()) -> float:
+        return self._volumes.collect(name, folder, only)
+
+    def discard(self, name: str) -> None:
+        self._volumes.discard(name)
+
+    def _existing(self, name: str) -> workloads.Workload:
+        if not (found := workloads.find(self._api, name)):
+            raise HermesError(f"the cluster no longer has {name}", fix="Try again.")
+        return found

@@ -1,0 +1,163 @@
+"""A container spec as a pod that meets the restricted pod security standard."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from orchestrator.engines.kubernetes import refusals
+from orchestrator.engines.kubernetes.cluster import Cluster
+from orchestrator.engines.kubernetes.naming import NETWORK, WORKLOAD, Manifest, metadata, slug
+from orchestrator.engines.spec import ROLE_LABEL, STORE_LABEL, ContainerSpec, Mount
+from orchestrator.errors import HermesError
+
+MAIN, FILLER = "main", "filler"
+VOLUME = "/volume"
+STOP_SECONDS = 30
+DISK_PREFIX = "disk-"
+_REQUESTS = {"memory": 256 * 2**20, "millicpus": 50}
+# What a pod's own command prints is kept in the node's log, and could hold a user's files. So an
+# attached command comes by exec, and the pod only waits for it to come and to end.
+_WAITER = """trap exit TERM
+waited=0
+until [ -s "$0" ]; do [ $((waited += 1)) -lt 1200 ] || exit 1; sleep 0.1 & wait $!; done
+read -r pid <"$0"
+while [ -e "/proc/$pid" ]; do sleep 0.5 & wait $!; done
+exit 0"""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """What a pod needs that its spec does not say."""
+
+    workload: str
+    attached: bool = False
+    whole_volume: bool = False
+    """It sees the profile's volume at VOLUME, in place of its folders."""
+    hosts: dict[str, str] = field(default_factory=dict)
+    borrowed: Sequence[str] = ()
+    """Folders that FILLER writes first, and MAIN can only read."""
+
+
+def pid_file(container: str) -> str:
+    return f"/dev/shm/.attached-{container}"
+
+
+def kept_mounts(spec: ContainerSpec) -> list[Mount]:
+    """The folders that live on the profile's volume."""
+    return [mount for mount in spec.mounts if mount.owned and mount.writable]
+
+
+def given_mount(spec: ContainerSpec) -> Mount | None:
+    """The folder whose files come from the workload's Secret."""
+    return next((mount for mount in spec.mounts if mount.owned and not mount.writable), None)
+
+
+def check(spec: ContainerSpec) -> None:
+    for mount in spec.mounts:
+        if not mount.owned:
+            raise refusals.no_host_folders(mount.source)
+    if spec.aliases or (spec.network and spec.network.gates):
+        raise refusals.no_gates()
+
+
+def template(cluster: Cluster, spec: ContainerSpec, setting: Setting) -> Manifest:
+    volumes, mounts = _storage(spec, setting)
+    user, _, group = spec.user.partition(":")
+    if not (user.isdigit() and group.isdigit()):
+        raise HermesError(f"a pod cannot run as {spec.user!r}", fix="Give it a uid:gid in numbers.")
+    network = spec.network.name if spec.network else setting.workload
+    labels = metadata("", {**spec.labels, WORKLOAD: setting.workload, NETWORK: network})["labels"]
+    pod: Manifest = {
+        "restartPolicy": "Always" if spec.lasting else "Never",
+        "terminationGracePeriodSeconds": STOP_SECONDS if spec.lasting else 1,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,
+        # The pod's pause process is then the init. The waiter is an init itself.
+        "shareProcessNamespace": not setting.attached,
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": int(user),
+            "runAsGroup": int(group),
+            "fsGroup": int(group),
+            "fsGroupChangePolicy": "OnRootMismatch",
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "topologySpreadConstraints": [_spread(labels, by_role=not kept_mounts(spec))],
+        "containers": [_container(cluster, spec, MAIN, mounts, waits=setting.attached)],
+        "volumes": volumes,
+    }
+    if setting.hosts:
+        pod["hostAliases"] = [{"ip": ip, "hostnames": [name]} for name, ip in setting.hosts.items()]
+    if setting.borrowed:
+        writable = [{**one, "readOnly": False} for one in mounts if one["mountPath"] in setting.borrowed]
+        pod["initContainers"] = [_container(cluster, spec, FILLER, writable, waits=True)]
+    return {"metadata": {"labels": labels}, "spec": pod}
+
+
+def _container(
+    cluster: Cluster, spec: ContainerSpec, name: str, mounts: list[Manifest], *, waits: bool
+) -> Manifest:
+    memory, millicpus = spec.resources.memory, math.ceil(spec.resources.cpus * 1000)
+    container: Manifest = {
+        "name": name,
+        "image": cluster.image_for(spec.image),
+        "command": _literal(("sh", "-c", _WAITER, pid_file(name)) if waits else spec.command),
+        "env": [{"name": key, "value": _literal([value])[0]} for key, value in spec.env.items()],
+        "resources": {
+            "requests": {
+                "memory": str(min(memory, _REQUESTS["memory"])),
+                "cpu": f"{min(millicpus, _REQUESTS['millicpus'])}m",
+            },
+            "limits": {"memory": str(memory), "cpu": f"{millicpus}m"},
+        },
+        "securityContext": {
+            "readOnlyRootFilesystem": True,
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": mounts,
+    }
+    if spec.port:
+        container["ports"] = [{"name": "api", "containerPort": spec.port.container}]
+        container["readinessProbe"] = {"tcpSocket": {"port": "api"}, "periodSeconds": 3}
+    return container
+
+
+def _literal(words: Sequence[str]) -> list[str]:
+    """Kubernetes expands $(NAME) in commands and variables, and reads $$ as $."""
+    return [word.replace("$", "$$") for word in words]
+
+
+def _spread(labels: dict[str, str], *, by_role: bool) -> Manifest:
+    """A volume may be bound to the node of the first pod that has it, so all such pods count as one kind."""
+    alike = {key: labels[key] for key in (STORE_LABEL, *[ROLE_LABEL] * by_role) if key in labels}
+    return {
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": alike},
+    }
+
+
+def _storage(spec: ContainerSpec, setting: Setting) -> tuple[list[Manifest], list[Manifest]]:
+    volumes: list[Manifest] = []
+    mounts: list[Manifest] = []
+
+    def add(name: str, source: Manifest, *places: Manifest) -> None:
+        volumes.append({"name": name, **source})
+        mounts.extend({"name": name, **place} for place in places)
+
+    if kept := kept_mounts(spec):
+        folders = [{"mountPath": str(mount.target), "subPath": mount.source.name} for mount in kept]
+        claim = {"persistentVolumeClaim": {"claimName": slug(spec.name)}}
+        add("volume", claim, *([{"mountPath": VOLUME}] if setting.whole_volume else folders))
+    if given := given_mount(spec):
+        secret = {"secret": {"secretName": setting.workload, "defaultMode": 0o440}}
+        add("given", secret, {"mountPath": str(given.target), "readOnly": True})
+    for number, path in enumerate(spec.in_memory):
+        add(f"memory-{number}", {"emptyDir": {"medium": "Memory"}}, {"mountPath": path})
+    for number, path in enumerate(spec.on_disk):
+        add(f"{DISK_PREFIX}{number}", {"emptyDir": {}}, {"mountPath": path})
+    for number, path in enumerate(setting.borrowed):
+        add(f"borrowed-{number}", {"emptyDir": {}}, {"mountPath": path, "readOnly": True})
+    return volumes, mounts
