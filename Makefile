@@ -8,14 +8,14 @@ INSTALLED := .venv/.installed
 LINTERS := lint-ruff lint-format lint-types lint-imports
 PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
 
-.PHONY: run test test-long test-model bench reference check lint $(LINTERS) test-quick image test-packages constraints
+.PHONY: run test test-long test-model test-cluster bench reference check lint $(LINTERS) test-quick image test-packages constraints
 
 # MODEL, BASE_URL and keys reach the demo through the environment, so none is echoed.
 run: image
 	@$(BIN)/python -m scripts.demo
 
 test: lint test-packages image
-	$(PYTEST) -m "not long and not model"
+	$(PYTEST) -m "not long and not model and not cluster"
 
 test-long: test-packages image
 	@bash scripts/ensure-packages.sh $(LONG_TEST_PACKAGES)
@@ -28,17 +28,21 @@ test-model: image
 
 bench: image
 	@bash scripts/ensure-peers.sh
-	@$(BIN)/python -m benchmarks
+	@$(BIN)/python -m benchmarks; missed=$$?; $(BIN)/python -m benchmarks.relay && exit $$missed
 
 reference: $(INSTALLED)
 	$(BIN)/python -m scripts.reference
+
+# Needs root. It installs, starts and removes a Kubernetes cluster of two nodes.
+test-cluster: image
+	@bash scripts/cluster/test.sh
 
 # Needs no engine.
 check: $(INSTALLED)
 	@$(MAKE) --no-print-directory -j 3 test-quick lint
 
 test-quick: $(INSTALLED)
-	$(BIN)/pytest -q -m "not engine and not slow and not long"
+	$(BIN)/pytest -q -m "not engine and not slow and not long and not cluster"
 
 lint: $(LINTERS)
 

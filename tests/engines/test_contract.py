@@ -4,18 +4,39 @@ import io
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path, PurePosixPath
 
 import pytest
 
+from cluster.namespaces import Namespace
+from driver import Hermes, plant, tree
 from orchestrator.engines.capture import capture
-from orchestrator.engines.protocol import NameTaken
+from orchestrator.engines.protocol import STDOUT, NameTaken
 from orchestrator.engines.reader import ChannelReader
-from orchestrator.engines.spec import STORE_LABEL, ContainerSpec, Network, Resources
+from orchestrator.engines.spec import STORE_LABEL, ContainerSpec, Mount, Network, Resources
 from orchestrator.errors import HermesError
 from orchestrator.fleet.images import Recipe
 from standins import eventually
+
+
+@pytest.fixture(scope="module", params=["docker", pytest.param("kubernetes", marks=pytest.mark.cluster)])
+def store(request, tmp_path_factory):
+    driver = Hermes(tmp_path_factory.mktemp("contract"), "")
+    if request.param == "docker":
+        yield driver.store
+        return
+    with Namespace() as namespace, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(namespace.kubeconfig))
+        driver.settings(engine=namespace.settings)
+        yield driver.store
+
+
+@pytest.fixture
+def engine(engine, store):
+    return store.engine if store.is_remote else engine
 
 
 @pytest.fixture
@@ -72,18 +93,45 @@ def test_an_attached_container_ends_when_its_caller_hangs_up(engine, spec):
     eventually(lambda: engine.find(spec.name) is None)
 
 
-def test_a_held_container_thaws_when_its_holder_is_killed(engine, spec):
-    engine.start(spec)
+def test_a_held_container_thaws_when_its_holder_is_killed(engine, store, spec):
     holding = (
-        "import sys; from orchestrator.engines.docker.engine import DockerEngine\n"
-        "with DockerEngine().hold(sys.argv[1]): print(flush=True); input()"
+        "import sys; from orchestrator.profiles.store import Store\n"
+        "with Store(sys.argv[1]).engine.hold(sys.argv[2]): print(flush=True); input()"
     )
-    with subprocess.Popen([sys.executable, "-c", holding, spec.name], stdin=-1, stdout=-1) as holder:
-        holder.stdout.readline()
-        assert engine.find(spec.name).state == "paused"
-        holder.kill()
+    with closing(engine.attach(replace(spec, command=("cat",)))) as channel, ThreadPoolExecutor() as pool:
+        channel.send(b"before")
+        assert channel.receive() == (STDOUT, b"before")
+        arguments = [sys.executable, "-c", holding, store.root, spec.name]
+        with subprocess.Popen(arguments, stdin=-1, stdout=-1) as holder:
+            holder.stdout.readline()
+            channel.send(b"during")
+            echo = pool.submit(channel.receive)
+            was_held = not wait([echo], timeout=1).done
+            holder.kill()
 
-    eventually(lambda: engine.find(spec.name).state == "running")
+        assert echo.result(60) == (STDOUT, b"during")
+        assert was_held
+
+
+def test_owned_folders_come_back_as_the_container_left_them(engine, spec, tmp_path):
+    plant(tmp_path, {"data/kept": "kept", "data/gone/file": "gone", "given/note": "$(HOME) $$"})
+    mounts = (
+        Mount(tmp_path / "data", PurePosixPath("/data"), writable=True, owned=True),
+        Mount(tmp_path / "given", PurePosixPath("/given"), owned=True),
+    )
+    engine.start(replace(spec, mounts=mounts, user=engine.facts().user, env={"WORD": "$(HOME) $$"}))
+    changing = 'cd /data; rm -r gone; cp /given/note new; printf %s "$WORD" >word; ln -s /nowhere link'
+    assert capture(engine, spec.name, ["sh", "-ec", changing], timeout=60).exit_code == 0
+
+    engine.collect(spec.name, tmp_path)
+    assert tree(tmp_path / "data") == {"kept": b"kept", "new": b"$(HOME) $$", "word": b"$(HOME) $$"}
+    capture(engine, spec.name, ["sh", "-c", "head -c 30000000 /dev/zero >/data/last"], timeout=60)
+    engine.remove(spec.name)
+    engine.collect(spec.name, tmp_path)
+    engine.discard(spec.name)
+
+    assert (tmp_path / "data/last").read_bytes() == bytes(30_000_000)
+    assert (tmp_path / "data/link").readlink() == Path("/nowhere")
 
 
 def test_a_container_that_cannot_start_leaves_nothing(engine, spec):

@@ -1,0 +1,128 @@
+"""The exchange between a profile's folder and its volume, with a second folder as the volume."""
+
+import io
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from driver import plant, tree
+from orchestrator.engines.kubernetes import ferry
+from orchestrator.engines.kubernetes.ledger import Ledger, settle
+from orchestrator.errors import HermesError
+
+FOLDER, EMPTY_FILE = ["folder", 0o700], ["file", 0o600, 0, 0]
+TREES = st.recursive(
+    st.binary(max_size=3) | st.sampled_from(["a", "../..", "/nowhere"]),
+    lambda inner: st.dictionaries(st.sampled_from(["a", "b", "a b", "\n中"]), inner),
+    max_leaves=8,
+)
+
+
+def roots(folder):
+    return {"data": str(folder / "data")}
+
+
+def grow(place, shape):
+    if isinstance(shape, dict):
+        place.mkdir(parents=True)
+        for name, inner in shape.items():
+            grow(place / name, inner)
+    elif isinstance(shape, str):
+        place.symlink_to(shape)
+    else:
+        place.write_bytes(shape)
+
+
+def deliver(home, volume):
+    shutil.copytree(home / "data", volume / "data", symlinks=True)
+    Ledger("uid", "image", {}, {"data": "/data"}, {}).after(ferry.listing(roots(home))).save(home)
+
+
+def collect(home, volume):
+    """Returns the size of what was sent."""
+    with tempfile.TemporaryDirectory(dir=home) as staging:
+        arrival, stream = ferry.Arrival(roots(home), Path(staging)), io.BytesIO()
+        ferry.send(roots(volume), arrival.wanted, stream.write, (), still=True)
+        arrival.receive(io.BytesIO(stream.getvalue()))
+        settle(arrival, home)
+    return len(stream.getvalue())
+
+
+@settings(max_examples=50)
+@given(TREES, TREES)
+def test_whatever_the_agent_makes_of_a_folder_comes_home(before, after):
+    with tempfile.TemporaryDirectory() as top:
+        home, volume = Path(top, "home"), Path(top, "volume")
+        grow(home / "data", {"top": before})
+        deliver(home, Path(top, "unused"))
+        grow(volume / "data", {"top": after, "large": b"x" * 100_000})
+
+        collect(home, volume)
+
+        assert ferry.listing(roots(home)) == ferry.listing(roots(volume))
+        assert collect(home, volume) < 100_000
+
+
+def test_the_users_edits_stay_but_a_database_is_always_the_volumes(tmp_path):
+    home, volume = tmp_path / "home", tmp_path / "volume"
+    plant(home / "data", dict.fromkeys(("SOUL.md", "config.yaml", "state.db", "old", "notes"), "first"))
+    deliver(home, volume)
+    plant(home / "data", dict.fromkeys(("SOUL.md", "config.yaml", "state.db", "skills/new"), "the user's"))
+    (home / "data/old").unlink()
+    plant(volume / "data", dict.fromkeys(("config.yaml", "notes"), "the agent's"))
+
+    for _ in range(2):
+        collect(home, volume)
+
+        assert tree(home / "data") == {
+            **dict.fromkeys(("SOUL.md", "config.yaml", "skills/new"), b"the user's"),
+            "state.db": b"first",
+            "notes": b"the agent's",
+        }
+        assert list(tree(home / "conflicts").values()) == [b"the agent's"]
+
+
+def test_an_exchange_that_was_cut_short_leaves_nothing_that_counts_as_an_edit(tmp_path, monkeypatch):
+    home, volume = plant(tmp_path / "home", {"data/notes": "first"}), tmp_path / "volume"
+    deliver(home, volume)
+    plant(volume, {"data/notes": "second!"})
+    with monkeypatch.context() as patch:
+        patch.setattr(Ledger, "after", lambda *_: 1 / 0)
+        with pytest.raises(ZeroDivisionError):
+            collect(home, volume)
+    plant(volume, {"data/notes": "the third"})
+
+    collect(home, volume)
+
+    assert tree(home / "data") == {"notes": b"the third"}
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [["profile.toml", EMPTY_FILE, True]],
+        [["data", ["link", "."], False]],
+        [["data", FOLDER, False], ["data/..", FOLDER, False]],
+        [["data", FOLDER, False], ["data/up", ["link", ".."], False], ["data/up/x", EMPTY_FILE, True]],
+        [["data", FOLDER, False], ["data/x", EMPTY_FILE, False]],
+        [["data", FOLDER, False], ["data/x", ["file", 0o600, 2**60, 0], True]],
+        [["data", FOLDER, False], ["data/x", ["file", 0o600, 99, 0], True]],
+    ],
+)
+def test_a_stream_that_leaves_its_folder_or_makes_no_sense_is_refused(tmp_path, entries):
+    arrival = ferry.Arrival(roots(tmp_path), tmp_path)
+
+    with pytest.raises(ValueError, match=r"no place|no room|cut short|without its content"):
+        arrival.receive(io.BytesIO(b"".join(map(ferry.line, [*entries, None]))))
+
+
+def test_a_ledger_of_format_1_is_read_and_a_newer_one_is_refused(tmp_path):
+    sample = Path(__file__).parents[1] / "samples/volume-format-1"
+    assert Ledger.load(sample).edits({"data": FOLDER}, ()) == {"data/SOUL.md"}
+    plant(tmp_path, {"volume.json": '{"format": 2}'})
+    with pytest.raises(HermesError, match="newer hermesctl"):
+        Ledger.load(tmp_path)

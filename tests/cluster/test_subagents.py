@@ -1,0 +1,143 @@
+"""Subagents as Jobs, and what a lost node costs."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from cluster.namespaces import NODES, node_script
+from driver import plant, tree
+from standins import call, eventually, say
+
+pytestmark = pytest.mark.cluster
+
+
+def subagents(namespace, driver):
+    return namespace.get("pods", f"hermesctl.role=subagent,hermesctl.store={driver.store.id}")
+
+
+def test_a_fan_out_of_twelve_uses_both_nodes_and_holds_the_cap_beside_a_second_store(
+    operator, namespace, scripted, tasks
+):
+    ann, bob = operator("ann"), operator("bob")
+    scripted.script("Think", say("Thought.", delay=8))
+    for driver in (ann, bob):
+        driver.create("coder", model=scripted)
+    started = [
+        driver.spawn(
+            "fanout", tasks(f"{count}.toml", ["Think"] * count, toolsets=[]), "--json", "--concurrency=3"
+        )
+        for driver, count in ((ann, 12), (bob, 4))
+    ]
+
+    nodes = set()
+    eventually(
+        lambda: (
+            nodes.update(pod["spec"].get("nodeName") for pod in subagents(namespace, ann))
+            or nodes >= {*NODES}
+        ),
+        120,
+        pause=1,
+    )
+    for process, count in zip(started, (12, 4), strict=True):
+        stdout, stderr = process.communicate()
+        assert process.returncode == 0, stdout + stderr
+        assert [task["answer"] for task in json.loads(stdout)["tasks"]] == ["Thought."] * count
+    assert len(scripted.requests("Think")) == 16
+    assert 2 <= scripted.peak() <= 3
+    assert namespace.get("jobs,leases") == []
+
+
+def test_a_pair_mends_a_bug_and_its_reviewer_cannot_write(ann, scripted, tmp_path):
+    for name in ("coder", "reviewer"):
+        ann.create(name, model=scripted)
+    repo = plant(tmp_path / "repo", {"half.py": "def half(n):\n    pass\n"})
+    scripted.script(
+        "Write half", call("terminal", command="sed -i 's|pass|return n / 2|' half.py"), "Written."
+    )
+    look = call("terminal", command="wc -l half.py; touch mine")
+    scripted.script("+    return n / 2", look, '{"verdict": "approve", "findings": []}')
+
+    report = ann.json("pair", "Write half", "--repo", repo, "--check", "python3 half.py")
+
+    assert report["approved"]
+    reviewed = json.dumps(scripted.requests("+    return n / 2")[-1])
+    assert "2 half.py" in reviewed
+    assert "Read-only file system" in reviewed
+    ann.ok("runs", "apply", report["run"])
+    assert tree(repo) == {"half.py": b"def half(n):\n    return n / 2\n"}
+
+
+def test_a_running_agent_delegates_work_on_the_files_of_its_volume(ann, namespace, scripted):
+    ann.create("coder", model=scripted)
+    task = {
+        "goal": "Copy it.",
+        "context": "The workspace holds a file named given.txt.",
+        "done_when": "Copied.",
+    }
+    scripted.script("Copy it.", call("terminal", command="cp given.txt made.txt"), "Copied.")
+    scripted.script(
+        "Split this",
+        call("terminal", command="echo GIVEN-$((6*7)) >given.txt"),
+        call("mcp__subagents__start_tasks", tasks=[task]),
+        call("mcp__subagents__wait_for_run", run=r"{match:(\d{8}-\d{6}-\w+)}", seconds=300),
+        call("terminal", command=r"git apply {match:(/workspace/[\w./-]+patch)} && cat made.txt"),
+        "{tool_result}",
+    )
+    ann.ok("up")
+    pod = namespace.pods_of("coder")[0]["metadata"]["name"]
+
+    assert "GIVEN-42" in namespace.ask(pod, "127.0.0.1", ann.env_of("coder"), "Split this among subagents")
+
+
+def test_a_killed_operator_frees_its_slots(ann, namespace, scripted, tasks):
+    ann.create("coder", model=scripted)
+    scripted.script("Hang", say("Late.", delay=600))
+    fanout = ann.spawn("fanout", tasks("hang.toml", ["Hang"], toolsets=[]))
+    eventually(lambda: scripted.requests("Hang"), 180, pause=1)
+
+    fanout.kill()
+
+    eventually(lambda: not namespace.get("jobs,leases"), pause=1)
+
+
+def test_a_node_killed_in_mid_run_costs_no_finished_result_and_starts_no_second_copy(
+    ann, namespace, scripted, tasks, tmp_path
+):
+    lost = NODES[1]
+    ann.create("coder", model=scripted)
+    namespace.kubectl("cordon", NODES[0])
+    try:
+        ann.ok("up", "coder")
+        (original,) = namespace.pods_of("coder")
+        scripted.script("Be quick", call("terminal", command="echo done >quick.txt"), "Quick.")
+        scripted.script("Be slow", say("Late.", delay=600))
+        project = plant(tmp_path / "project", {"README": "A project."})
+        fanout = ann.spawn(
+            "fanout", tasks("two.toml", ["Be quick", "Be slow"], workspace=str(project)), "--json"
+        )
+        eventually(lambda: scripted.requests("Be slow"), 180, pause=1)
+        eventually(lambda: '"succeeded"' in ann.run("runs", "show", "last", "--json").stdout, 180, pause=1)
+    finally:
+        namespace.kubectl("uncordon", NODES[0])
+
+    node_script("kill", lost)
+    try:
+        quick, slow = json.loads(fanout.communicate()[0])["tasks"]
+        assert (quick["status"], quick["answer"], slow["status"]) == ("succeeded", "Quick.", "failed")
+        assert "+done" in Path(quick["patch"]).read_text()
+        eventually(lambda: "its node does not answer" in ann.run("ps").stdout, 180, pause=2)
+        assert ann.show("coder")["state"] == "unknown"
+        for action in ("up", "restart", "status"):
+            assert ann.refused(action)
+        assert "may still be running there" in ann.refused("up")
+        assert [pod["metadata"]["uid"] for pod in namespace.pods_of("coder")] == [original["metadata"]["uid"]]
+
+        scripted.script("Be slow", "In time.")
+        resumed = ann.json("runs", "resume", "last", "--failed")
+        assert [task["answer"] for task in resumed["tasks"]] == ["Quick.", "In time."]
+        assert len(scripted.requests("Be quick")) == 2
+    finally:
+        node_script("start", lost)
+    eventually(lambda: ann.show("coder")["state"] == "healthy", 240, pause=2)
+    assert [pod["metadata"]["uid"] for pod in namespace.pods_of("coder")] == [original["metadata"]["uid"]]

@@ -1,0 +1,126 @@
+"""What is decided, refused or written before any cluster is asked."""
+
+import codecs
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import tomli_w
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from driver import MODEL_KEY, bot_token
+from orchestrator.agent.layout import VERSION
+from orchestrator.engines.kubernetes.naming import slug
+from orchestrator.profiles.engine_settings import EngineSettings
+
+
+@pytest.fixture
+def remote(hermes):
+    hermes.settings(engine={"kind": "kubernetes", "namespace": "agents"})
+    hermes.create("coder", "--model", "gpt-5", "--api-key-stdin", stdin=MODEL_KEY)
+    return hermes
+
+
+def test_what_a_cluster_cannot_do_is_refused_by_name(remote, tmp_path):
+    (tmp_path / "notes").mkdir()
+    refusal = remote.refused("mount", "add", "coder", tmp_path / "notes")
+    assert "cannot be mounted on Kubernetes" in refusal
+    assert "workspace/" in refusal
+    assert "Compose does not work on Kubernetes" in remote.refused("compose", "export")
+    remote.settings(network={"egress": ["example.com"]})
+    assert "allow-lists do not work on Kubernetes" in remote.refused("up")
+
+
+def test_a_cluster_that_is_not_there_is_named_and_no_token_is_shown(remote, tmp_path):
+    assert "no cluster is configured" in remote.refused("up")
+    remote.env["KUBECONFIG"] = str(kubeconfig := tmp_path / "kubeconfig")
+    kubeconfig.write_text("token: [A-TOKEN")
+    refusal = remote.refused("up")
+    assert "not valid YAML" in refusal
+    assert "A-TOKEN" not in refusal
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        server = f"https://127.0.0.1:{closed.getsockname()[1]}"
+        named = {"name": "a", "context": {"cluster": "a"}, "cluster": {"server": server}}
+        kubeconfig.write_text(yaml.dump({"current-context": "a", "contexts": [named], "clusters": [named]}))
+        assert f"no cluster answers at {server}" in remote.refused("up")
+
+
+@pytest.mark.parametrize(
+    "mark_and_encoding", [(codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le")]
+)
+def test_the_engine_is_read_from_settings_as_windows_saves_them(hermes, mark_and_encoding):
+    mark, encoding = mark_and_encoding
+    text = '[engine]\r\nkind = "kubernetes"\r\n'
+    hermes.store.settings_file.write_bytes(mark + text.encode(encoding))
+
+    assert hermes.store.place == "Kubernetes, namespace hermesctl"
+
+
+@pytest.mark.parametrize("table", [{"kind": "k8s"}, {"knid": "kubernetes"}, "kubernetes"])
+def test_a_misspelt_engine_does_not_fall_back_to_docker(hermes, table):
+    hermes.create("coder")
+    hermes.store.settings_file.write_text(tomli_w.dumps({"engine": table}))
+
+    assert "settings.toml has 1 problem" in hermes.refused("-p", "coder", "status")
+
+
+def test_choosing_docker_loads_no_settings_model(hermes):
+    hermes.settings(engine={"kind": "docker", "namespace": "agents"})
+    program = "import sys; from orchestrator.profiles.store import Store; Store().id; print(*sys.modules)"
+
+    loaded = subprocess.check_output([sys.executable, "-c", program], env=hermes.env, text=True).split()
+
+    assert "orchestrator.profiles.store" in loaded
+    assert not {"pydantic", "kubernetes"} & set(loaded)
+
+
+def test_two_stores_at_the_same_path_of_different_machines_have_different_names(remote):
+    first = remote.store.id
+    assert remote.store.id == first
+    (remote.root / "cluster-id").unlink()
+    assert remote.store.id != first
+
+
+def test_the_export_holds_no_secret_and_its_role_reads_none(remote):
+    token = bot_token(7012)
+    remote.ok("profile", "set", "coder", "--bot-token-stdin", "--allowed-users", 42, stdin=token)
+
+    text = remote.ok("kubernetes", "export", "--all").stdout
+
+    assert not any(secret in text for secret in (MODEL_KEY, token, remote.env_of("coder")["API_SERVER_KEY"]))
+    by_kind = {one["kind"]: one for one in yaml.safe_load_all(text)}
+    assert {one["metadata"]["namespace"] for one in by_kind.values()} == {"agents"}
+    assert {"StatefulSet", "PersistentVolumeClaim", "Service", "NetworkPolicy"} < by_kind.keys()
+    assert "Secret" not in by_kind
+    assert by_kind["NetworkPolicy"]["spec"]["egress"] == []
+    assert [rule["verbs"] for rule in by_kind["Role"]["rules"] if "secrets" in rule["resources"]] == [
+        ["create"]
+    ]
+    assert "StatefulSet" not in remote.ok("kubernetes", "export").stdout
+
+
+@pytest.mark.parametrize(
+    ("setting", "asked", "pulled"),
+    [
+        (None, f"hermesctl-agent:{VERSION}", f"hermesctl-agent:{VERSION}"),
+        ("r.example:5000/agent", f"hermesctl-agent:{VERSION}", f"r.example:5000/agent:{VERSION}"),
+        ("r.example/agent@sha256:ab", f"hermesctl-agent:{VERSION}", "r.example/agent@sha256:ab"),
+        ("r.example/agent:mine", "hermesctl-agent:0.1.0", "r.example/agent:0.1.0"),
+        ("r.example/agent", "other/image:1", "other/image:1"),
+    ],
+)
+def test_the_image_setting_stands_for_the_agent_image_only(setting, asked, pulled):
+    assert replace(EngineSettings().as_cluster(), image=setting).image_for(asked) == pulled
+
+
+@given(st.text("ab_-.A中", min_size=1, max_size=90), st.text("ab_-.A中", min_size=1, max_size=90))
+def test_different_names_stay_different_and_fit_the_clusters_alphabet(one, other):
+    assert (slug(one) == slug(other)) == (one == other)
+    assert len(slug(one)) <= 52
+    assert set(slug(one)) <= set("abcdefx0123456789-")
+    assert slug(one) == slug(one).strip("-")
