@@ -36,9 +36,9 @@ def ten_profiles(stage: Stage) -> Iterator[Comparison]:
 
     def compose_up() -> float:
         try:
-            return stage.run(COMPOSE, "--file", file, "up", "--wait")
+            return stage.run(*COMPOSE, "--file", file, "up", "--wait")
         finally:
-            stage.run(COMPOSE, "--file", file, "down")
+            stage.run(*COMPOSE, "--file", file, "down")
 
     with rehearsal(stage.store.root, "[]") as model:
         for number in range(10):

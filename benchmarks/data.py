@@ -62,7 +62,10 @@ def _snapshot(stage: Stage) -> Iterator[Comparison]:
         return seconds
 
     ours, peer = in_turns(_ROUNDS, snapshot, lambda: stage.agent("backup", "--output", backup))
-    sizes, pauses = [one["size"] / _MB for one in taken], [one["paused_seconds"] for one in taken]
+    sizes, pauses = (
+        [Path(one["path"]).stat().st_size / _MB for one in taken],
+        [one["paused_seconds"] for one in taken],
+    )
     yield Comparison("snapshot of the same, live", "`hermes backup`", ours, peer, 0.25)
     yield Comparison(
         "its size", "`hermes backup`", sizes, [backup.stat().st_size / _MB] * _ROUNDS, 1, unit="MB"

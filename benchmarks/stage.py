@@ -14,7 +14,8 @@ from orchestrator.files.atomic import make_private_folder
 from orchestrator.profiles.store import Store
 
 PEERS = Path(__file__).resolve().parents[1] / ".cache/bench"
-COMPOSE = PEERS / "compose/bin/docker-compose"
+_FETCHED_COMPOSE = Path(sys.prefix, "compose/bin/docker-compose")
+COMPOSE = (_FETCHED_COMPOSE,) if _FETCHED_COMPOSE.exists() else ("docker", "compose")
 _OURS = Path(sys.executable).with_name("hermes")
 # The agent calls outside hosts when it can, so it runs in a network namespace with nothing in it.
 _AGENT = ("unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), PEERS / "agent/bin/hermes")

@@ -59,13 +59,21 @@ def test_the_commands_of_a_how_to_work(live, model, page):
     live.create("coder", model=model)
     shutil.copytree(CHECKOUT / "examples", live.folder / "examples")
     plant(live.home, {".gitconfig": "[user]\nname = Reader\nemail = reader@example.com\n"})
+    notes = plant(live.home / "Notes", {"index.md": "# Index\n", "log.md": "# Log\n"})
+    subprocess.run(
+        "git init -q && git add . && git commit -qm Start", shell=True, cwd=notes, env=live.env, check=True
+    )
+    plant(live.folder, {"article.md": "A SOURCE TO FILE"})
+    plant(live.data("coder"), {"skills/deploy/SKILL.md": "---\nname: deploy\ndescription: Ships.\n---\n"})
     model.load(json.loads((CHECKOUT / "examples/rehearsal.json").read_text()))
     model.script("Review the patch", '{"verdict": "approve"}')
-    model.script("A SOURCE TO FILE", call("terminal", command="echo '[[index]]' >filed.md"), "Filed.")
+    model.script(
+        "A SOURCE TO FILE", call("terminal", command="touch filed.md; echo [[filed]] >>index.md"), "Filed."
+    )
     env = live.env | {"PATH": f"{PROGRAM.parent}:{live.env['PATH']}"}
 
     for language, block in runnable(page):
         done = subprocess.run(
-            [*RUNNERS[language], block], env=env, cwd=live.folder, capture_output=True, text=True
+            [*RUNNERS[language], block], env=env, cwd=live.folder, input="y\n", capture_output=True, text=True
         )
         assert done.returncode == 0, block + done.stdout + done.stderr

@@ -1,6 +1,7 @@
 """Where the agent lives in a container, and what each file in its data directory is."""
 
-from fnmatch import fnmatchcase
+import re
+from functools import cache
 
 VERSION = "0.19.0"
 EXTRAS = ("anthropic", "mcp", "mem0", "messaging")
@@ -61,9 +62,11 @@ def default_image(version: str) -> str:
 
 def matches(path: str, patterns: tuple[str, ...]) -> bool:
     """Whether a path relative to the data directory is, or lies below, one of the patterns."""
-    parts = path.split("/")
-    for pattern in patterns:
-        wanted = pattern.split("/")
-        if len(parts) >= len(wanted) and all(map(fnmatchcase, parts, wanted)):
-            return True
-    return False
+    return _compiled(patterns).match(path) is not None
+
+
+@cache
+def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
+    """A star stands for any part of one name."""
+    alternatives = (re.escape(pattern).replace(r"\*", "[^/]*") for pattern in patterns)
+    return re.compile(f"(?:{'|'.join(alternatives) or '(?!)'})(?:/|\\Z)")

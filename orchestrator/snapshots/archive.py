@@ -6,6 +6,7 @@ from itertools import chain
 from pathlib import Path
 
 from orchestrator.errors import command
+from orchestrator.files.atomic import remove_tree
 from orchestrator.files.untrusted import walk
 from orchestrator.snapshots.manifest import MANIFEST, MAX_MANIFEST_BYTES, Manifest, parse_manifest
 from orchestrator.snapshots.pack import pack, publishing
@@ -19,7 +20,12 @@ else:
 
 ZSTD, GZIP, ZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b", b"PK"
 _MAX_THREADS = 4
-_LEVEL = 1  # the default, 3, saves a tenth on text and takes up to five times as long
+# Level 1 with a larger table and shorter matches: a tenth smaller than zip on text, at nearly its own speed.
+_TUNING: dict[int, int] = {
+    CompressionParameter.compression_level: 1,
+    CompressionParameter.hash_log: 16,
+    CompressionParameter.min_match: 5,
+}
 
 
 def starts_with(path: Path, *magic: bytes) -> bool:
@@ -28,10 +34,10 @@ def starts_with(path: Path, *magic: bytes) -> bool:
 
 
 def write(folder: Path, path: Path) -> None:
-    """`folder` lies in a staging folder."""
+    """`folder` lies in a staging folder, and is used up."""
     threads = min(os.cpu_count() or 1, _MAX_THREADS, CompressionParameter.nb_workers.bounds()[1])
     options: dict[int, int] = {
-        CompressionParameter.compression_level: _LEVEL,
+        **_TUNING,
         CompressionParameter.checksum_flag: 1,
         CompressionParameter.nb_workers: threads,
     }
@@ -40,6 +46,7 @@ def write(folder: Path, path: Path) -> None:
     )
     with publishing(path, folder.parent) as file, ZstdFile(file, "w", options=options) as stream:
         pack(entries, stream)
+        remove_tree(folder)  # before the archive is synced, which would write the copy to disk too
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -158,7 +158,7 @@ def _mounts(
 
 def _network(snapshot: Snapshot, record: Record, current: Record | None, notes: list[str]) -> NetworkOverride:
     """A snapshot from elsewhere may close the network, but not open it or join this machine's containers."""
-    closed = NetworkOverride(egress="none" if record.network.egress == "none" else None)
+    closed = NetworkOverride(egress=None if record.network.egress in (None, "open") else "none")
     allowed = record.network if snapshot.own else current.network if current else closed
     if allowed != record.network:
         notes.append(f"Left behind: its [network] settings. See: {command('profile set --help')}")

@@ -10,6 +10,7 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import refusal
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store
+from orchestrator.subagents.allowance import check_enforceable
 from orchestrator.subagents.attempt import Watcher
 from orchestrator.subagents.bench import Bench
 from orchestrator.subagents.brief import leaning_words
@@ -57,7 +58,9 @@ def prepare(store: Store, plan: Plan) -> Run:
         name: borrow(store, name) for name in {task.profile or "" for task in plan.tasks}
     }
     for task in plan.tasks:
-        model_for(store, loans[task.profile or ""], task)
+        loan = loans[task.profile or ""]
+        model_for(store, loan, task)
+        check_enforceable(store, plan, task, loan)
     store.engine.facts()
     with store.staging() as staging:
         draft = Run(make_private_folder(staging / "run"))
@@ -83,6 +86,8 @@ def carry_out(store: Store, run: Run, watch: Watcher | None = None, *, again_if_
         for task in run.plan.tasks
         if statuses[task.id] in _UNFINISHED or (again_if_failed and statuses[task.id] != "succeeded")
     ]
+    if not todo:
+        return
     bench = Bench(store, run)
     with bench.set_up():
         threading.Thread(target=_await_cancel, args=(run, bench.stop), daemon=True).start()
