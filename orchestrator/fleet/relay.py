@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 from orchestrator import bundled
 from orchestrator.agent import layout, relaying
 from orchestrator.agent.home import Home
+from orchestrator.engines.kubernetes.refusals import no_gates
 from orchestrator.engines.spec import ROLE_LABEL, SPEC_LABEL, ContainerSpec, Mount, Network, Resources
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
@@ -50,6 +51,8 @@ def relay_image(store: Store) -> str | None:
 
 def ensure_relay(store: Store) -> None:
     """Return once it listens. One that runs as the settings and this release would have it stays."""
+    if store.is_remote:
+        raise no_gates()
     engine, image = store.engine, relay_image(store) or layout.default_image(layout.VERSION)
     ensure_image(engine, image)
     with store.profile_locked(f"relay-of-{store.id}"):

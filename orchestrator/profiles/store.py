@@ -185,6 +185,11 @@ class Store:
 
     def note_place(self, profile: Profile) -> None:
         """From before a container has its data until `take_home`. Meanwhile no other engine starts it."""
+        if self.is_remote and not _place_file(profile).exists():
+            from orchestrator.engines.kubernetes import ledger
+
+            # The user gave a cluster up by removing the note, so its volume must not win over later work.
+            (profile.folder / ledger.FILE).unlink(missing_ok=True)
         atomic.write_file(_place_file(profile), self.place)
 
     def check_place(self, profile: Profile) -> None:

@@ -91,6 +91,7 @@ def test_edits_reach_the_volume_and_clone_logs_doctor_and_a_terminal_work(ann, n
     assert "gateway" in ann.ok("logs", "gateway").stdout.lower()
     report = ann.run("doctor")
     assert report.returncode == 0, report.stdout
+    assert "out of date" not in report.stdout
     assert f"Kubernetes, namespace {namespace.name}" in ann.run("doctor", "--json").stdout
 
     scripted.script("Hello there", "General greeting.")

@@ -31,6 +31,9 @@ def image(store: Store, profile: Profile) -> Iterator[Finding]:
             "warning", "image", f"its image {name} is missing", f"Build it: {command('image build')}"
         )
         return
+    if store.is_remote:
+        yield Finding("ok", "image", f"nodes pull {found.id}, which cannot be looked into from here")
+        return
     yield Finding(
         "ok", "image", f"{name} has Hermes Agent {images.agent_version(found) or 'of some version'}"
     )
@@ -57,7 +60,9 @@ def spec(store: Store, profile: Profile) -> Iterator[Finding]:
 
 def differences(container: Container, wanted: ContainerSpec, wanted_image: Image) -> list[str]:
     mounts = [{(one.source, one.target, one.writable) for one in side.mounts} for side in (container, wanted)]
-    visible = ["image"] * (container.image_id != wanted_image.id) + ["mounts"] * (mounts[0] != mounts[1])
+    # A container on another machine has no folder of this one to report.
+    remounted = bool(container.mounts) and mounts[0] != mounts[1]
+    visible = ["image"] * (container.image_id != wanted_image.id) + ["mounts"] * remounted
     return visible or ["settings"] * (container.labels.get(SPEC_LABEL) != wanted.labels[SPEC_LABEL])
 
 
