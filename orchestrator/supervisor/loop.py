@@ -16,6 +16,7 @@ from orchestrator.supervisor import chores
 from orchestrator.supervisor.alarm import Alarm
 from orchestrator.supervisor.budget_alerts import watch_budgets
 from orchestrator.supervisor.channels import Channels
+from orchestrator.supervisor.clock_changes import ClockChanges
 from orchestrator.supervisor.heartbeat import Heartbeat
 from orchestrator.supervisor.periodic import Complaints, Periodic
 
@@ -38,6 +39,7 @@ def supervise(root: Path, *, for_ever: bool = False) -> None:
         Periodic(partial(chores.ping, heartbeat), 10, first=5),
         Periodic(chores.take_snapshots, 30, first=10),
         Periodic(watch_budgets, 30, first=15),
+        Periodic(ClockChanges().retime, 600, first=20),
         Periodic(chores.collect, 300, first=60),
     ]
     complaints = {duty: Complaints() for duty in duties}

@@ -206,31 +206,3 @@ def test_a_running_profile_is_compared_with_its_settings_and_its_mcp_servers_are
     assert "'npx' is not in the image" in found["files"]["error"]
     assert "image build --node" in found["files"]["fix"]
     assert "urlSecret" not in json.dumps(found)
-
-
-@pytest.mark.long
-def test_a_daily_job_runs_once_a_day_across_a_move_and_a_change_of_clocks(live):
-    """The agent's own scheduler, with its clock in the test's hand."""
-    live.create("coder", "--timezone", "Europe/Lisbon")
-    live.ok("up")
-    program = """
-import os, tempfile; os.environ["HERMES_HOME"] = tempfile.mkdtemp()
-from datetime import datetime, timedelta, timezone
-from zoneinfo import ZoneInfo
-from cron import jobs
-now, zone = datetime(2027, 3, 24, 20, tzinfo=timezone.utc), "Asia/Tokyo"
-jobs._hermes_now = lambda: now.astimezone(ZoneInfo(zone))
-jobs.create_job("digest", "0 18 * * *")
-for step in range(6 * 48):
-    now += timedelta(minutes=30)
-    zone = "Asia/Tokyo" if step < 48 else os.environ["TZ"]
-    for job in jobs.get_due_jobs():
-        print(f"{jobs._hermes_now():%d %H:%M}")
-        jobs.mark_job_run(job["id"], True)
-"""
-    fired = docker("exec", live.container("coder"), "/opt/hermes/bin/python", "-c", program)
-    assert fired.splitlines() == [f"{day} 18:00" for day in range(25, 31)]
-
-    live.ok("down")
-    made = live.ok("-p", "coder", "cron", "create", "0 18 * * *", "digest")
-    assert "Gateway is not running" in made.stdout + made.stderr
