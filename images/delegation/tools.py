@@ -1,4 +1,4 @@
-"""The MCP server that gives a running profile its delegation tools. It passes each call to bridge.py.
+"""The MCP server that gives a running profile its delegation tools. The supervisor answers each call.
 
 The MCP library would cost every profile a second at its start and about 50 MB, for three methods.
 """
@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +21,18 @@ UNAVAILABLE = (
     "Delegation is unavailable: hermesctl's supervisor is not running on the host, or it stopped during "
     "this call. Do the work yourself, or ask the user to run `hermes up`, which starts it."
 )
-_CONNECT_SECONDS = 5
+_CONNECT_SECONDS = 10
 _writing = threading.Lock()
 
 
 def exchange(request: bytes) -> Json:
-    """The supervisor takes a moment to find a container that has just started."""
+    """Each listener takes one call, and the supervisor needs a moment to start the next.
+
+    A reset means that another call came first, and that this one was never read.
+    """
     deadline = time.monotonic() + _CONNECT_SECONDS
     while time.monotonic() < deadline:
-        with socket.socket(socket.AF_UNIX) as connection:
+        with socket.socket(socket.AF_UNIX) as connection, suppress(ConnectionResetError, BrokenPipeError):
             if connection.connect_ex(SOCKET) == 0:
                 connection.sendall(request)
                 return dict(json.loads(connection.makefile("rb").readline()))

@@ -1,4 +1,8 @@
-"""Keeps a stream open into each running gateway, and answers the delegation calls that come over it."""
+"""Answers the delegation calls of each running gateway.
+
+A call comes over the streams of an exec that we started, so the caller is known by the stream
+alone. That needs no mounted socket, which would not work with an engine inside a VM.
+"""
 
 import io
 import json
@@ -6,30 +10,23 @@ import logging
 import threading
 from contextlib import closing, suppress
 
-from orchestrator import bundled
-from orchestrator.agent import layout
 from orchestrator.engines.protocol import Process
 from orchestrator.engines.reader import ChannelReader
-from orchestrator.engines.spec import PROFILE_LABEL, ROLE_LABEL
+from orchestrator.engines.spec import PROFILE_LABEL, ROLE_LABEL, Container
 from orchestrator.errors import HermesError
 from orchestrator.fleet.roles import GATEWAY
 from orchestrator.profiles.store import Store
 from orchestrator.subagents import delegation
 
 log = logging.getLogger(__name__)
-_MAX_LINE_BYTES = 32 * 2**20
+# Takes one call from images/delegation/tools.py. By the time it ends, the path is its successor's.
+_LISTENER = ("socat", "UNIX-LISTEN:/tmp/hermesctl.sock,unlink-early,unlink-close=0", "STDIO")
+_MAX_REQUEST_BYTES = 4 * 2**20
 _MAX_OPEN_CALLS = 16
 
 
 class Channels:
     def __init__(self) -> None:
-        self._bridge = (
-            layout.PYTHON,
-            "-I",
-            "-S",
-            "-c",
-            (bundled.IMAGES / "delegation/bridge.py").read_text(),
-        )
         self._serving: dict[str, threading.Thread] = {}
 
     def take_turn(self, store: Store) -> None:
@@ -38,36 +35,37 @@ class Channels:
         }
         for container in store.engine.containers({**store.labels(), ROLE_LABEL: GATEWAY}):
             if container.state == "running" and container.id not in self._serving:
-                with suppress(HermesError):  # it has stopped meanwhile
-                    bridge = store.engine.exec(container.id, self._bridge)
-                    channel = _Channel(store, container.labels[PROFILE_LABEL], bridge)
-                    self._serving[container.id] = threading.Thread(target=channel.serve, daemon=True)
-                    self._serving[container.id].start()
+                thread = threading.Thread(target=_serve, args=(store, container), daemon=True)
+                self._serving[container.id] = thread
+                thread.start()
 
 
-class _Channel:
-    def __init__(self, store: Store, caller: str, bridge: Process) -> None:
-        self._store = store
-        self._caller = caller
-        self._bridge = bridge
-        self._sending = threading.Lock()
-        self._open_calls = threading.Semaphore(_MAX_OPEN_CALLS)
+def _serve(store: Store, container: Container) -> None:
+    """Until the container stops, or sends what is no call."""
+    open_calls = threading.Semaphore(_MAX_OPEN_CALLS)
 
-    def serve(self) -> None:
-        lines = io.BufferedReader(ChannelReader(self._bridge))
-        with closing(self._bridge), suppress(ValueError, KeyError, TypeError, RecursionError):
-            while line := lines.readline(_MAX_LINE_BYTES):
-                call = json.loads(line)
-                self._open_calls.acquire()
-                threading.Thread(target=self._answer, args=(call["id"], call["request"]), daemon=True).start()
+    def finish(listener: Process, request: object) -> None:
+        with closing(listener), suppress(OSError):
+            listener.send(json.dumps(_reply(store, container, request)).encode() + b"\n")
+            while listener.receive():  # hanging up sooner could cut the reply short
+                pass
+        open_calls.release()
 
-    def _answer(self, number: object, request: object) -> None:
-        try:
-            reply = delegation.answer(Store(self._store.root, self._store.engine), self._caller, request)
-        except Exception:
-            log.exception("a call from '%s' failed", self._caller)
-            reply = {"error": "hermesctl failed on the host. The user finds the cause in its supervisor.log."}
-        finally:
-            self._open_calls.release()
-        with self._sending, suppress(OSError):
-            self._bridge.send(json.dumps({"id": number, **reply}).encode() + b"\n")
+    with suppress(HermesError, OSError):
+        while open_calls.acquire():
+            listener = store.engine.exec(container.id, _LISTENER)
+            try:
+                request = json.loads(io.BufferedReader(ChannelReader(listener)).readline(_MAX_REQUEST_BYTES))
+            except (ValueError, RecursionError):
+                listener.close()
+                return
+            threading.Thread(target=finish, args=(listener, request), daemon=True).start()
+
+
+def _reply(store: Store, container: Container, request: object) -> delegation.Reply:
+    caller = container.labels[PROFILE_LABEL]
+    try:
+        return delegation.answer(Store(store.root, store.engine), caller, request)
+    except Exception:
+        log.exception("a call from '%s' failed", caller)
+        return {"error": "hermesctl failed on the host. The user finds the cause in its supervisor.log."}
