@@ -44,7 +44,7 @@ def ten_profiles(stage: Stage) -> Iterator[Comparison]:
         for number in range(10):
             stage.ours("profile", "create", f"p{number}", *model.options, "--port", 18080 + number)
         stage.store.settings_file.write_text('[network]\negress = "none"\n')  # Compose joins no service
-        stage.ours("compose", "export", "--all", "-o", file)
+        stage.ours("compose", "export", "-o", file)
         ours, peer = in_turns(_ROUNDS, up, compose_up)
     yield Comparison("`up` of 10 profiles", "`docker compose up --wait`", ours, peer, 1)
     own, gateway = zip(*memory, strict=True)

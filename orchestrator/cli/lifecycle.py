@@ -7,7 +7,7 @@ from orchestrator.cli.listing import described
 from orchestrator.cli.output import report, say, say_json
 from orchestrator.errors import HermesError
 from orchestrator.fleet import lifecycle
-from orchestrator.fleet.status import Status, status_of
+from orchestrator.fleet.status import Status, address_of, status_of
 from orchestrator.profiles.store import Store
 
 
@@ -55,7 +55,7 @@ def _each(store: Store, names: list[str], action: Callable[[Store, str], Status]
         elif as_json:
             rows.append(described(store, profile, outcome))
         else:
-            where = f" on http://127.0.0.1:{profile.record.port}" if outcome.is_running else ""
+            where = f" on {address_of(store, profile)}" if outcome.is_running else ""
             say(f"'{name}' is {outcome.state}{where}{f': {outcome.reason}' if outcome.reason else ''}")
     if as_json:
         say_json(rows)

@@ -7,7 +7,7 @@ from orchestrator.agent.memory_identity import provider_of
 from orchestrator.cli import options
 from orchestrator.cli.listing import described
 from orchestrator.cli.output import say_fields, say_json
-from orchestrator.fleet.status import status_of
+from orchestrator.fleet.status import address_of, status_of
 from orchestrator.knowledge import memory
 from orchestrator.knowledge.vaults import vault_of
 from orchestrator.profiles.active import choose
@@ -47,7 +47,7 @@ def show(
         "State": f"{row['state']} ({row['reason']})" if row["reason"] else row["state"],
         "Model": row["model"],
         "Bots": ", ".join(row["bots"]),
-        "API": f"http://127.0.0.1:{record.port} (its key is API_SERVER_KEY in .env)",
+        "API": f"{address_of(store, found)} (its key is API_SERVER_KEY in .env)",
         "Data": found.data_dir,
         "Workspace": found.workspace_dir,
         "Mounts": "\n".join(f"{mount.source} at {mount.at}" for mount in record.mounts),

@@ -12,6 +12,7 @@ from orchestrator.agent import layout, relaying
 from orchestrator.agent.auth import read_json
 from orchestrator.agent.providers import is_plain_url
 from orchestrator.agent.secrets import secrets_of
+from orchestrator.engines.kubernetes.refusals import no_gates
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, UsageError, command, did_you_mean
 from orchestrator.files import untrusted
@@ -70,6 +71,8 @@ def address_for(provider: str, base_url: str | None) -> str:
 
 def add_keys(store: Store, provider: str, url: str, secrets: Sequence[str]) -> None:
     """A key that is there already stays as it is."""
+    if store.is_remote:
+        raise no_gates()
     with store.locked():
         accounts = list(load_keyring(store).accounts)
         account = next((one for one in accounts if relaying.same_url(one.base_url, url)), None)
