@@ -1,13 +1,13 @@
-"""The MCP server that gives a running profile its delegation tools. The supervisor answers each call.
+"""Answers one MCP message about the delegation tools. A call goes on to the supervisor.
 
 The MCP library would cost every profile a second at its start and about 50 MB, for three methods.
 """
 
 import base64
+import fcntl
 import json
 import socket
 import sys
-import threading
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -22,7 +22,6 @@ UNAVAILABLE = (
     "this call. Do the work yourself, or ask the user to run `hermes up`, which starts it."
 )
 _CONNECT_SECONDS = 10
-_writing = threading.Lock()
 
 
 def exchange(request: bytes) -> Json:
@@ -76,11 +75,10 @@ def answer(message: Json) -> None:
             reply = {"result": {}}
         case _:
             reply = {"error": {"code": -32601, "message": "Method not found"}}
-    with _writing:
+    with Path(__file__).open("rb") as lock:  # the answers to calls that overlap share one stdout
+        fcntl.flock(lock, fcntl.LOCK_EX)
         print(json.dumps({"jsonrpc": "2.0", "id": message["id"], **reply}), flush=True)
 
 
-if __name__ == "__main__":
-    for message in map(json.loads, filter(bytes.strip, sys.stdin.buffer)):
-        if "id" in message:
-            threading.Thread(target=answer, args=(message,), daemon=True).start()
+if __name__ == "__main__" and "id" in (received := json.loads(sys.stdin.buffer.read().strip() or "{}")):
+    answer(received)

@@ -5,13 +5,13 @@ from orchestrator.agent import layout
 from orchestrator.agent.managed import Managed
 
 SERVER = "subagents"
-_FILES = ("tools.py", "tools.json")
+_FILES = ("tools.sh", "tools.py", "tools.json")
 _CALL_SECONDS = 600  # above the longest wait that a call may ask for
 
 
 def offer_delegation(managed: Managed) -> None:
     managed.programs |= {name: (bundled.IMAGES / "delegation" / name).read_text() for name in _FILES}
-    program = ["-I", "-S", f"{layout.MANAGED}/{_FILES[0]}"]
+    program = [f"{layout.MANAGED}/{_FILES[0]}", layout.PYTHON]
     managed.force(
-        f"mcp_servers.{SERVER}", {"command": layout.PYTHON, "args": program, "timeout": _CALL_SECONDS}
+        f"mcp_servers.{SERVER}", {"command": "/bin/sh", "args": program, "timeout": _CALL_SECONDS}
     )

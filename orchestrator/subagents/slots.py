@@ -23,6 +23,8 @@ T = TypeVar("T")
 BORN_LABEL = "hermesctl.born"
 _POLL_SECONDS = 0.25
 _NEVER_STARTED_SECONDS = 60
+# A start-up takes a whole core, so it waits for an agent that has just begun to send its first request.
+_HEAD_START_SECONDS = 0.5
 
 
 class Stopped(Exception):
@@ -38,11 +40,17 @@ class Slots:
         self._cap = cap
         self._stop = stop
         self._working = 0
+        self._last_began = 0.0
         self._changed = threading.Condition()
 
     def take_waiting_place(self, start: Callable[[str], T]) -> T:
         """`start` makes a container of the given name."""
-        return self._claim("waiting", start)
+
+        def start_in_turn(name: str) -> T:
+            self._stop.wait(self._last_began + _HEAD_START_SECONDS - time.monotonic())
+            return start(name)
+
+        return self._claim("waiting", start_in_turn)
 
     @contextmanager
     def working(self, rename: Callable[[str], None]) -> Iterator[None]:
@@ -52,6 +60,7 @@ class Slots:
                 self._wait()
             self._working += 1
         try:
+            self._last_began = time.monotonic()
             self._claim("slot", rename)
             yield
         finally:
