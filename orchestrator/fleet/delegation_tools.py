@@ -12,6 +12,4 @@ _CALL_SECONDS = 600  # above the longest wait that a call may ask for
 def offer_delegation(managed: Managed) -> None:
     managed.programs |= {name: (bundled.IMAGES / "delegation" / name).read_text() for name in _FILES}
     program = [f"{layout.MANAGED}/{_FILES[0]}", layout.PYTHON]
-    managed.force(
-        f"mcp_servers.{SERVER}", {"command": "/bin/sh", "args": program, "timeout": _CALL_SECONDS}
-    )
+    managed.force(f"mcp_servers.{SERVER}", {"command": "/bin/sh", "args": program, "timeout": _CALL_SECONDS})

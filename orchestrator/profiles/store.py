@@ -1,54 +1,32 @@
-"""The folder that holds every profile. Its files are the only truth.
+"""A store's folder together with the engine that runs its profiles.
 
-A change is prepared in a staging folder and then renamed into place under the store's lock,
-so it happens whole or not at all.
+While a remote engine has a profile, the local files are a copy, which `collect` brings up to date.
 """
 
 import hashlib
-import logging
 import os
-import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from orchestrator.agent import layout
 from orchestrator.engines.protocol import Engine, EngineUnavailable
 from orchestrator.engines.spec import PROFILE_LABEL, STORE_LABEL, Container
-from orchestrator.errors import HermesError, command, did_you_mean
-from orchestrator.files import atomic, locks
+from orchestrator.errors import HermesError, command
+from orchestrator.files import atomic
 from orchestrator.files.text import read_text
-from orchestrator.profiles.profile import DATA, NAME, Profile, check_name
+from orchestrator.profiles.profile import DATA, Profile
+from orchestrator.profiles.store_folder import StoreFolder
 
 if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
     from orchestrator.engines.kubernetes.cluster import Cluster
-    from orchestrator.profiles.settings import Settings
-
-log = logging.getLogger(__name__)
-T = TypeVar("T")
 
 
-def default_root() -> Path:
-    if chosen := os.environ.get("HERMESCTL_HOME"):
-        return Path(chosen).expanduser()
-    import platformdirs
-
-    return platformdirs.user_data_path("hermesctl")
-
-
-class Store:
+class Store(StoreFolder):
     def __init__(self, root: Path | str | None = None, engine: Engine | None = None) -> None:
-        self.root = Path(root or default_root()).resolve()
-        self.profiles_dir = self.root / "profiles"
-        self.settings_file = self.root / "settings.toml"
-        self._journal = self.root / "moves.json"
-        self._locks: dict[str, BaseFileLock] = {}
-        self._warned: set[str] = set()
+        super().__init__(root)
         self._cluster_id_file = self.root / "cluster-id"
         with suppress(HermesError):
             # A long-lived process hands its engine on, which the settings may have replaced since.
@@ -115,56 +93,6 @@ class Store:
         """Whether an engine has answered so far."""
         return "engine" in vars(self)
 
-    @cached_property
-    def settings(self) -> "Settings":
-        from orchestrator.profiles.settings import load_settings
-
-        return load_settings(self.settings_file)
-
-    def names(self) -> list[str]:
-        self._recover()
-        if not self.profiles_dir.is_dir():
-            return []
-        with os.scandir(self.profiles_dir) as entries:
-            return sorted(entry.name for entry in entries if entry.is_dir() and NAME.fullmatch(entry.name))
-
-    def exists(self, name: str) -> bool:
-        self._recover()
-        return bool(NAME.fullmatch(name)) and (self.profiles_dir / name).is_dir()
-
-    def profile(self, name: str) -> Profile:
-        if not self.exists(name):
-            raise HermesError(
-                f"there is no profile named {name[:80]!r}",
-                fix=f"{did_you_mean(name, self.names())}See them all: {command('profile list')}",
-            )
-        return Profile(name, self.profiles_dir / name)
-
-    def profiles(self) -> list[Profile]:
-        return [Profile(name, self.profiles_dir / name) for name in self.names()]
-
-    def survey(self, ask: Callable[[Profile], T], *, besides: str = "") -> dict[str, T]:
-        """Each profile's answer. One with a broken file cannot start, so it is passed over with a warning."""
-        answers = {}
-        for profile in self.profiles():
-            try:
-                if profile.name != besides:
-                    answers[profile.name] = ask(profile)
-            except HermesError as error:
-                if profile.name not in self._warned:
-                    self._warned.add(profile.name)
-                    log.warning("'%s' was not checked: %s", profile.name, error.what)
-        return answers
-
-    def vacancy(self, name: str) -> Path:
-        """The folder that a new profile of this name would have."""
-        if self.exists(check_name(name)):
-            raise HermesError(
-                f"a profile named '{name}' already exists",
-                fix=f"Choose another name, or see it: {command(f'profile show {name}')}",
-            )
-        return atomic.make_private_folder(self.profiles_dir) / name
-
     def container_name(self, name: str) -> str:
         return f"hermesctl-{self.id}-{name}"
 
@@ -220,57 +148,6 @@ class Store:
         """Its container is gone."""
         self.collect(profile)
         _place_file(profile).unlink(missing_ok=True)
-
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Held while claims are checked and taken. Take it after a profile's lock, never before."""
-        with self._lock("store"):
-            atomic.finish_moves(self._journal)
-            yield
-
-    def profile_locked(self, name: str) -> AbstractContextManager[object]:
-        """Held while a profile's container or folder is being replaced."""
-        return self._lock(f"profile-{check_name(name)}")
-
-    @contextmanager
-    def staging(self) -> Iterator[Path]:
-        """An empty folder on the store's file system. What a killed process left is swept here."""
-        area = atomic.make_private_folder(self.root / "staging")
-        with ExitStack() as stack:
-            with self.locked():
-                for abandoned in [left for left in area.iterdir() if not locks.in_use(left)]:
-                    atomic.remove_tree(abandoned)
-                folder = Path(tempfile.mkdtemp(dir=area))
-                stack.enter_context(locks.using(folder))
-            try:
-                yield folder
-            finally:
-                atomic.remove_tree(folder)
-
-    def move(self, moves: Sequence[tuple[Path, Path]]) -> None:
-        with self.locked():
-            atomic.move_together(self._journal, moves)
-
-    def write(self, files: Mapping[Path, str]) -> None:
-        """Replace several files as one change. No agent may control a folder on the way to any."""
-        if not files:
-            return
-        with self.staging() as staged:
-            drafts = [(staged / str(index), target) for index, target in enumerate(files)]
-            for draft, target in drafts:
-                atomic.write_file(draft, files[target])
-            self.move(drafts)
-
-    def _lock(self, name: str) -> "BaseFileLock":
-        from filelock import FileLock
-
-        folder = atomic.make_private_folder(self.root / "locks")
-        return self._locks.setdefault(name, FileLock(folder / name, mode=0o600))
-
-    def _recover(self) -> None:
-        if self._journal.exists():
-            with self.locked():
-                pass
 
 
 def _place_file(profile: Profile) -> Path:
