@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Iterable
-from difflib import get_close_matches
 
 
 class HermesError(Exception):
@@ -36,5 +35,7 @@ def command(arguments: str) -> str:
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence that ends in a space, or nothing when no choice is close."""
+    from difflib import get_close_matches
+
     close = get_close_matches(word.lower(), list(choices), n=1)
     return f"Did you mean '{close[0]}'? " if close else ""

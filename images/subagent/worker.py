@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import threading
+from importlib import import_module
 from typing import Any
 
 from orchestrator import wire
@@ -60,6 +61,9 @@ class Worker:
         self._agent.suppress_status_output = True
         # The one place where the agent tells of a failed call that it is about to retry.
         self._agent._invoke_api_request_error_hook = self._report_model_error
+        # The first request would otherwise load these while it holds a slot.
+        for module in ("openai.resources.chat", "openai.types.chat", "openai._streaming"):
+            import_module(module)
         self.send("ready")
 
     def work(self, brief: str) -> None:

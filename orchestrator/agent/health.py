@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from datetime import datetime
-from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 from socket import socket
 
@@ -59,6 +57,9 @@ class Health:
 
 def ask_health(dial: Callable[[], socket], key: str) -> Health | None:
     """None when the gateway does not answer."""
+    from http import HTTPStatus
+    from http.client import HTTPConnection, HTTPException
+
     try:
         with closing(HTTPConnection("127.0.0.1", layout.API_PORT)) as connection:
             connection.sock = dial()

@@ -6,6 +6,7 @@ import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import NoReturn
 
 from orchestrator.cli import help as help_text
@@ -41,8 +42,17 @@ def main() -> NoReturn:
 
         report(_explained(error))
         code = 2 if isinstance(error, UsageError) else 1
-    gc.freeze()  # spares the collection at exit
-    sys.exit(code)
+    _leave(code)
+
+
+def _leave(code: int) -> NoReturn:
+    """Unloading the modules is a twentieth of a short command, and needless unless a thread still works."""
+    if "threading" in sys.modules and sys.modules["threading"].active_count() > 1:
+        sys.exit(code)
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(code)
 
 
 def split_profile(arguments: list[str], *, leading_only: bool) -> tuple[str | None, list[str]]:

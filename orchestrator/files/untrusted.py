@@ -60,6 +60,8 @@ def read_bytes(root: Path, relative: str, limit: int = MAX_SETTINGS_BYTES) -> by
     """A file's content, or None when it does not exist."""
     parent, _, name = relative.rpartition("/")
     try:
+        if parent:  # most such files do not exist, and one look says so
+            os.lstat(f"{root}/{relative.partition('/')[0]}")
         with open_folder(root, parent) as folder, _open_file(folder, name) as file:
             raw = read_up_to(file, limit + 1)
     except FileNotFoundError:

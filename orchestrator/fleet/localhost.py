@@ -8,7 +8,7 @@ from orchestrator.agent.home import Home
 from orchestrator.agent.managed import Managed
 from orchestrator.agent.providers import base_url
 from orchestrator.engines.spec import HOST_ALIAS
-from orchestrator.profiles.settings import NetworkSettings
+from orchestrator.profiles.tables import NetworkSettings
 
 log = logging.getLogger(__name__)
 _NAMES = ("localhost", "127.0.0.1", "::1", "0.0.0.0")

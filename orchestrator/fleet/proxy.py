@@ -17,8 +17,8 @@ from orchestrator.files.atomic import write_file
 from orchestrator.fleet.roles import PROXY
 from orchestrator.profiles.egress import allowed_hosts
 from orchestrator.profiles.profile import Profile
-from orchestrator.profiles.settings import NetworkSettings
 from orchestrator.profiles.store import Store
+from orchestrator.profiles.tables import NetworkSettings
 
 SERVES_LABEL = "hermesctl.serves"
 MAX_KEPT = 1000

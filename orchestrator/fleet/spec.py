@@ -29,8 +29,8 @@ from orchestrator.fleet.roles import GATEWAY, SESSION
 from orchestrator.profiles import bots
 from orchestrator.profiles.keyring import Route
 from orchestrator.profiles.profile import Profile
-from orchestrator.profiles.settings import NetworkSettings
 from orchestrator.profiles.store import Store
+from orchestrator.profiles.tables import NetworkSettings
 from orchestrator.profiles.timezones import timezone_of
 
 # Ends by itself once no command runs in it, in case the caller was killed.

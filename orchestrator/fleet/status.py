@@ -115,6 +115,8 @@ def status_of(store: Store, profile: Profile) -> Status:
 
 
 def _status(store: Store, profile: Profile, container: Container | None) -> Status:
+    if container is None and not profile.managed_dir.exists():
+        return Status("stopped")
     try:
         store.check_place(profile)
         now = time.time()

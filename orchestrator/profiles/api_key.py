@@ -1,6 +1,6 @@
 """The key that guards a profile's API port. No two profiles have the same one."""
 
-import secrets
+import os
 
 from orchestrator.agent.home import Home
 from orchestrator.agent.platforms import API_KEY, MIN_API_KEY_LENGTH
@@ -8,7 +8,7 @@ from orchestrator.profiles.store import Store
 
 
 def with_new_api_key(home: Home) -> Home:
-    return home.edited({API_KEY: secrets.token_hex(24)})
+    return home.edited({API_KEY: os.urandom(24).hex()})
 
 
 def api_key_fault(store: Store, name: str, home: Home) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Container
 from orchestrator.agent.home import Home
 from orchestrator.errors import HermesError, command
 from orchestrator.profiles.store import Store
+from orchestrator.profiles.tables import FIRST_PORT
 
 log = logging.getLogger(__name__)
 WISH = "GATEWAY_PORT"
@@ -33,7 +34,9 @@ def allocate(store: Store, wish: int | None = None) -> int:
             log.info("Port %d is in use by %s; skipping it.", port, found)
         return bool(found)
 
-    return first_free(store.settings.network.first_port, owners, is_busy)
+    # Loading the model of the settings is a tenth of a create, and most stores have no such file.
+    first = store.settings.network.first_port if store.settings_file.exists() else FIRST_PORT
+    return first_free(first, owners, is_busy)
 
 
 def check(store: Store, name: str, port: int, *, listening: bool = False) -> None:

@@ -10,7 +10,7 @@ from orchestrator.files.schema import Model, Words, to_seconds, validate
 from orchestrator.files.tomlfile import parse_toml
 from orchestrator.profiles.budget import Budget
 from orchestrator.profiles.egress import Egress
-from orchestrator.profiles.settings import Limits, NetworkSettings, PortNumber
+from orchestrator.profiles.tables import Limits, NetworkSettings, PortNumber
 
 _INTERVALS = {"off": 0, "hourly": 3600, "daily": 86400, "weekly": 7 * 86400}
 

@@ -18,8 +18,8 @@ from orchestrator.fleet.grants import checked_route
 from orchestrator.fleet.spec import agent_settings, network_settings
 from orchestrator.profiles.keyring import Route
 from orchestrator.profiles.profile import Profile
-from orchestrator.profiles.settings import NetworkSettings
 from orchestrator.profiles.store import Store
+from orchestrator.profiles.tables import NetworkSettings
 from orchestrator.profiles.timezones import timezone_of
 from orchestrator.subagents.task import Task
 from orchestrator.subagents.workspace import limited_walk, pack
