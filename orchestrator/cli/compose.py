@@ -4,10 +4,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
 from orchestrator.cli import options
-from orchestrator.cli.output import note, say, say_json
+from orchestrator.cli.output import say, say_document, say_json
 from orchestrator.health.compose_check import check_services
 from orchestrator.health.compose_export import export_compose
 from orchestrator.health.compose_reading import read_services
@@ -16,19 +16,13 @@ from orchestrator.profiles.store import Store
 
 def export(
     names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="By default all.")] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="In place of stdout.")
-    ] = None,
+    output: options.OutputFile = None,
     profile: options.Chosen = None,
 ) -> None:
     """The file holds no secret, and passes the checks that `up` makes."""
     store = Store()
     text = export_compose(store, options.selected(store, names, not (names or profile), profile))
-    if output is None:
-        print(text, end="")
-    else:
-        output.write_text(text, encoding="utf-8")
-        note(f"To start it: docker compose -f {output} up --detach")
+    say_document(text, output, f"To start it: docker compose -f {output} up --detach")
 
 
 def check(

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -19,6 +20,7 @@ OptionalName = Annotated[
 Names = Annotated[
     list[str] | None, Argument(metavar="[NAME]...", help="Profiles; by default the chosen one.")
 ]
+OutputFile = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="In place of stdout.")]
 Everyone = Annotated[bool, Option("--all", help="Every profile.")]
 
 ModelName = Annotated[str | None, Option("--model", help="The model's name at its provider.")]

@@ -14,6 +14,7 @@ from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError, command
+from orchestrator.files.tarring import add_bytes
 from orchestrator.fleet.grants import checked_route
 from orchestrator.fleet.spec import agent_settings, network_settings
 from orchestrator.profiles.keyring import Route
@@ -88,14 +89,11 @@ def model_for(store: Store, loan: Loan, task: Task) -> str:
     )
 
 
-def archive_of(files: Mapping[str, str | bytes]) -> IO[bytes]:
+def archive_of(files: Mapping[str, str]) -> IO[bytes]:
     """In memory, since the files hold keys."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for name, content in files.items():
-            data = content.encode() if isinstance(content, str) else content
-            member = tarfile.TarInfo(name)
-            member.size, member.mode = len(data), 0o600
-            archive.addfile(member, io.BytesIO(data))
+            add_bytes(archive, name, content.encode(), 0o600)
     buffer.seek(0)
     return buffer

@@ -1,7 +1,6 @@
 """The image that a task's subagent and check run in: the profile's, the task's own, or one after `setup`."""
 
 import hashlib
-import io
 import logging
 import tarfile
 import tempfile
@@ -11,6 +10,7 @@ from orchestrator.engines.kubernetes.refusals import no_builds
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.spec import RUN_LABEL
 from orchestrator.errors import HermesError
+from orchestrator.files.tarring import add_bytes
 from orchestrator.fleet import images
 from orchestrator.fleet.images.host import host_files
 from orchestrator.subagents.journal import WORKSPACE, Run
@@ -61,9 +61,7 @@ class Toolchains:
         with tempfile.TemporaryFile(dir=self._run.folder) as context:
             with tarfile.open(fileobj=context, mode="w") as archive:
                 for file, content in files.items():
-                    member = tarfile.TarInfo(file)
-                    member.size = len(content)
-                    archive.addfile(member, io.BytesIO(content))
+                    add_bytes(archive, file, content)
                 archive.add(self._run.folder / WORKSPACE, WORKSPACE)
             context.seek(0)
             try:

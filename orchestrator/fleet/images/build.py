@@ -16,6 +16,7 @@ from orchestrator.agent import layout
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError, command
+from orchestrator.files.tarring import add_bytes
 from orchestrator.fleet.images import labels, scanner
 from orchestrator.fleet.images.base import choose_base
 from orchestrator.fleet.images.host import host_files
@@ -121,9 +122,7 @@ def _context(files: Mapping[str, bytes]) -> io.BytesIO:
         folder.type, folder.mode = tarfile.DIRTYPE, 0o755
         archive.addfile(folder)
         for name, content in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = len(content), 0o755 if name.startswith("tirith/") else 0o644
-            archive.addfile(entry, io.BytesIO(content))
+            add_bytes(archive, name, content, 0o755 if name.startswith("tirith/") else 0o644)
     context.seek(0)
     return context
 
