@@ -9,7 +9,7 @@ from benchmarks.stage import Stage, staged, stopping
 from scripts.rehearsal import rehearsal
 
 AGENT = "Hermes Agent"
-_ROUNDS = 11
+_ROUNDS = 21
 _MODEL = ("--model", "vendor/model")
 
 

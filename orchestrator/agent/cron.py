@@ -1,8 +1,7 @@
 """The agent's scheduled jobs."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.agent import layout
 from orchestrator.agent.auth import read_json
@@ -12,8 +11,7 @@ from orchestrator.agent.home import Home
 _GRACE = timedelta(minutes=3)
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     id: str
     name: str
     schedule: str

@@ -51,24 +51,32 @@ def parse_env(text: str, path: Path) -> dict[str, str]:
 def edit_env(text: str, changes: Mapping[str, str | None]) -> str:
     """Set each name, or remove it for None. Other lines and comments stay as they are."""
     pending = {key: value for key, value in changes.items() if value is not None}
-    pieces = []
-    for binding in _bindings(text):
+
+    def rewritten(binding: Binding) -> str:
         original = binding.original.string
         if binding.key is None or binding.key not in changes:
-            pieces.append(original)
-            continue
-        pieces.append(original[: len(original) - len(original.lstrip())].rstrip(" \t"))
-        if binding.key in pending:
-            export = "export " if original.lstrip().startswith("export ") else ""
-            pieces.append(f"{export}{binding.key}={_quote(pending.pop(binding.key))}{_comment(binding)}\n")
-    edited = "".join(pieces)
-    if pending and edited and not edited.endswith("\n"):
-        edited += "\n"
-    return edited + "".join(f"{key}={_quote(value)}\n" for key, value in pending.items())
+            return original
+        blank_lines = _lead(binding).rstrip(" \t")
+        if binding.key not in pending:
+            return blank_lines
+        export = "export " if original.lstrip().startswith("export ") else ""
+        return f"{blank_lines}{export}{binding.key}={_quote(pending.pop(binding.key))}{_comment(binding)}\n"
+
+    if any(key in text for key in changes):
+        text = "".join(map(rewritten, _bindings(text)))
+    if pending and text and not text.endswith("\n"):
+        text += "\n"
+    return text + "".join(f"{key}={_quote(value)}\n" for key, value in pending.items())
 
 
 def _bindings(text: str) -> Iterator[Binding]:
     return parse_stream(io.StringIO(text))
+
+
+def _lead(binding: Binding) -> str:
+    """The parser counts the blank lines before a binding as part of it."""
+    original = binding.original.string
+    return original.removesuffix(original.lstrip())
 
 
 def _quote(value: str) -> str:
@@ -90,6 +98,5 @@ def _comment(binding: Binding) -> str:
 
 
 def _broken(path: Path, binding: Binding, cause: str, fix: str) -> HermesError:
-    original = binding.original.string
-    line = binding.original.line + original[: len(original) - len(original.lstrip())].count("\n")
+    line = binding.original.line + _lead(binding).count("\n")
     return HermesError(f"{path}, line {line}: {cause}", fix=fix)

@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from socket import socket
+from typing import NamedTuple
 
 from orchestrator.agent import layout
 from orchestrator.errors import HermesError
@@ -26,8 +26,7 @@ HEARTBEAT = "GATEWAY_HEARTBEAT"
 _MAX_REPLY_BYTES = 2**20
 
 
-@dataclass(frozen=True)
-class PlatformHealth:
+class PlatformHealth(NamedTuple):
     name: str
     state: str
     """connected, retrying or fatal, among others."""
@@ -43,8 +42,7 @@ class PlatformHealth:
         return self.state == "fatal" or self.is_rejected
 
 
-@dataclass(frozen=True)
-class Health:
+class Health(NamedTuple):
     started: bool
     """Whether every platform has had its first try."""
     platforms: tuple[PlatformHealth, ...] = ()

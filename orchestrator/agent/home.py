@@ -57,11 +57,11 @@ class Home:
         self, env: Mapping[str, str | None] | None = None, config: Mapping[Key, object] | None = None
     ) -> Self:
         self.checked()
-        return replace(
-            self,
-            env_text=edit_env(self.env_text, env or {}),
-            config_text=edit_config(self.config_text, config or {}, self.folder / layout.CONFIG),
-        )
+        env_text = edit_env(self.env_text, env or {})
+        config_text = edit_config(self.config_text, config or {}, self.folder / layout.CONFIG)
+        if (env_text, config_text) == (self.env_text, self.config_text):
+            return self
+        return replace(self, env_text=env_text, config_text=config_text)
 
     def files(self) -> dict[str, str]:
         return {layout.ENV: self.env_text, layout.CONFIG: self.config_text}

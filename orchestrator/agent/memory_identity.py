@@ -7,8 +7,7 @@ from a file of its own that wins over .env, or from both.
 
 import json
 import os
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from orchestrator.agent.auth import read_json
 from orchestrator.agent.configfile import lookup
@@ -22,8 +21,7 @@ _MEM0, _HONCHO, _HINDSIGHT = "mem0.json", "honcho.json", "hindsight/config.json"
 SETTINGS_FILES = (_MEM0, _HONCHO, _HINDSIGHT, "supermemory.json")
 
 
-@dataclass(frozen=True)
-class MemoryProvider:
+class MemoryProvider(NamedTuple):
     variables: tuple[str, ...] = ()
     """The first scopes what is recalled."""
     default: str = ""

@@ -1,12 +1,13 @@
 """The messaging platforms: which settings belong to one, and which of them say who the bot is."""
 
-import hashlib
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from orchestrator.agent.configfile import Key, lookup
 from orchestrator.agent.home import Home
+from orchestrator.digest import short_digest
 
 TELEGRAM_TOKEN = "TELEGRAM_BOT_TOKEN"
 TELEGRAM_USERS = "TELEGRAM_ALLOWED_USERS"
@@ -14,8 +15,7 @@ API_KEY = "API_SERVER_KEY"
 MIN_API_KEY_LENGTH = 16
 
 
-@dataclass(frozen=True)
-class Platform:
+class Platform(NamedTuple):
     name: str
     """Its key in config.yaml."""
     title: str
@@ -167,4 +167,4 @@ def _bot(platform: Platform, value: str) -> Bot:
         value = value.split(".")[0]
     elif platform.name in ("email", "irc"):
         value = value.lower()
-    return Bot(platform.name, hashlib.sha256(f"{platform.name}:{value}".encode()).hexdigest()[:16], label)
+    return Bot(platform.name, short_digest(f"{platform.name}:{value}", 16), label)

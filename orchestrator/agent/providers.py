@@ -1,6 +1,6 @@
 """How the agent is told which model to use, and with which key."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from orchestrator.agent.configfile import Key
@@ -11,8 +11,7 @@ MIN_CONTEXT_LENGTH = 64_000
 CUSTOM_CONTEXT_LENGTH = 128_000
 
 
-@dataclass(frozen=True)
-class Provider:
+class Provider(NamedTuple):
     agent_name: str
     key_variable: str
 
@@ -26,8 +25,7 @@ PROVIDERS = {
 }
 
 
-@dataclass(frozen=True)
-class ModelChoice:
+class ModelChoice(NamedTuple):
     """What the user asked for. None leaves a setting as it is."""
 
     model: str | None = None

@@ -4,11 +4,12 @@ Hardening is not in the spec because it is not a choice: every engine gives ever
 read-only root, no capabilities, no new privileges, an init and rotated logs.
 """
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from orchestrator.digest import short_digest
 
 STORE_LABEL = "hermesctl.store"
 ROLE_LABEL = "hermesctl.role"
@@ -20,8 +21,7 @@ SHARED_LABEL = "hermesctl.shared"
 HOST_ALIAS = "host.docker.internal"
 
 
-@dataclass(frozen=True)
-class Mount:
+class Mount(NamedTuple):
     source: Path
     target: PurePosixPath
     writable: bool = False
@@ -29,8 +29,7 @@ class Mount:
     """The folder is in our store, so the engine may relabel it, or keep it on a volume."""
 
 
-@dataclass(frozen=True)
-class Resources:
+class Resources(NamedTuple):
     memory: int
     cpus: float
     pids: int
@@ -52,8 +51,7 @@ class Network:
     """Outside hosts that fail at once when it is closed. Any other look-up may wait out a timeout."""
 
 
-@dataclass(frozen=True)
-class Port:
+class Port(NamedTuple):
     """Published on the host's loopback only."""
 
     host: int
@@ -86,11 +84,10 @@ class ContainerSpec:
 
     def digest(self, *also: str) -> str:
         """Changes whenever a container made from this spec would differ."""
-        return hashlib.sha256(repr((self, also)).encode()).hexdigest()[:16]
+        return short_digest(repr((self, also)), 16)
 
 
-@dataclass(frozen=True)
-class Container:
+class Container(NamedTuple):
     id: str
     name: str
     state: str
@@ -105,8 +102,7 @@ class Container:
         return self.state in ("running", "paused", "restarting", "unknown")
 
 
-@dataclass(frozen=True)
-class Vitals:
+class Vitals(NamedTuple):
     state: str
     restarts: int
     exit_code: int
@@ -115,14 +111,12 @@ class Vitals:
     """Seconds since the epoch."""
 
 
-@dataclass(frozen=True)
-class Image:
+class Image(NamedTuple):
     id: str
     labels: Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class EngineFacts:
+class EngineFacts(NamedTuple):
     user: str
     """The uid:gid inside a container that stands for the host user."""
     in_vm: bool

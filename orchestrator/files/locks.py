@@ -2,9 +2,32 @@
 
 import fcntl
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+_this_thread = threading.local()
+
+
+@contextmanager
+def holding(path: Path) -> Iterator[None]:
+    """Wait until no other thread or process holds this lock file. Its holder may take it again.
+
+    Not filelock: that polls where the kernel can queue, and its import is 4% of a short command.
+    """
+    held: set[Path] = vars(_this_thread).setdefault("held", set())
+    if path in held:
+        yield
+        return
+    descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        held.add(path)
+        yield
+    finally:
+        held.discard(path)
+        os.close(descriptor)
 
 
 @contextmanager
@@ -19,7 +42,7 @@ def using(path: Path) -> Iterator[None]:
 
 
 def in_use(path: Path) -> bool:
-    """Whether a live process is inside `using(path)`."""
+    """Whether a live process is inside `using(path)` or `holding(path)`."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except FileNotFoundError:

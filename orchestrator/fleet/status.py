@@ -3,8 +3,7 @@
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from orchestrator.agent import layout
 from orchestrator.agent.health import Health, PlatformHealth, ask_health, came_up_since
@@ -26,8 +25,7 @@ _CLEAN_EXITS = (0, 1, 143)  # the gateway answers SIGTERM with 1
 State = Literal["healthy", "starting", "degraded", "crash-looping", "stopped", "unknown"]
 
 
-@dataclass(frozen=True)
-class Status:
+class Status(NamedTuple):
     state: State
     reason: str = ""
     fault: Fault | None = None
@@ -126,11 +124,11 @@ def _status(store: Store, profile: Profile, container: Container | None) -> Stat
         came_up = vitals is not None and health is None and came_up_since(profile.data_dir, vitals.started)
         status = judge(vitals, health, wanted=profile.wanted_marker.exists(), now=now, came_up=came_up)
         if health and health.troubled:
-            status = replace(status, reason=redactor_for(profile)(status.reason))
+            status = status._replace(reason=redactor_for(profile)(status.reason))
         if status.fault == "gone" and (incident := load_incident(store, profile.name)) and incident.failure:
             state: State = "crash-looping" if incident.restarts >= CRASH_LOOP_RESTARTS else "stopped"
             status = Status(state, f"restart {incident.restarts} failed: {incident.failure}", "gone")
-        return replace(status, vitals=vitals)
+        return status._replace(vitals=vitals)
     except HermesError as error:
         return Status("unknown", error.what, "manual")
 
@@ -139,4 +137,4 @@ def _with_the_log(health: Health, profile: Profile, now: float) -> Health:
     connected = PlatformHealth("telegram", "connected", "")
     if connected not in health.platforms or not (trouble := read_trouble(profile.data_dir, now)):
         return health
-    return replace(health, platforms=tuple(trouble if one == connected else one for one in health.platforms))
+    return health._replace(platforms=tuple(trouble if one == connected else one for one in health.platforms))

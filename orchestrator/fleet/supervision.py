@@ -22,7 +22,7 @@ def log_file(store: Store) -> Path:
 
 def lock_file(store: Store) -> Path:
     """Holds the supervisor's pid, and is locked for as long as it lives."""
-    return store.root / "locks" / "supervisor"
+    return store.locks_dir / "supervisor"
 
 
 def supervisor_pid(store: Store) -> int | None:

@@ -1,12 +1,12 @@
 """Alerts wait in an outbox on disk until each address has taken them, since outages hit alerts too."""
 
-import hashlib
 import json
 import logging
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from orchestrator.digest import short_digest
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.profiles.store import Store
 
@@ -90,4 +90,4 @@ def _outbox(store: Store) -> Path:
 
 
 def _digest(url: str) -> str:
-    return hashlib.sha256(url.encode()).hexdigest()[:12]
+    return short_digest(url, 12)

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.agent import auth, cron, layout, memory_identity
 from orchestrator.agent.home import Home
@@ -12,14 +13,12 @@ from orchestrator.files.atomic import write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.profiles import ports
 from orchestrator.profiles.active import active_name
-from orchestrator.profiles.capture import capture, capture_native
 from orchestrator.profiles.inside import make_way
 from orchestrator.profiles.profile import DATA, WORKSPACE, Profile
 from orchestrator.profiles.store import Store
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(NamedTuple):
     title: str
     home: Home
     profile: Profile | None = None
@@ -82,6 +81,8 @@ def copy_state(
     *,
     workspace: bool,
 ) -> None:
+    from orchestrator.profiles.capture import capture, capture_native
+
     def wanted(path: str) -> bool:
         return layout.matches(path, patterns) and not layout.matches(path, layout.RUNTIME)
 

@@ -1,8 +1,9 @@
 """Makes a profile in staging, then claims its name, port and bot in one step."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.agent import cron, layout, memory_identity
 from orchestrator.agent.home import Home
@@ -21,8 +22,7 @@ from orchestrator.profiles.store import Store
 from orchestrator.profiles.templates import load_template, template_names
 
 
-@dataclass(frozen=True, kw_only=True)
-class Clone:
+class Clone(NamedTuple):
     source: str | None = None
     everything: bool = False
     with_memory: bool = False
@@ -35,8 +35,7 @@ class Clone:
         return (*(layout.MEMORY if self.with_memory else ()), *(layout.SKILLS if self.with_skills else ()))
 
 
-@dataclass(frozen=True)
-class Created:
+class Created(NamedTuple):
     profile: Profile
     source: str
     cloned: bool

@@ -1,6 +1,5 @@
 """The relay's folder, and the real keys in it. No agent's container mounts any of it."""
 
-import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from pydantic import Field
 
 from orchestrator.agent.home import Home
 from orchestrator.agent.relaying import OFFICIAL_URLS, Endpoint, endpoint_of, same_url
+from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import Model, validate
@@ -59,7 +59,7 @@ def ledger_dir(store: Store) -> Path:
 
 
 def key_id(secret: str) -> str:
-    return hashlib.sha256(secret.encode()).hexdigest()[:8]
+    return short_digest(secret, 8)
 
 
 def load_keyring(store: Store) -> Keyring:

@@ -3,7 +3,6 @@
 While a remote engine has a profile, the local files are a copy, which `collect` brings up to date.
 """
 
-import hashlib
 import os
 from contextlib import suppress
 from functools import cached_property
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.agent import layout
+from orchestrator.digest import short_digest
 from orchestrator.engines.protocol import Engine, EngineUnavailable
 from orchestrator.engines.spec import PROFILE_LABEL, STORE_LABEL, Container
 from orchestrator.errors import HermesError, command
@@ -68,7 +68,7 @@ class Store(StoreFolder):
     def id(self) -> str:
         """Unique on the engine. Two operators of one cluster may well have the same path."""
         if not self.is_remote:
-            return hashlib.sha256(os.fsencode(self.root)).hexdigest()[:8]
+            return short_digest(os.fsencode(self.root), 8)
         if not self._cluster_id_file.exists():
             with self._lock("cluster-id"):
                 if not self._cluster_id_file.exists():

@@ -18,8 +18,6 @@ from orchestrator.files import atomic, locks
 from orchestrator.profiles.profile import NAME, Profile, check_name
 
 if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
     from orchestrator.profiles.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -38,9 +36,9 @@ class StoreFolder:
     def __init__(self, root: Path | str | None = None) -> None:
         self.root = Path(root or default_root()).resolve()
         self.profiles_dir = self.root / "profiles"
+        self.locks_dir = self.root / "locks"
         self.settings_file = self.root / "settings.toml"
         self._journal = self.root / "moves.json"
-        self._locks: dict[str, BaseFileLock] = {}
         self._warned: set[str] = set()
 
     @cached_property
@@ -100,9 +98,13 @@ class StoreFolder:
             atomic.finish_moves(self._journal)
             yield
 
-    def profile_locked(self, name: str) -> AbstractContextManager[object]:
+    def profile_locked(self, name: str) -> AbstractContextManager[None]:
         """Held while a profile's container or folder is being replaced."""
         return self._lock(f"profile-{check_name(name)}")
+
+    def is_busy(self, name: str) -> bool:
+        """Whether anyone is inside `profile_locked(name)`."""
+        return locks.in_use(self.locks_dir / f"profile-{name}")
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
@@ -133,11 +135,8 @@ class StoreFolder:
                 atomic.write_file(draft, files[target])
             self.move(drafts)
 
-    def _lock(self, name: str) -> "BaseFileLock":
-        from filelock import FileLock
-
-        folder = atomic.make_private_folder(self.root / "locks")
-        return self._locks.setdefault(name, FileLock(folder / name, mode=0o600))
+    def _lock(self, name: str) -> AbstractContextManager[None]:
+        return locks.holding(atomic.make_private_folder(self.locks_dir) / name)
 
     def _recover(self) -> None:
         if self._journal.exists():

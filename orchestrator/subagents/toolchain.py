@@ -1,11 +1,11 @@
 """The image that a task's subagent and check run in: the profile's, the task's own, or one after `setup`."""
 
-import hashlib
 import logging
 import tarfile
 import tempfile
 
 from orchestrator import bundled
+from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.refusals import no_builds
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.spec import RUN_LABEL
@@ -49,9 +49,7 @@ class Toolchains:
     def _after_setup(self, base: str, setup: str) -> str:
         if self._engine.facts().remote:
             raise no_builds("a task's `setup`")
-        name = (
-            f"hermesctl-setup:{self._run.id}-{hashlib.sha256(repr((base, setup)).encode()).hexdigest()[:8]}"
-        )
+        name = f"hermesctl-setup:{self._run.id}-{short_digest(repr((base, setup)), 8)}"
         files = {
             "Dockerfile": (bundled.IMAGES / "subagent/Dockerfile").read_bytes(),
             "host/setup.sh": setup.encode(),

@@ -8,7 +8,6 @@ from dataclasses import replace
 from orchestrator.agent.health import has_heartbeat
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
-from orchestrator.files.locks import in_use
 from orchestrator.fleet.lifecycle import up
 from orchestrator.fleet.relay import ensure_relay, relay_name
 from orchestrator.fleet.status import Status, status_of, statuses
@@ -61,7 +60,7 @@ class Heartbeat:
 
     def _is_changing(self, store: Store, profile: Profile) -> bool:
         """Whether a command such as `restart` or `snapshot restore` has the profile in hand."""
-        return profile.name in self._restarting or in_use(store.root / "locks" / f"profile-{profile.name}")
+        return profile.name in self._restarting or store.is_busy(profile.name)
 
     def _attend(self, store: Store, profile: Profile, status: Status) -> None:
         name, crashes = profile.name, status.vitals.restarts if status.vitals else 0

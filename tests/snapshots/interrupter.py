@@ -14,7 +14,7 @@ from orchestrator.cli.entry import main
 
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.chmod")
 LOADED = (
-    "filelock", "tomlkit", "orchestrator.cli.parser", "orchestrator.cli.snapshot",
+    "tomlkit", "orchestrator.cli.parser", "orchestrator.cli.snapshot",
     "orchestrator.snapshots.restore", "orchestrator.snapshots.retention",
 )  # fmt: skip
 

@@ -9,7 +9,6 @@ import sqlite3
 import tarfile
 import uuid
 from contextlib import closing
-from dataclasses import replace
 
 import pytest
 
@@ -98,7 +97,7 @@ def test_a_snapshot_killed_during_the_pause_leaves_the_agent_running(live, model
 
     class InVirtualMachine(DockerEngine):
         def facts(self):
-            return replace(super().facts(), in_vm=True)
+            return super().facts()._replace(in_vm=True)
 
     with caplog.at_level(logging.WARNING):
         take_snapshot(Store(live.root, InVirtualMachine()), "coder")

@@ -4,9 +4,9 @@ A claim is a Lease, which only one creator gets. It is owned by its workload and
 it ends with that workload and not before, whatever becomes of the operator or the node.
 """
 
-import hashlib
 from contextlib import suppress
 
+from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.api import Api, Conflict
 from orchestrator.engines.kubernetes.naming import (
     NAME,
@@ -39,7 +39,7 @@ def give_up_name(api: Api, owner: Manifest, name: str) -> None:
 
 
 def take_bot(api: Api, owner: Manifest, fingerprint: str) -> None:
-    if holder := _take(api, owner, f"hermesctl.bot.{hashlib.sha256(fingerprint.encode()).hexdigest()[:20]}"):
+    if holder := _take(api, owner, f"hermesctl.bot.{short_digest(fingerprint, 20)}"):
         raise HermesError(
             f"its bot already belongs to {holder} in the namespace {api.namespace}",
             "Two gateways polling one bot knock each other offline.",

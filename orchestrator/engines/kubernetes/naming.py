@@ -1,10 +1,11 @@
 """Our names and labels, in the narrower alphabet that Kubernetes allows."""
 
-import hashlib
 import json
 import re
 from collections.abc import Mapping
 from typing import Any
+
+from orchestrator.digest import short_digest
 
 Manifest = dict[str, Any]
 
@@ -24,7 +25,7 @@ def slug(text: str) -> str:
     if len(text) <= _LONGEST and re.fullmatch(r"([a-z0-9]([a-z0-9-]*[a-z0-9])?)?", text):
         return text
     readable = re.sub(r"[^a-z0-9]+", "-", text.lower())[: _LONGEST - 11].strip("-")
-    return f"{readable or 'x'}-{hashlib.sha256(text.encode()).hexdigest()[:10]}"
+    return f"{readable or 'x'}-{short_digest(text, 10)}"
 
 
 def selector(labels: Mapping[str, str], *present: str) -> str:

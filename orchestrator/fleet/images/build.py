@@ -1,6 +1,5 @@
 """Builds images, one at a time for each user, so that callers who all miss an image build it once."""
 
-import hashlib
 import io
 import logging
 import re
@@ -13,6 +12,7 @@ from platformdirs import user_cache_path
 
 from orchestrator import bundled
 from orchestrator.agent import layout
+from orchestrator.digest import short_digest
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError, command
@@ -110,7 +110,7 @@ def _sources(recipe: Recipe) -> dict[str, bytes]:
 
 
 def _digest(sources: Mapping[str, bytes]) -> str:
-    return hashlib.sha256(repr((sources, scanner.VERSION)).encode()).hexdigest()[:16]
+    return short_digest(repr((sources, scanner.VERSION)), 16)
 
 
 def _context(files: Mapping[str, bytes]) -> io.BytesIO:

@@ -3,11 +3,11 @@
 The fields reach the Dockerfile's shell as arguments, so a Recipe holds nothing but plain names.
 """
 
-import hashlib
 import re
 from dataclasses import dataclass
 
 from orchestrator.agent import layout
+from orchestrator.digest import short_digest
 from orchestrator.errors import UsageError
 
 REPOSITORY = "hermesctl-agent"
@@ -48,7 +48,7 @@ class Recipe:
         if self == Recipe(self.agent_version):
             return plain
         choices = repr((self.extras, self.base, self.packages))
-        return f"{plain}-{hashlib.sha256(choices.encode()).hexdigest()[:8]}"
+        return f"{plain}-{short_digest(choices, 8)}"
 
     @property
     def requirement(self) -> str:
