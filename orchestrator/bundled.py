@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-_PACKAGE = Path(__file__).parent
-_ROOT = _PACKAGE.parent if (_PACKAGE.parent / "profile_templates").is_dir() else _PACKAGE / "_bundled"
+PACKAGE = Path(__file__).parent
+_ROOT = PACKAGE.parent if (PACKAGE.parent / "profile_templates").is_dir() else PACKAGE / "_bundled"
 
 IMAGES = _ROOT / "images"
 TEMPLATES = _ROOT / "profile_templates"

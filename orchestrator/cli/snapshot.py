@@ -5,6 +5,7 @@ from typing import Annotated, TypeVar
 
 from typer import Argument, Option
 
+from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
 from orchestrator.cli.output import report, say, say_json, say_table
@@ -12,7 +13,6 @@ from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots.catalog import find_snapshot, list_snapshots
-from orchestrator.snapshots.limits import in_units
 from orchestrator.snapshots.snapshot import Snapshot
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ def create(
             paused = (
                 f", with the agent paused for {taken.paused_seconds:.2f} s" if taken.paused_seconds else ""
             )
-            say(f"Took {snapshot.id}: {in_units(snapshot.size)}{paused}.")
+            say(f"Took {snapshot.id}: {units.size(snapshot.size)}{paused}.")
             say(f"  It holds secrets, and is in {snapshot.path or 'restic'}")
             if special := [path for path, why in taken.skipped.items() if why == "special file"]:
                 say(f"  Skipped sockets, pipes and devices: {', '.join(special[:10])}")
@@ -65,7 +65,7 @@ def list_(
                 (
                     one.id,
                     f"{one.created.astimezone():%Y-%m-%d %H:%M}",
-                    in_units(one.size),
+                    units.size(one.size),
                     one.reason,
                     _where(one),
                 )

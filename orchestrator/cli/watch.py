@@ -6,9 +6,9 @@ import time
 from dataclasses import asdict
 from typing import Any, NoReturn
 
+from orchestrator import units
 from orchestrator.cli.listing import described, why
 from orchestrator.cli.output import say, say_table
-from orchestrator.health import units
 from orchestrator.health.meter import Meter
 from orchestrator.health.overview import overview
 from orchestrator.profiles.store import Store

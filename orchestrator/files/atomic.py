@@ -4,24 +4,46 @@ import json
 import os
 import shutil
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 
 def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> None:
-    """Replace `path`. A link at that name is replaced, not followed."""
-    draft = path.with_name(f".{os.urandom(6).hex()}.tmp")
+    with replacing(path, mode) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+
+
+@contextmanager
+def replacing(path: Path, mode: int = 0o600, *, staging: Path | None = None) -> Iterator[BinaryIO]:
+    """A new file that becomes `path` when the block ends well. A link at that name is not followed.
+
+    It is drafted in `staging`, where a crash leaves no litter, if that is on the same file system.
+    """
+    if staging is None or staging.stat().st_dev != path.parent.stat().st_dev:
+        staging = path.parent
+    draft = staging / f".{os.urandom(6).hex()}.tmp"
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
     except BaseException as error:
         draft.unlink(missing_ok=True)
-        if isinstance(error, OSError):
+        if isinstance(error, OSError) and str(error.filename or draft) == str(draft):
             error.filename = str(path)
         raise
+
+
+def sync_folder(folder: Path) -> None:
+    """After this, a power cut does not take back the names in it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def make_private_folder(path: Path) -> Path:

@@ -31,12 +31,12 @@ def holding(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def using(path: Path) -> Iterator[None]:
-    """Mark a file or folder as in use. Any number of processes may do so at once."""
+def using(path: Path) -> Iterator[int]:
+    """Mark a file or folder as in use. Any number may do so at once, as does an heir of the descriptor."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH)
-        yield
+        yield descriptor
     finally:
         os.close(descriptor)
 

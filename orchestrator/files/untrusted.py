@@ -43,6 +43,11 @@ class Entry:
     def is_link(self) -> bool:
         return stat.S_ISLNK(self.stat.st_mode)
 
+    @property
+    def size(self) -> int:
+        """Of its content, which only a file has."""
+        return self.stat.st_size if self.is_file else 0
+
     def open(self) -> BinaryIO:
         return _open_file(self._folder, self._name)
 

@@ -1,16 +1,13 @@
 """The relay's container: one for the store, with the keys and no way to the engine."""
 
-import io
 import logging
 import time
-import zipfile
 from dataclasses import replace
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
-from orchestrator import bundled
 from orchestrator.agent import layout, relaying
 from orchestrator.agent.home import Home
 from orchestrator.engines.kubernetes.refusals import no_gates
@@ -18,6 +15,7 @@ from orchestrator.engines.spec import ROLE_LABEL, SPEC_LABEL, ContainerSpec, Mou
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.fleet.images import ensure_image
+from orchestrator.fleet.programs import Sources, modules_in, program, zipped
 from orchestrator.fleet.roles import RELAY
 from orchestrator.profiles.keyring import config_dir, ledger_dir, load_keyring
 from orchestrator.profiles.store import Store
@@ -29,7 +27,7 @@ _CONFIG, _LEDGER, _PROGRAM = "/relay/config", "/relay/ledger", "program.zip"
 _START = (
     f"import sys; sys.path.insert(0, '{_CONFIG}/{_PROGRAM}'); from images.relay.server import main; main()"
 )
-_SHARED_MODULES = ("ledger.py", "budgets.py", "prices.py")
+_SHARED_MODULES = ("relay/ledger.py", "relay/budgets.py", "relay/prices.py")
 _START_SECONDS = 120
 _STOP_SECONDS = 10
 
@@ -65,7 +63,7 @@ def ensure_relay(store: Store) -> None:
         log.info("Starting the relay ...")
         engine.remove(spec.name, _STOP_SECONDS)
         make_private_folder(ledger_dir(store))
-        write_file(config_dir(store) / _PROGRAM, _program())
+        write_file(config_dir(store) / _PROGRAM, zipped(_sources()))
         engine.start(replace(spec, labels={**spec.labels, SPEC_LABEL: digest}, network=network))
         _await_start(store, spec.name)
 
@@ -123,24 +121,8 @@ def _await_start(store: Store, name: str) -> None:
 
 
 @cache
-def _sources() -> dict[str, bytes]:
-    """The programs come from this release, whatever the image's age, and so does the price list."""
+def _sources() -> Sources:
+    """The price list comes from this release too."""
     prices = find_spec("genai_prices")
     assert prices is not None
-    folders = {"images/relay": bundled.IMAGES / "relay", "genai_prices": Path(prices.origin or "").parent}
-    files = {f"{name}/{path.name}": path for name, folder in folders.items() for path in folder.glob("*.py")}
-    files |= {
-        f"orchestrator/relay/{name}": Path(__file__).parents[1] / "relay" / name for name in _SHARED_MODULES
-    }
-    # Empty, also for genai_prices: its own would load an updater, which the image has no library for.
-    packages = (*folders, "images", "orchestrator", "orchestrator/relay")
-    blank = {f"{package}/__init__.py": b"" for package in packages}
-    return {name: path.read_bytes() for name, path in sorted(files.items())} | blank
-
-
-def _program() -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w") as archive:
-        for name, source in _sources().items():
-            archive.writestr(name, source)
-    return buffer.getvalue()
+    return program("relay", *_SHARED_MODULES) | modules_in(Path(prices.origin or "").parent, "genai_prices")

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from orchestrator import bundled
 from orchestrator.agent import layout
 from orchestrator.agent.secrets import Redactor
 from orchestrator.engines.capture import capture
 from orchestrator.errors import HermesError, command
+from orchestrator.fleet.programs import probe
 from orchestrator.fleet.session import container_for
 from orchestrator.health.redaction import store_redactor
 from orchestrator.profiles.profile import Profile
@@ -34,7 +34,7 @@ class Server:
 def probe_servers(store: Store, profile: Profile) -> list[Server]:
     configured = profile.home.config.get("mcp_servers")
     names = [str(name) for name in configured] if isinstance(configured, dict) else []
-    program = (layout.PYTHON, "-I", "-c", (bundled.IMAGES / "probes/mcp_servers.py").read_text())
+    program = probe("mcp_servers")
     with container_for(store, profile) as container:
         done = capture(store.engine, container, program, timeout=_SECONDS_EACH * (len(names) + 2))
     redact = store_redactor(store)

@@ -10,11 +10,11 @@ from typing import Literal
 from pydantic import ValidationError
 
 from orchestrator.agent import layout
-from orchestrator.bundled import IMAGES
 from orchestrator.engines.capture import capture
 from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.files.schema import Model
+from orchestrator.fleet.programs import probe
 from orchestrator.fleet.session import container_for
 from orchestrator.fleet.status import redactor_for
 from orchestrator.knowledge.vaults import checkout_of
@@ -38,11 +38,9 @@ class Context(Model):
 
 
 def ask_context(store: Store, profile: Profile, folder: Path | None) -> Context:
-    program = (IMAGES / "knowledge" / "context.py").read_text()
-    request = {"names": layout.CONTEXT_FILES, **_request(profile, folder)}
+    request = json.dumps({"names": layout.CONTEXT_FILES, **_request(profile, folder)}).encode()
     with container_for(store, profile) as container:
-        asked = (layout.PYTHON, "-I", "-c", program)
-        result = capture(store.engine, container, asked, timeout=120, stdin=json.dumps(request).encode())
+        result = capture(store.engine, container, probe("context_files"), timeout=120, stdin=request)
     try:
         return Context.model_validate_json(result.stdout)
     except ValidationError:

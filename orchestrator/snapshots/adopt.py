@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+from orchestrator import units
 from orchestrator.agent import layout
 from orchestrator.agent.home import Home
 from orchestrator.agent.native import gateway_pid, native_profiles, native_root
@@ -18,7 +19,7 @@ from orchestrator.profiles.create import blank_record
 from orchestrator.profiles.profile import DATA
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import identity
-from orchestrator.snapshots.limits import check_room, in_units, measure
+from orchestrator.snapshots.limits import check_room, measure
 from orchestrator.snapshots.settle import NATIVE_ONLY, Arrived, settle
 
 log = logging.getLogger(__name__)
@@ -102,7 +103,7 @@ def _copy(store: Store, source: Path, data: Path) -> list[str]:
 
     size = measure(source, wanted, store.settings.snapshots.max_size).size
     check_room(store.root, size)
-    log.info("Copying %s: %s ...", source, in_units(size))
+    log.info("Copying %s: %s ...", source, units.size(size))
     special = capture_native(source, data, wanted).skipped
     for name in _FOLLOWED:
         if (data / name).is_symlink():

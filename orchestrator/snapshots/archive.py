@@ -6,10 +6,10 @@ from itertools import chain
 from pathlib import Path
 
 from orchestrator.errors import command
-from orchestrator.files.atomic import remove_tree
+from orchestrator.files.atomic import remove_tree, replacing, sync_folder
 from orchestrator.files.untrusted import walk
 from orchestrator.snapshots.manifest import MANIFEST, MAX_MANIFEST_BYTES, Manifest, parse_manifest
-from orchestrator.snapshots.pack import pack, publishing
+from orchestrator.snapshots.pack import pack
 from orchestrator.snapshots.snapshot import Damaged, damaged
 from orchestrator.snapshots.unpack import reading_tar, unpack_tar
 
@@ -44,9 +44,10 @@ def write(folder: Path, path: Path) -> None:
     entries = chain(
         walk(folder, lambda entry: entry.path == MANIFEST), walk(folder, lambda entry: entry.path != MANIFEST)
     )
-    with publishing(path, folder.parent) as file, ZstdFile(file, "w", options=options) as stream:
+    with replacing(path, staging=folder.parent) as file, ZstdFile(file, "w", options=options) as stream:
         pack(entries, stream)
         remove_tree(folder)  # before the archive is synced, which would write the copy to disk too
+    sync_folder(path.parent)
 
 
 def read_manifest(path: Path) -> Manifest:

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from orchestrator.agent import auth, layout
 from orchestrator.errors import HermesError
-from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.files.atomic import make_private_folder, replacing, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import Model
 from orchestrator.files.untrusted import walk
@@ -19,7 +19,7 @@ from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import scrub
 from orchestrator.snapshots.limits import check_room, measure
-from orchestrator.snapshots.pack import pack, publishing
+from orchestrator.snapshots.pack import pack
 
 LABEL = "hermesctl-export.json"
 _ALWAYS = (layout.SOUL, *layout.SKILLS, "skins", ".no-bundled-skills")
@@ -69,7 +69,7 @@ def export_profile(store: Store, name: str, path: Path, contents: Contents | Non
             label = Label(description=profile.record.description, holds_secrets=contents.secrets)
             write_file(copy / LABEL, label.model_dump_json(indent=2))
             notes += _add_secrets(profile, copy) if contents.secrets else _scrub(profile, copy)
-            with publishing(path) as file, gzip.GzipFile("", "wb", 6, file) as stream:
+            with replacing(path) as file, gzip.GzipFile("", "wb", 6, file) as stream:
                 pack(walk(copy.parent), stream)
     except HermesError as error:
         raise error.within(f"'{name}' was not exported") from None

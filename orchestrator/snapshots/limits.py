@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from orchestrator import units
 from orchestrator.errors import HermesError
 from orchestrator.files.untrusted import MAX_DEPTH, walk
 
@@ -17,13 +18,6 @@ MAX_ENTRIES = 2_000_000
 MAX_PATH_BYTES = 3000
 """Leaves room for the store's own path within the kernel's 4096."""
 _REPORT_SECONDS = 2
-
-
-def in_units(size: int) -> str:
-    for unit, scale in (("GiB", 2**30), ("MiB", 2**20), ("KiB", 2**10)):
-        if size >= scale:
-            return f"{size / scale:.1f} {unit}"
-    return f"{size} B"
 
 
 @dataclass
@@ -46,7 +40,7 @@ class Tally:
 def check_totals(size: int, entries: int, max_size: int) -> None:
     if size > max_size:
         raise HermesError(
-            f"it holds more than the limit of {in_units(max_size)}",
+            f"it holds more than the limit of {units.size(max_size)}",
             fix="If that size is right, raise max_size under [snapshots] in settings.toml.",
         )
     if entries > MAX_ENTRIES:
@@ -61,7 +55,7 @@ def check_room(folder: Path, size: int) -> None:
     if (free := shutil.disk_usage(folder).free) < size:
         raise HermesError(
             "the disk is too full",
-            f"This needs {in_units(size)} of working space in {folder}, where {in_units(free)} is free.",
+            f"This needs {units.size(size)} of working space in {folder}, where {units.size(free)} is free.",
             "Free some space and try again. A snapshot is one file, which you may delete by hand.",
         )
 
@@ -70,7 +64,7 @@ def measure(folder: Path, wanted: Callable[[str], bool], max_size: int) -> Tally
     """Refuses a folder that is over the limits before any of it is copied."""
     tally = Tally(max_size)
     for entry in walk(folder, lambda entry: wanted(entry.path)):
-        tally.add(entry.path, entry.stat.st_size if entry.is_file else 0)
+        tally.add(entry.path, entry.size)
     return tally
 
 
@@ -86,4 +80,4 @@ class Progress:
         self._done += size
         if time.monotonic() - self._reported > _REPORT_SECONDS:
             self._reported = time.monotonic()
-            log.info("  %s %s", self.verb, in_units(self._done))
+            log.info("  %s %s", self.verb, units.size(self._done))

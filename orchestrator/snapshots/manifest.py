@@ -4,12 +4,12 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import AwareDatetime, Field
 
 from orchestrator.errors import HermesError
-from orchestrator.files.schema import Model, check_format, validate
+from orchestrator.files.schema import M, Model, check_format, validate
 from orchestrator.files.untrusted import Entry, walk
 from orchestrator.profiles.profile import NAME
 from orchestrator.snapshots.limits import Tally
@@ -19,7 +19,6 @@ MANIFEST = "manifest.json"
 SUMS = "SHA256SUMS"
 MAX_MANIFEST_BYTES = 4 * 2**20
 MAX_SKIPPED = 1000
-M = TypeVar("M", bound=Model)
 ProfileName = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
 
 
@@ -55,7 +54,7 @@ def write_sums(folder: Path, tally: Tally) -> str:
     digest = hashlib.sha256()
     with (folder / SUMS).open("xb") as sums:
         for entry in walk(folder, lambda entry: entry.path != SUMS):
-            tally.add(entry.path, entry.stat.st_size if entry.is_file else 0)
+            tally.add(entry.path, entry.size)
             if entry.is_file:
                 sums.write(line := sum_line(entry))
                 digest.update(line)

@@ -1,6 +1,5 @@
 """All that we know about restic. It stores the same folder that a snapshot file holds."""
 
-import fcntl
 import json
 import os
 import re
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from orchestrator.errors import HermesError
+from orchestrator.files.locks import using
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots.snapshot import Damaged, Snapshot, parse_id
 from orchestrator.snapshots.unpack import unpack_tar
@@ -43,15 +43,10 @@ class Repository:
             f"size:{snapshot.size}", f"store:{self._store.id}",
         )  # fmt: skip
         names = sorted(path.name for path in folder.iterdir())
+        arguments = ("backup", "--json", f"--tag={','.join(tags)}", *names)
         # Should we be killed, restic goes on. Its share of the lock keeps the staging folder from the sweep.
-        staging = os.open(folder.parent, os.O_RDONLY)
-        try:
-            fcntl.flock(staging, fcntl.LOCK_SH)
-            arguments = ("backup", "--json", f"--tag={','.join(tags)}", *names)
-            with self._running(*arguments, cwd=folder, pass_fds=[staging]) as output:
-                summaries = [line for line in output if b'"snapshot_id"' in line]
-        finally:
-            os.close(staging)
+        with using(folder.parent) as lock, self._running(*arguments, cwd=folder, pass_fds=[lock]) as output:
+            summaries = [line for line in output if b'"snapshot_id"' in line]
         return replace(snapshot, restic_id=json.loads(summaries[-1])["snapshot_id"])
 
     def snapshots(self) -> list[Snapshot]:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
+from orchestrator import units
 from orchestrator.agent import layout
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder
@@ -18,7 +19,7 @@ from orchestrator.profiles.capture import capture
 from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE, Profile
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import archive
-from orchestrator.snapshots.limits import Tally, check_room, in_units, measure
+from orchestrator.snapshots.limits import Tally, check_room, measure
 from orchestrator.snapshots.manifest import MANIFEST, MAX_SKIPPED, Manifest, printable, write_sums
 from orchestrator.snapshots.restic import repository_of
 from orchestrator.snapshots.snapshot import RECEIPT, SUFFIX, Reason, Snapshot, folder_of, make_id, parse_id
@@ -76,7 +77,7 @@ def _capture(store: Store, profile: Profile, copy: Path) -> tuple[float, dict[st
             raise HermesError(f"{profile.folder / part} is a link", fix="Put what it points to in its place.")
     tally = measure(profile.folder, wanted, store.settings.snapshots.max_size)
     check_room(store.root, tally.size)
-    log.info("Copying '%s': %s in %d entries ...", profile.name, in_units(tally.size), tally.entries)
+    log.info("Copying '%s': %s in %d entries ...", profile.name, units.size(tally.size), tally.entries)
     mirror = Mirror(profile.folder, copy, wanted)
     paused = capture(store, profile, [mirror])
     found = dict.fromkeys(mirror.skipped, "special file") | skipped

@@ -6,13 +6,14 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from orchestrator import units
 from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE
 from orchestrator.profiles.record import parse_record
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import archive, databases
-from orchestrator.snapshots.limits import check_room, check_totals, in_units
+from orchestrator.snapshots.limits import check_room, check_totals
 from orchestrator.snapshots.manifest import (
     MANIFEST,
     MAX_MANIFEST_BYTES,
@@ -38,7 +39,7 @@ def stage(store: Store, snapshot: Snapshot, staging: Path, *, despite_corruption
     max_size, folder = store.settings.snapshots.max_size, staging / "unpacked"
     check_totals(snapshot.size, 0, max_size)
     check_room(store.root, snapshot.size)
-    log.info("Checking %s (%s) ...", snapshot.id, in_units(snapshot.size))
+    log.info("Checking %s (%s) ...", snapshot.id, units.size(snapshot.size))
     if snapshot.path:
         check_totals(0, archive.read_manifest(snapshot.path).entries, max_size)
         archive.unpack(snapshot.path, folder, max_size)

@@ -1,8 +1,5 @@
 """What a profile lends to a subagent."""
 
-import io
-import tarfile
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO
 
@@ -14,7 +11,7 @@ from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError, command
-from orchestrator.files.tarring import add_bytes
+from orchestrator.files.tarring import archive_of
 from orchestrator.fleet.grants import checked_route
 from orchestrator.fleet.spec import agent_settings, network_settings
 from orchestrator.profiles.keyring import Route
@@ -87,13 +84,3 @@ def model_for(store: Store, loan: Loan, task: Task) -> str:
         f"'{name}' has no model",
         fix=f"Set one: {command(f'profile set {name} --model MODEL --api-key-stdin')}",
     )
-
-
-def archive_of(files: Mapping[str, str]) -> IO[bytes]:
-    """In memory, since the files hold keys."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, content in files.items():
-            add_bytes(archive, name, content.encode(), 0o600)
-    buffer.seek(0)
-    return buffer

@@ -4,22 +4,21 @@ import io
 import queue
 import threading
 import time
-import zipfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Self
 
-from orchestrator import bundled, wire
+from orchestrator import wire
 from orchestrator.agent import layout
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.reader import ChannelReader
 from orchestrator.engines.spec import ContainerSpec
 from orchestrator.errors import HermesError
+from orchestrator.fleet.programs import program, zipped
 
 SCRATCH = "/scratch"
-# The programs come over stdin, so that they match this release whatever the image's age.
 _BOOTSTRAP = f"""
 import signal, sys
 signal.alarm(120)
@@ -103,11 +102,4 @@ class Sandbox:
 
 @cache
 def _programs() -> bytes:
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", strict_timestamps=False) as archive:
-        for package in ("orchestrator", "images", "images/subagent"):
-            archive.writestr(f"{package}/__init__.py", "")
-        archive.write(wire.__file__, "orchestrator/wire.py")
-        for source in (bundled.IMAGES / "subagent").glob("*.py"):
-            archive.write(source, f"images/subagent/{source.name}")
-    return buffer.getvalue()
+    return zipped(program("subagent", "wire.py"))

@@ -14,6 +14,7 @@ from pathspec import GitIgnoreSpec
 
 from orchestrator.errors import HermesError
 from orchestrator.files import untrusted
+from orchestrator.files.tarring import add_entry
 from orchestrator.files.untrusted import Entry
 from orchestrator.subagents.ignores import Ignores
 
@@ -96,7 +97,7 @@ class Workspace:
 def limited_walk(folder: Path, wanted: Callable[[Entry], bool]) -> Iterator[Entry]:
     size = 0
     for count, entry in enumerate(untrusted.walk(folder, wanted), 1):
-        size += entry.stat.st_size if entry.is_file else 0
+        size += entry.size
         if size > MAX_BYTES or count > MAX_FILES:
             raise HermesError(
                 f"{folder} is too large to copy",
@@ -107,21 +108,11 @@ def limited_walk(folder: Path, wanted: Callable[[Entry], bool]) -> Iterator[Entr
 
 
 def pack(archive: IO[bytes], entries: Iterable[Entry]) -> None:
-    """Sockets and pipes are left out; links stay links."""
+    """Of each mode, only what git knows is kept."""
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
         for entry in entries:
-            member = tarfile.TarInfo(entry.path)
-            member.mtime = max(0, int(entry.stat.st_mtime))
-            member.mode = 0o755 if entry.is_dir or entry.stat.st_mode & 0o100 else 0o644
             try:
-                if entry.is_file:
-                    with entry.open() as content:
-                        member.size = os.fstat(content.fileno()).st_size
-                        tar.addfile(member, content)
-                elif entry.is_dir or entry.is_link:
-                    member.type = tarfile.DIRTYPE if entry.is_dir else tarfile.SYMTYPE
-                    member.linkname = entry.link_target() if entry.is_link else ""
-                    tar.addfile(member)
+                add_entry(tar, entry, 0o755 if entry.is_dir or entry.stat.st_mode & 0o100 else 0o644)
             except OSError as error:
                 if error.errno is None:
                     raise HermesError(f"{entry.path} shrank while it was copied", fix="Try again.") from None

@@ -11,9 +11,9 @@ from orchestrator.fleet.incidents import Incident, load_incident, save_incident,
 from orchestrator.fleet.status import Status
 from orchestrator.health import alerts
 from orchestrator.health.redaction import store_redactor
-from orchestrator.health.units import duration
 from orchestrator.health.watch import advice, next_step
 from orchestrator.profiles.store import Store
+from orchestrator.units import duration
 
 log = logging.getLogger(__name__)
 _RELAPSE_SECONDS = 3600

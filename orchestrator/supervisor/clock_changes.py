@@ -6,10 +6,9 @@ Across a change the agent puts a job's next run an hour off, and in spring it th
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from orchestrator import bundled
-from orchestrator.agent import layout
 from orchestrator.agent.cron import Job, scheduled
 from orchestrator.engines.capture import capture
+from orchestrator.fleet.programs import probe
 from orchestrator.fleet.status import status_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
@@ -38,7 +37,6 @@ class ClockChanges:
         zone = ZoneInfo(timezone_of(profile.home))
         crossing = [job for job in jobs if crosses_a_change(job, zone, datetime.now(UTC))]
         if crossing and crossing != self._retimed.get(profile.name) and status_of(store, profile).is_running:
-            source = (bundled.IMAGES / "probes/retime_jobs.py").read_text()
-            program = (layout.PYTHON, "-I", "-c", source, *(job.id for job in crossing))
+            program = (*probe("retime_jobs"), *(job.id for job in crossing))
             if capture(store.engine, store.container_name(profile.name), program, timeout=60).exit_code == 0:
                 self._retimed[profile.name] = crossing

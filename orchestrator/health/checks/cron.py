@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
+from orchestrator import units
 from orchestrator.agent.cron import Job, scheduled
 from orchestrator.agent.home import Home
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.fleet.status import status_of
-from orchestrator.health import units
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 from orchestrator.profiles.timezones import VARIABLE, timezone_of

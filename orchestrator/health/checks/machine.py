@@ -6,10 +6,11 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from orchestrator import units
 from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.fleet.supervision import supervisor_pid
-from orchestrator.health import alerts, units
+from orchestrator.health import alerts
 from orchestrator.health.orphans import find_orphans
 from orchestrator.health.service import installed, lingering_fix
 from orchestrator.profiles.store import Store

@@ -7,11 +7,11 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
+from orchestrator import units
 from orchestrator.agent.cron import scheduled
 from orchestrator.agent.platforms import bots
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import HermesError
-from orchestrator.health import units
 from orchestrator.health.meter import Meter
 from orchestrator.health.overview import overview
 from orchestrator.health.redaction import store_redactor
