@@ -6,7 +6,7 @@ from typing import Any
 
 from orchestrator.agent.configfile import lookup
 from orchestrator.agent.home import Home
-from orchestrator.agent.platforms import PLATFORMS, Platform, bots
+from orchestrator.agent.platforms import PLATFORMS, Platform, bots, config_blocks
 
 APPROVAL_MODES = ("manual", "smart", "off")
 # These take signed calls from programs, and have no users.
@@ -70,6 +70,6 @@ def _allow_lists(home: Home, platform: Platform) -> Iterator[tuple[str, str]]:
     groups = (f"{platform.prefix}GROUP_ALLOWED_USERS", f"{platform.prefix}ALLOWED_ROLES")
     for name in (users_variable(platform), *groups, "GATEWAY_ALLOWED_USERS"):
         yield name, home.env.get(name, "")
-    for parent in (("platforms",), ("gateway", "platforms"), ("gateway",), ()):
-        for key in ((*parent, platform.name, *inner, "allow_from") for inner in ((), ("extra",))):
+    for block in config_blocks(platform.name):
+        for key in ((*block, "allow_from"), (*block, "extra", "allow_from")):
             yield ".".join(key), str(lookup(home.config, *key) or "")

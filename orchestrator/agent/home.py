@@ -47,8 +47,11 @@ class Home:
         return self
 
     def setting(self, *key: str) -> str:
-        """A single value of config.yaml as text, with ${NAME} expanded as the agent would."""
-        value = lookup(self.config, *key)
+        """A single value of config.yaml as text."""
+        return self.expanded(lookup(self.config, *key))
+
+    def expanded(self, value: object) -> str:
+        """With ${NAME} replaced as the agent would. Empty for a table or a list."""
         if value is None or isinstance(value, dict | list):
             return ""
         return re.sub(r"\$\{([^}]+)}", lambda name: self.env.get(name[1], name[0]), str(value)).strip()

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 
 import yaml
 
@@ -41,7 +42,7 @@ def lent(home: Home) -> Home:
         for name, value in without_platforms(home)[0].env.items()
         if name in named or (_KEY_NAME.fullmatch(name) and not name.startswith(_MEMORY_PROVIDERS))
     }
-    return Home(home.folder, edit_env("", env), config, home.follow_links)
+    return replace(home, env_text=edit_env("", env), config_text=config)
 
 
 def for_the_relay(home: Home, *, model_only: bool) -> Home:
@@ -52,7 +53,7 @@ def for_the_relay(home: Home, *, model_only: bool) -> Home:
     config = {key: home.config[key] for key in _MODEL_SECTIONS if key in home.config}
     named = set(re.findall(r"\$\{(\w+)}", text := yaml.safe_dump(config, allow_unicode=True)))
     env = {name: value for name, value in home.env.items() if name in named}
-    return Home(home.folder, edit_env("", env), text, home.follow_links)
+    return replace(home, env_text=edit_env("", env), config_text=text)
 
 
 def lent_files(home: Home, *, relayed: bool = False) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from orchestrator.agent.configfile import Key, lookup
@@ -25,8 +25,9 @@ class Platform(NamedTuple):
     """The variables, less the prefix, of which any one identifies the bot."""
 
 
+TELEGRAM = Platform("telegram", "Telegram", "TELEGRAM_", ("BOT_TOKEN",))
 PLATFORMS = (
-    Platform("telegram", "Telegram", "TELEGRAM_", ("BOT_TOKEN",)),
+    TELEGRAM,
     Platform("discord", "Discord", "DISCORD_", ("BOT_TOKEN",)),
     Platform("slack", "Slack", "SLACK_", ("BOT_TOKEN", "APP_TOKEN")),
     Platform("matrix", "Matrix", "MATRIX_", ("ACCESS_TOKEN", "USER_ID")),
@@ -81,16 +82,6 @@ def bots(home: Home) -> list[Bot]:
     return list(dict.fromkeys(found))
 
 
-def has_telegram_users(home: Home) -> bool:
-    """Whether anyone is named who may talk to the Telegram bot."""
-    names = (TELEGRAM_USERS, "TELEGRAM_GROUP_ALLOWED_USERS", "GATEWAY_ALLOWED_USERS")
-    return any(home.env.get(name, "").strip(" ,") for name in names) or any(
-        lookup(home.config, *block, *inner, "allow_from")
-        for block in _blocks("telegram")
-        for inner in ((), ("extra",))
-    )
-
-
 def without_platforms(home: Home) -> tuple[Home, list[str]]:
     """The same settings with no bot and no API server, and the names of what was taken out."""
     variables = [name for name in home.env if name.startswith(_PREFIXES)]
@@ -109,18 +100,18 @@ def without_platforms(home: Home) -> tuple[Home, list[str]]:
     stripped = home.edited(dict.fromkeys(variables), dict.fromkeys(blocks))
     # An old token is often kept in a comment.
     commented = re.compile(rf"^[ \t]*#+[ \t]*(export )?({'|'.join(_PREFIXES)})\w*[ \t]*=[ \t]*\S.*\n?", re.M)
-    clean = Home(home.folder, commented.sub("", stripped.env_text), stripped.config_text, home.follow_links)
+    clean = replace(stripped, env_text=commented.sub("", stripped.env_text))
     return clean, [*variables, *(".".join(block) for block in blocks)]
 
 
 def token_keys(home: Home, platform: str) -> list[Key]:
     """The places in config.yaml that hold this platform's token."""
-    return [(*block, "token") for block in _blocks(platform) if lookup(home.config, *block, "token")]
+    return [(*block, "token") for block in config_blocks(platform) if lookup(home.config, *block, "token")]
 
 
 def _mentioned(home: Home) -> list[Platform]:
     """Those worth a closer look. WhatsApp's identity is in a file of its own."""
-    tables = (lookup(home.config, *block[:-1]) for block in _blocks(""))
+    tables = (lookup(home.config, *block[:-1]) for block in config_blocks(""))
     names = {"whatsapp", *(name for table in tables if isinstance(table, dict) for name in table)}
     variables = "".join(f" {name}" for name in home.env)
     return [
@@ -128,14 +119,15 @@ def _mentioned(home: Home) -> list[Platform]:
     ]
 
 
-def _blocks(name: str) -> tuple[Key, ...]:
+def config_blocks(name: str) -> tuple[Key, ...]:
+    """Everywhere in config.yaml that a platform's settings may stand."""
     return (("platforms", name), ("gateway", "platforms", name), ("gateway", name), (name,))
 
 
 def _outer_blocks(home: Home) -> Iterator[Key]:
     """Blocks such as `telegram:` that hold a credential. Those with preferences alone may be copied."""
     for platform in (*PLATFORMS, Platform("api_server", "API server", "API_SERVER_", ("KEY",))):
-        for block in _blocks(platform.name)[2:]:
+        for block in config_blocks(platform.name)[2:]:
             settings = lookup(home.config, *block)
             if not isinstance(settings, dict):
                 continue
@@ -147,7 +139,7 @@ def _outer_blocks(home: Home) -> Iterator[Key]:
 def _identity_values(home: Home, platform: Platform) -> Iterator[str]:
     for identity in platform.identities:
         yield home.env.get(platform.prefix + identity, "")
-    for block in _blocks(platform.name):
+    for block in config_blocks(platform.name):
         if lookup(home.config, *block):
             for key in ("token", "api_key", *map(str.lower, platform.identities)):
                 yield home.setting(*block, key)

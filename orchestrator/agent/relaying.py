@@ -179,8 +179,7 @@ def _entries(home: Home) -> list[tuple[str, dict[str, Any]]]:
 
 def _text(home: Home, block: object, *keys: str) -> str:
     """The first of these that is set, with ${NAME} expanded."""
-    value = next(filter(None, (lookup(block, key) for key in keys)), "")
-    return _VARIABLE.sub(lambda name: home.env.get(name[1], name[0]), str(value)).strip()
+    return home.expanded(next(filter(None, (lookup(block, key) for key in keys)), ""))
 
 
 def _key_blocks(home: Home) -> list[Any]:

@@ -40,7 +40,7 @@ def uninstall() -> None:
         return
     service.uninstall()
     say(f"Removed {service.path}")
-    if service.kind != "systemd-system" and any(one.wanted_marker.exists() for one in store.profiles()):
+    if service.kind != "systemd-system" and store.is_any_wanted():
         ensure_supervisor(store)
 
 

@@ -51,6 +51,9 @@ class Engine(Protocol):
 
     def image(self, name: str) -> Image | None: ...
 
+    def images(self, labels: Mapping[str, str]) -> list[Image]:
+        """Those that have all these labels."""
+
     def pull(self, name: str) -> bool:
         """False when no registry gives the image."""
 

@@ -5,9 +5,9 @@ read-only root, no capabilities, no new privileges, an init and rotated logs.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePosixPath
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Self
 
 from orchestrator.digest import short_digest
 
@@ -82,9 +82,9 @@ class ContainerSpec:
     lasting: bool = False
     """Restarted until it is stopped. Any other container is removed when it exits."""
 
-    def digest(self, *also: str) -> str:
-        """Changes whenever a container made from this spec would differ."""
-        return short_digest(repr((self, also)), 16)
+    def stamped(self, *also: str) -> Self:
+        """With a label that changes whenever the spec or any of `also` does."""
+        return replace(self, labels={**self.labels, SPEC_LABEL: short_digest(repr((self, also)), 16)})
 
 
 class Container(NamedTuple):
@@ -100,6 +100,9 @@ class Container(NamedTuple):
     @property
     def is_live(self) -> bool:
         return self.state in ("running", "paused", "restarting", "unknown")
+
+    def is_made_from(self, stamped: ContainerSpec) -> bool:
+        return self.labels.get(SPEC_LABEL) == stamped.labels[SPEC_LABEL]
 
 
 class Vitals(NamedTuple):

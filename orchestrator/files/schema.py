@@ -1,5 +1,6 @@
 """Checks our own files against their models, and reports every problem at once."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -25,6 +26,15 @@ def validate(model: type[M], data: Mapping[str, Any], source: Path | str) -> M:
         return model.model_validate(data)
     except ValidationError as error:
         raise refusal(source, list(explain(model, error))) from None
+
+
+def load_json(model: type[M], path: Path, fix: str) -> M:
+    """A file that we wrote ourselves. `fix` is for when it no longer is what we wrote."""
+    try:
+        data = dict(json.loads(path.read_bytes()))
+    except (FileNotFoundError, ValueError, TypeError):
+        raise HermesError(f"{path} is missing or damaged", fix=fix) from None
+    return validate(model, data, path)
 
 
 def check_format(model: type[Model], data: Mapping[str, Any], source: Path | str) -> None:

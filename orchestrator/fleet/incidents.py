@@ -50,4 +50,4 @@ def subjects(store: Store) -> list[str]:
 
 
 def _path(store: Store, subject: str) -> Path:
-    return store.root / "supervisor" / "incidents" / f"{subject}.json"
+    return store.supervisor_dir / "incidents" / f"{subject}.json"

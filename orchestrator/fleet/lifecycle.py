@@ -7,13 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from orchestrator.engines.spec import SPEC_LABEL, Container
+from orchestrator.engines.spec import Container
 from orchestrator.errors import HermesError, command
-from orchestrator.files.locks import in_use
-from orchestrator.fleet import grants, preflight
-from orchestrator.fleet.proxy import ensure_proxy, proxy_name, remove_proxy
-from orchestrator.fleet.relay import ensure_relay
-from orchestrator.fleet.roles import GATEWAY, SESSION, role_of
+from orchestrator.fleet import gates, grants, preflight
+from orchestrator.fleet.proxy import proxy_name, remove_proxy
+from orchestrator.fleet.roles import GATEWAY, role_of
+from orchestrator.fleet.session import require_no_session
 from orchestrator.fleet.spec import Plan
 from orchestrator.fleet.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
 from orchestrator.fleet.supervision import ensure_supervisor
@@ -98,13 +97,7 @@ def for_each(names: Sequence[str], action: Callable[[str], T]) -> dict[str, T | 
 
 
 def _connect(store: Store, profile: Profile, plan: Plan) -> None:
-    if plan.route:
-        grants.publish_budget(store, profile)
-        ensure_relay(store)
-    if plan.proxy:
-        ensure_proxy(store, plan.proxy)
-    if plan.spec.network:
-        store.engine.prepare_network(plan.spec.network)
+    gates.connect(store, profile, plan.network, plan.route, plan.proxy)
 
 
 def _disconnect(store: Store, name: str) -> None:
@@ -119,19 +112,14 @@ def _is_current(store: Store, profile: Profile, existing: Container | None, plan
         return False
     if plan.route and not grants.has_stand_in(store, profile.name):
         return False
-    if existing.labels.get(SPEC_LABEL) != plan.spec.labels[SPEC_LABEL]:
+    if not existing.is_made_from(plan.spec):
         log.info("The settings of '%s' have changed, so its container is replaced.", profile.name)
         return False
     return health_of(store, profile) is not None or status_of(store, profile).state == "starting"
 
 
 def _replace(store: Store, profile: Profile, existing: Container | None, plan: Plan) -> None:
-    if role_of(existing) == SESSION and in_use(profile.managed_dir):
-        raise HermesError(
-            "a command such as `chat` is using it",
-            "Two containers must never have one data directory.",
-            f"Let that command finish, or end it: {command(f'down {profile.name}')}",
-        )
+    require_no_session(profile, existing)
     log.info("Starting '%s' ...", profile.name)
     if existing:
         remove_container(store, profile.name, existing)

@@ -46,10 +46,9 @@ def _profile(store: Store, cluster: Cluster, name: str) -> str:
     if checked_route(store, profile):
         raise refusals.no_gates()
     plan = gateway_plan(store, profile, Image("", {}), USER, delegates=False)
-    assert plan.spec.network is not None
     own_name = f"hermes-{name}"
     labels = {key: plan.spec.labels[key] for key in (PROFILE_LABEL, ROLE_LABEL, BOTS_LABEL)}
-    network = replace(plan.spec.network, name=own_name, labels={})
+    network = replace(plan.network, name=own_name, labels={})
     spec = replace(plan.spec, name=own_name, labels=labels, network=network)
     text = _dump(cluster, export.standalone(cluster, spec, plan.managed_files))
     if any(secret in "".join(plan.managed_files.values()) for secret in secrets_of(profile.home)):

@@ -1,4 +1,4 @@
-"""Our programs in images/. They are sent in at run time, so they match this release in an image of any age."""
+"""Our programs in images/. They are sent in at run time, so they match this release in any image."""
 
 import io
 import zipfile

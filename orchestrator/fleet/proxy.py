@@ -6,13 +6,12 @@ It sees host names and never what passes inside TLS. What it refused outlives it
 import json
 import re
 from contextlib import suppress
-from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TypedDict
 
 from orchestrator.agent import relaying
-from orchestrator.engines.spec import ROLE_LABEL, SPEC_LABEL, Container, ContainerSpec, Network, Resources
+from orchestrator.engines.spec import ROLE_LABEL, Container, ContainerSpec, Network, Resources
 from orchestrator.files.atomic import write_file
 from orchestrator.fleet.roles import PROXY
 from orchestrator.profiles.egress import allowed_hosts
@@ -80,12 +79,12 @@ def proxy_spec(
         aliases=(_HOST,),
         lasting=True,
     )
-    return replace(spec, labels={**spec.labels, SPEC_LABEL: spec.digest()})
+    return spec.stamped()
 
 
 def ensure_proxy(store: Store, spec: ContainerSpec) -> None:
     if found := store.engine.find(spec.name):
-        if found.state == "running" and found.labels.get(SPEC_LABEL) == spec.labels[SPEC_LABEL]:
+        if found.state == "running" and found.is_made_from(spec):
             return
         remove_proxy(store, found)
     if spec.network:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from orchestrator.agent import layout, relaying
 from orchestrator.agent.home import Home
 from orchestrator.engines.kubernetes.refusals import no_gates
-from orchestrator.engines.spec import ROLE_LABEL, SPEC_LABEL, ContainerSpec, Mount, Network, Resources
+from orchestrator.engines.spec import ROLE_LABEL, ContainerSpec, Mount, Network, Resources
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.fleet.images import ensure_image
@@ -54,17 +54,16 @@ def ensure_relay(store: Store) -> None:
     engine, image = store.engine, relay_image(store) or layout.default_image(layout.VERSION)
     ensure_image(engine, image)
     with store.profile_locked(f"relay-of-{store.id}"):
-        spec, network = _spec(store, image), _network(store)
-        digest = spec.digest(repr(_sources()))
+        spec, network = _spec(store, image).stamped(repr(_sources())), _network(store)
         found = engine.find(spec.name)
         engine.prepare_network(network)
-        if found and found.state == "running" and found.labels.get(SPEC_LABEL) == digest:
+        if found and found.state == "running" and found.is_made_from(spec):
             return
         log.info("Starting the relay ...")
         engine.remove(spec.name, _STOP_SECONDS)
         make_private_folder(ledger_dir(store))
         write_file(config_dir(store) / _PROGRAM, zipped(_sources()))
-        engine.start(replace(spec, labels={**spec.labels, SPEC_LABEL: digest}, network=network))
+        engine.start(replace(spec, network=network))
         _await_start(store, spec.name)
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from orchestrator.fleet.lifecycle import down, up
-from orchestrator.fleet.roles import GATEWAY, role_of
+from orchestrator.fleet.roles import is_live_gateway
 from orchestrator.profiles import active, trash
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
@@ -33,7 +33,7 @@ def rename_profile(store: Store, name: str, new_name: str) -> Profile:
             profile.folder.rename(store.vacancy(new_name))
             if was_active:
                 active.use(store, new_name)
-    if container and container.is_live and role_of(container) == GATEWAY:
+    if is_live_gateway(container):
         up(store, new_name)
     return store.profile(new_name)
 

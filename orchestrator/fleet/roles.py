@@ -1,5 +1,7 @@
 """What a container of ours is for, as its role label says."""
 
+from typing import TypeGuard
+
 from orchestrator.engines.spec import ROLE_LABEL, Container
 
 GATEWAY = "gateway"
@@ -16,3 +18,7 @@ PROXY = "proxy"
 
 def role_of(container: Container | None) -> str | None:
     return container.labels.get(ROLE_LABEL) if container else None
+
+
+def is_live_gateway(container: Container | None) -> TypeGuard[Container]:
+    return container is not None and container.is_live and role_of(container) == GATEWAY

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from orchestrator.engines.spec import Container
 from orchestrator.errors import HermesError, command
 from orchestrator.files.locks import in_use, using
 from orchestrator.fleet.roles import GATEWAY, SESSION, role_of
@@ -24,6 +25,15 @@ def container_for(store: Store, profile: Profile) -> Iterator[str]:
             _ensure_container(store, profile)
             stack.enter_context(using(profile.managed_dir))
         yield name
+
+
+def require_no_session(profile: Profile, container: Container | None) -> None:
+    if role_of(container) == SESSION and in_use(profile.managed_dir):
+        raise HermesError(
+            "a command such as `chat` is using it",
+            "Two containers must never have one data directory.",
+            f"Let that command finish, or end it: {command(f'down {profile.name}')}",
+        )
 
 
 def _ensure_container(store: Store, profile: Profile) -> None:

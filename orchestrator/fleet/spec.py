@@ -13,7 +13,6 @@ from orchestrator.engines.spec import (
     BOTS_LABEL,
     ROLE_LABEL,
     SHARED_LABEL,
-    SPEC_LABEL,
     ContainerSpec,
     Image,
     Mount,
@@ -44,8 +43,9 @@ class Plan:
     spec: ContainerSpec
     managed_files: dict[str, str]
     """Without the stand-in key, which is new at each start."""
-    route: Route | None = None
-    proxy: ContainerSpec | None = None
+    network: Network
+    route: Route | None
+    proxy: ContainerSpec | None
 
 
 def network_settings(store: Store, profile: Profile) -> NetworkSettings:
@@ -109,15 +109,10 @@ def gateway_plan(
     )
     files = managed.files()
     config = {key: value for key, value in home.config.items() if key not in _BOOKKEEPING}
-    digest = spec.digest(
+    spec = spec.stamped(
         image.id, repr(files), repr(home.env), repr(config), route.account.base_url if route else ""
     )
-    return Plan(
-        replace(spec, labels={**spec.labels, SPEC_LABEL: digest}),
-        files,
-        route,
-        proxy_spec(profile, private, network, user),
-    )
+    return Plan(spec, files, private, route, proxy_spec(profile, private, network, user))
 
 
 def session_plan(gateway: Plan) -> Plan:

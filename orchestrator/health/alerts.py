@@ -86,7 +86,7 @@ def _silence_apprise() -> None:
 
 
 def _outbox(store: Store) -> Path:
-    return store.root / "supervisor" / "outbox"
+    return store.supervisor_dir / "outbox"
 
 
 def _digest(url: str) -> str:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from orchestrator.engines.compose import compose_file
-from orchestrator.engines.spec import SPEC_LABEL, ContainerSpec
+from orchestrator.engines.spec import ContainerSpec
 from orchestrator.errors import HermesError, command
 from orchestrator.fleet import preflight
 from orchestrator.fleet.spec import network_settings
@@ -50,7 +50,7 @@ def _prepare(store: Store, name: str) -> ContainerSpec:
         if container is None or not container.is_live:
             preflight.lay_out(profile, plan)
             store.note_place(profile)
-        elif container.labels.get(SPEC_LABEL) != plan.spec.labels[SPEC_LABEL]:
+        elif not container.is_made_from(plan.spec):
             raise HermesError("it runs with older settings", fix=f"Stop it first: {command(f'down {name}')}")
     if profile.wanted_marker.exists():
         log.warning("'%s' is up. Before Compose starts it: %s", name, command(f"down {name}"))

@@ -67,6 +67,6 @@ def _remove_orphans(store: Store) -> Iterator[str]:
 
 
 def _start_supervisor(store: Store) -> Iterator[str]:
-    if not supervisor_pid(store) and any(profile.wanted_marker.exists() for profile in store.profiles()):
+    if not supervisor_pid(store) and store.is_any_wanted():
         ensure_supervisor(store)
         yield "started the supervisor"

@@ -13,8 +13,7 @@ def find_orphans(store: Store) -> list[str]:
     of_dead_runs = [
         container.name
         for container in containers
-        if RUN_LABEL in container.labels
-        and not Run(store.root / "runs" / container.labels[RUN_LABEL]).is_live
+        if RUN_LABEL in container.labels and not Run(store.runs_dir / container.labels[RUN_LABEL]).is_live
     ]
     return [*of_dead_runs, *map(store.container_name, _vanished(store))]
 

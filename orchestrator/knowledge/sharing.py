@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from orchestrator.errors import HermesError, UsageError
 from orchestrator.fleet import lifecycle
-from orchestrator.fleet.roles import GATEWAY, role_of
+from orchestrator.fleet.roles import is_live_gateway
 from orchestrator.knowledge import skills
 from orchestrator.knowledge.differences import differences
 from orchestrator.knowledge.skills import Content, Skill
@@ -49,8 +49,7 @@ def accept(store: Store, offered: Offer) -> None:
 
 def reload_skills(store: Store, profile: Profile) -> bool:
     """A gateway lists its skills once, so a running one is started anew. False if there is none."""
-    container = store.container(profile)
-    if container is None or not container.is_live or role_of(container) != GATEWAY:
+    if not is_live_gateway(store.container(profile)):
         return False
     lifecycle.up(store, profile.name, restart=True)
     return True

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from orchestrator.agent import platforms
+from orchestrator.agent.exposure import has_allow_list, platforms_with_users
 from orchestrator.agent.home import Home
 from orchestrator.agent.native import gateway_pid, native_profiles
+from orchestrator.agent.platforms import TELEGRAM
 from orchestrator.engines.spec import BOTS_LABEL, Container
 from orchestrator.errors import HermesError, command
 from orchestrator.profiles.store import Store
@@ -32,9 +34,7 @@ def check(
 
 
 def check_allowed_users(name: str, home: Home) -> None:
-    if any(bot.platform == "telegram" for bot in platforms.bots(home)) and not platforms.has_telegram_users(
-        home
-    ):
+    if TELEGRAM in platforms_with_users(home) and not has_allow_list(home, TELEGRAM):
         raise HermesError(
             "its Telegram bot has no allowed users",
             "Anyone who finds a bot can write to it, and this one runs commands.",

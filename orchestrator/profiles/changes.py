@@ -68,8 +68,8 @@ class Changes:
         if self.timezone is not None:
             config["timezone",] = timezones.check_timezone(self.timezone)
             env[timezones.VARIABLE] = None
-        if self.port is not None and ports.WISH in home.env:
-            env[ports.WISH] = str(self.port)
+        if self.port is not None:
+            home = ports.with_port(home, self.port)
         return with_model(home, self.model).edited(env, config)
 
 

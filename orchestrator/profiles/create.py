@@ -105,24 +105,25 @@ def inherited_record(source: Record) -> Record:
 def admit(store: Store, name: str, folder: Path, home: Home, record: Record, changes: Changes) -> Profile:
     """Turn a staged folder into the profile `name`, with these settings and a port of its own."""
     home = changes.applied_to(home)
-    text = render_record(record.model_copy(update={"created": datetime.now(UTC)}))
     if asked := changes.for_record():
-        text = edit_toml(text, asked)
-    record = parse_record(text, Path("the new settings"))
+        record = parse_record(edit_toml(render_record(record), asked), Path("the new settings"))
     with store.locked():
-        place = store.vacancy(name)
+        store.vacancy(name)
         bots.check(store, name, home, adopted_from=record.adopted_from)
-        if changes.port is None:
-            record = record.model_copy(update={"port": ports.allocate(store, ports.wished_port(home))})
-        else:
+        if changes.port is not None:
             ports.check(store, name, changes.port)
-        if ports.WISH in home.env:
-            home = home.edited({ports.WISH: str(record.port)})
-        staged = replace(home, folder=folder / DATA, follow_links=False)
-        for file, content in external_memory.arrival_files(store, name, staged).items():
-            write_file(make_way(folder / DATA, file), content)
-        write_file(folder / RECORD, render_record(record))
-        folder.rename(place)
+        port = changes.port or ports.allocate(store, ports.wished_port(home))
+        return move_in(store, name, replace(home, folder=folder / DATA, follow_links=False), record, port)
+
+
+def move_in(store: Store, name: str, staged: Home, record: Record, port: int) -> Profile:
+    """The last step for any new profile. The caller holds the store's lock, and has checked the claims."""
+    folder = staged.folder.parent
+    for file, content in external_memory.arrival_files(store, name, ports.with_port(staged, port)).items():
+        write_file(make_way(staged.folder, file), content)
+    record = record.model_copy(update={"port": port, "created": datetime.now(UTC)})
+    write_file(folder / RECORD, render_record(record))
+    folder.rename(store.vacancy(name))
     return store.profile(name)
 
 

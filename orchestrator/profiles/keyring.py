@@ -1,6 +1,5 @@
 """The relay's folder, and the real keys in it. No agent's container mounts any of it."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +8,8 @@ from pydantic import Field
 from orchestrator.agent.home import Home
 from orchestrator.agent.relaying import OFFICIAL_URLS, Endpoint, endpoint_of, same_url
 from orchestrator.digest import short_digest
-from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
-from orchestrator.files.schema import Model, validate
+from orchestrator.files.schema import Model, load_json
 from orchestrator.profiles.store import Store
 
 
@@ -64,12 +62,7 @@ def key_id(secret: str) -> str:
 
 def load_keyring(store: Store) -> Keyring:
     path = config_dir(store) / "keys.json"
-    try:
-        return validate(Keyring, dict(json.loads(path.read_bytes())), path)
-    except FileNotFoundError:
-        return Keyring()
-    except (ValueError, TypeError):
-        raise HermesError(f"{path} is damaged", fix="Remove it, and add the keys again.") from None
+    return load_json(Keyring, path, "Remove it, and add the keys again.") if path.exists() else Keyring()
 
 
 def save_keyring(store: Store, keyring: Keyring) -> None:

@@ -1,6 +1,7 @@
 """Each profile's own port on the host's loopback."""
 
 import logging
+import re
 import socket
 from collections.abc import Callable, Container
 
@@ -48,14 +49,22 @@ def check(store: Store, name: str, port: int, *, listening: bool = False) -> Non
 
 
 def wished_port(home: Home) -> int | None:
-    if not (text := home.env.get(WISH, "").strip()):
-        return None
-    if not (text.isascii() and text.isdigit() and len(text) < 6 and int(text) in _PORTS):
+    text = home.env.get(WISH, "").strip()
+    if text and read_port(text) is None:
         raise HermesError(
             f"{home.folder / '.env'}: {WISH} is not a port from {_PORTS.start} to {_PORTS.stop - 1}",
             fix="Correct or remove that line.",
         )
-    return int(text)
+    return read_port(text)
+
+
+def with_port(home: Home, port: int) -> Home:
+    """A wish that is left in .env would move the profile at its next start."""
+    return home.edited({WISH: str(port)}) if WISH in home.env else home
+
+
+def read_port(text: str) -> int | None:
+    return int(text) if re.fullmatch(r"[0-9]{4,5}", text) and int(text) in _PORTS else None
 
 
 def listener(port: int) -> str | None:

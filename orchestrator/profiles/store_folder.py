@@ -36,6 +36,9 @@ class StoreFolder:
     def __init__(self, root: Path | str | None = None) -> None:
         self.root = Path(root or default_root()).resolve()
         self.profiles_dir = self.root / "profiles"
+        self.runs_dir = self.root / "runs"
+        self.snapshots_dir = self.root / "snapshots"
+        self.supervisor_dir = self.root / "supervisor"
         self.locks_dir = self.root / "locks"
         self.settings_file = self.root / "settings.toml"
         self._journal = self.root / "moves.json"
@@ -69,6 +72,10 @@ class StoreFolder:
     def profiles(self) -> list[Profile]:
         return [Profile(name, self.profiles_dir / name) for name in self.names()]
 
+    def is_any_wanted(self) -> bool:
+        """Whether some profile should be running."""
+        return any(profile.wanted_marker.exists() for profile in self.profiles())
+
     def survey(self, ask: Callable[[Profile], T], *, besides: str = "") -> dict[str, T]:
         """Each profile's answer. One with a broken file cannot start, so it is passed over with a warning."""
         answers = {}
@@ -82,12 +89,12 @@ class StoreFolder:
                     log.warning("'%s' was not checked: %s", profile.name, error.what)
         return answers
 
-    def vacancy(self, name: str) -> Path:
+    def vacancy(self, name: str, fix: str = "") -> Path:
         """The folder that a new profile of this name would have."""
         if self.exists(check_name(name)):
             raise HermesError(
                 f"a profile named '{name}' already exists",
-                fix=f"Choose another name, or see it: {command(f'profile show {name}')}",
+                fix=fix or f"Choose another name, or see it: {command(f'profile show {name}')}",
             )
         return atomic.make_private_folder(self.profiles_dir) / name
 

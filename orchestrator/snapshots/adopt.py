@@ -54,9 +54,7 @@ def adopted_as(store: Store, folder: Path) -> str | None:
 def adopt_profile(store: Store, source: Path, name: str) -> Arrived:
     source = source.resolve()
     try:
-        if store.exists(name):
-            raise HermesError(f"a profile named '{name}' already exists", fix="Choose another with --name.")
-        store.vacancy(name)
+        store.vacancy(name, "Choose another with --name.")
         native, pid = Home.load(source, follow_links=True).checked(), gateway_pid(source)
         _check_source(store, native)
         with store.staging() as staging:

@@ -7,7 +7,7 @@ from orchestrator.errors import HermesError, command
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import archive
 from orchestrator.snapshots.restic import repository_of
-from orchestrator.snapshots.snapshot import SUFFIX, Snapshot, folder_of, make_id, parse_id
+from orchestrator.snapshots.snapshot import SUFFIX, Snapshot, make_id, parse_id
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def list_snapshots(store: Store, name: str | None = None, *, partial: bool = Fal
 def find_snapshot(store: Store, reference: str) -> Snapshot:
     """By its id, by its file's path, or by a profile's name for that profile's latest."""
     named = parse_id(reference)
-    if named and (file := folder_of(store) / f"{reference}{SUFFIX}").is_file():
+    if named and (file := store.snapshots_dir / f"{reference}{SUFFIX}").is_file():
         return _stored(file, reference)
     if (path := Path(reference).expanduser()).is_file():
         return _given(store, path)
@@ -46,7 +46,7 @@ def find_snapshot(store: Store, reference: str) -> Snapshot:
 
 
 def _files(store: Store, name: str | None) -> list[Snapshot]:
-    ids = {path: path.name.removesuffix(SUFFIX) for path in folder_of(store).glob(f"*{SUFFIX}")}
+    ids = {path: path.name.removesuffix(SUFFIX) for path in store.snapshots_dir.glob(f"*{SUFFIX}")}
     return [
         _stored(path, id_)
         for path, id_ in ids.items()
@@ -72,6 +72,6 @@ def _given(store: Store, path: Path) -> Snapshot:
         raise error.within(f"{path} cannot be used") from None
     id_, own = (
         make_id(manifest.profile, manifest.created),
-        path.resolve().parent == folder_of(store).resolve(),
+        path.resolve().parent == store.snapshots_dir.resolve(),
     )
     return Snapshot(id_, manifest.profile, manifest.created, manifest.reason, manifest.size, path, own=own)

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from orchestrator.errors import HermesError, command
-from orchestrator.files.locks import in_use
+from orchestrator.errors import HermesError
 from orchestrator.fleet.lifecycle import remove_container, up
-from orchestrator.fleet.roles import GATEWAY, SESSION, role_of
+from orchestrator.fleet.roles import is_live_gateway
+from orchestrator.fleet.session import require_no_session
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
@@ -22,12 +22,8 @@ def stopped(store: Store, profile: Profile) -> Iterator[bool]:
     shows as stopped without a `down`.
     """
     container = store.container(profile)
-    if role_of(container) == SESSION and in_use(profile.managed_dir):
-        raise HermesError(
-            "a command such as `chat` is using it",
-            fix=f"Let that command finish, or end it: {command(f'down {profile.name}')}",
-        )
-    ran = container is not None and container.is_live and role_of(container) == GATEWAY
+    require_no_session(profile, container)
+    ran = is_live_gateway(container)
     try:
         if container:
             log.info("Stopping '%s' ...", profile.name)

@@ -81,9 +81,7 @@ def _choose(homes: dict[str, Path], name: str | None, only: str | None) -> dict[
 
 def _stage(store: Store, name: str, source: Path, staging: Path) -> tuple[Home, str, list[str]]:
     """The settings, description and notes of a profile whose folder is now ready."""
-    if store.exists(name):
-        raise HermesError(f"a profile named '{name}' already exists", fix="Choose another with --name.")
-    store.vacancy(name)
+    store.vacancy(name, "Choose another with --name.")
     source.chmod(0o700)
     data = source.rename(make_private_folder(staging / "profiles" / name) / DATA)
     make_private_folder(data.with_name(WORKSPACE))

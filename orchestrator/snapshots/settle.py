@@ -1,17 +1,16 @@
 """Makes a profile of a staged copy of a native Hermes Agent home, and says what had to change."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 from orchestrator.agent import layout, platforms
 from orchestrator.agent.home import Home
 from orchestrator.errors import HermesError, command
-from orchestrator.files.atomic import make_private_folder, write_file
-from orchestrator.profiles import bots, external_memory, ports
+from orchestrator.files.atomic import make_private_folder
+from orchestrator.profiles import bots, ports
 from orchestrator.profiles.api_key import api_key_fault, with_new_api_key
-from orchestrator.profiles.inside import make_way
-from orchestrator.profiles.profile import RECORD, WORKSPACE, Profile
-from orchestrator.profiles.record import Record, render_record
+from orchestrator.profiles.create import move_in
+from orchestrator.profiles.profile import WORKSPACE, Profile
+from orchestrator.profiles.record import Record
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import identity
 
@@ -38,9 +37,10 @@ def settle(store: Store, name: str, home: Home, record: Record, notes: list[str]
         notes.append(
             f"It now works in {layout.WORKSPACE}. To give it {cwd}: {command(f'mount add {name} PATH')}"
         )
-    wish = _wished_port(home)
+    # The port that its clients already know.
+    wish = ports.read_port(home.env.get(_NATIVE_PORT, "").strip()) or ports.wished_port(home)
     with store.locked():
-        place = store.vacancy(name)
+        store.vacancy(name)
         if clash := _bot_clash(store, name, home, record):
             notes.append(f"Its bot stays where it is: {clash}.")
             home = identity.drop_bots(home, name, notes)
@@ -52,14 +52,7 @@ def settle(store: Store, name: str, home: Home, record: Record, notes: list[str]
         port = ports.allocate(store, wish)
         if wish not in (None, port):
             notes.append(f"Its port {wish} is taken, so it has port {port}.")
-        if ports.WISH in home.env:
-            home = home.edited({ports.WISH: str(port)})
-        for file, content in external_memory.arrival_files(store, name, home).items():
-            write_file(make_way(home.folder, file), content)
-        record = record.model_copy(update={"port": port, "created": datetime.now(UTC)})
-        write_file(folder / RECORD, render_record(record))
-        folder.rename(place)
-    return Arrived(store.profile(name), notes)
+        return Arrived(move_in(store, name, home, record, port), notes)
 
 
 def _bot_clash(store: Store, name: str, home: Home, record: Record) -> str | None:
@@ -73,10 +66,3 @@ def _bot_clash(store: Store, name: str, home: Home, record: Record) -> str | Non
     held = store.survey(lambda profile: platforms.bots(profile.home))
     clashes = ((bot, other) for bot in platforms.bots(home) for other in held if bot in held[other])
     return next((f"its {bot.label} already belongs to '{other}'" for bot, other in clashes), None)
-
-
-def _wished_port(home: Home) -> int | None:
-    """The port that its clients already know."""
-    native = home.env.get(_NATIVE_PORT, "").strip()
-    usable = native.isascii() and native.isdigit() and len(native) < 6 and 1024 <= int(native) <= 65535
-    return int(native) if usable else ports.wished_port(home)

@@ -47,10 +47,6 @@ def damaged(what: str) -> Damaged:
     return Damaged(what, fix="Use another copy, or an earlier one.")
 
 
-def folder_of(store: Store) -> Path:
-    return store.root / "snapshots"
-
-
 def make_id(profile: str, created: datetime) -> str:
     return f"{profile}-{created.astimezone(UTC).strftime(_STAMP)[:-3]}"
 
@@ -69,6 +65,6 @@ def latest_snapshot_time(store: Store, name: str) -> datetime | None:
     found = (
         parse_id(path.name.removesuffix(suffix))
         for suffix in (SUFFIX, RECEIPT)
-        for path in folder_of(store).glob(f"{name}-*{suffix}")
+        for path in store.snapshots_dir.glob(f"{name}-*{suffix}")
     )
     return max((created for profile, created in filter(None, found) if profile == name), default=None)

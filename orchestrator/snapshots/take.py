@@ -22,7 +22,7 @@ from orchestrator.snapshots import archive
 from orchestrator.snapshots.limits import Tally, check_room, measure
 from orchestrator.snapshots.manifest import MANIFEST, MAX_SKIPPED, Manifest, printable, write_sums
 from orchestrator.snapshots.restic import repository_of
-from orchestrator.snapshots.snapshot import RECEIPT, SUFFIX, Reason, Snapshot, folder_of, make_id, parse_id
+from orchestrator.snapshots.snapshot import RECEIPT, SUFFIX, Reason, Snapshot, make_id, parse_id
 
 log = logging.getLogger(__name__)
 PARTS = (RECORD, DATA, WORKSPACE)
@@ -114,7 +114,7 @@ def _agent_version(store: Store, profile: Profile) -> str | None:
 
 
 def _keep(store: Store, copy: Path, snapshot: Snapshot, as_file: bool) -> Snapshot:
-    folder = make_private_folder(folder_of(store))
+    folder = make_private_folder(store.snapshots_dir)
     if as_file or not (repository := repository_of(store)):
         log.info("Compressing ...")
         archive.write(copy, path := folder / f"{snapshot.id}{SUFFIX}")

@@ -11,7 +11,7 @@ from orchestrator.relay.budgets import Standing
 from orchestrator.relay.limits import require_price
 from orchestrator.relay.usage import standings
 from orchestrator.subagents.journal import Run
-from orchestrator.subagents.loan import Loan, model_for
+from orchestrator.subagents.loan import Loan, borrow, model_for
 from orchestrator.subagents.task import Plan, Task
 
 log = logging.getLogger(__name__)
@@ -22,13 +22,22 @@ class BudgetSpent(Exception):
     """The task does not start."""
 
 
-def check_enforceable(store: Store, plan: Plan, task: Task, loan: Loan) -> None:
+def loans_for(store: Store, plan: Plan) -> dict[str, Loan]:
+    """By profile, once each task is known to have a model and no budget that could not be kept."""
+    loans = {name: borrow(store, name) for name in dict.fromkeys(task.profile or "" for task in plan.tasks)}
+    for task in plan.tasks:
+        _check_task(store, plan, task, loans[task.profile or ""])
+    return loans
+
+
+def _check_task(store: Store, plan: Plan, task: Task, loan: Loan) -> None:
+    model = model_for(store, loan, task)
     if not (limits := [limit for limit in (plan.budget, task.budget) if limit]):
         return
     if loan.route is None:
         raise not_relayed(loan.profile.name, "is to work within a budget")
     if any(isinstance(limit, str) for limit in limits):
-        require_price(loan.route, model_for(store, loan, task))
+        require_price(loan.route, model)
 
 
 class Allowance:

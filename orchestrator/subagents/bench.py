@@ -10,18 +10,17 @@ from dataclasses import replace
 from orchestrator.agent import layout
 from orchestrator.engines.spec import ROLE_LABEL, RUN_LABEL, ContainerSpec, Network
 from orchestrator.errors import HermesError
-from orchestrator.fleet import grants
+from orchestrator.fleet import gates, grants
 from orchestrator.fleet.localhost import explain_if_unreachable
-from orchestrator.fleet.proxy import ensure_proxy, proxy_spec, proxy_variables, remove_proxy
-from orchestrator.fleet.relay import ensure_relay
+from orchestrator.fleet.proxy import proxy_spec, proxy_variables, remove_proxy
 from orchestrator.fleet.roles import CHECK, PROXY, SUBAGENT, role_of
 from orchestrator.fleet.spec import private_network
 from orchestrator.profiles.store import Store
 from orchestrator.profiles.timezones import timezone_of
 from orchestrator.subagents import sandbox
-from orchestrator.subagents.allowance import Allowance, check_enforceable
+from orchestrator.subagents.allowance import Allowance, loans_for
 from orchestrator.subagents.journal import Run
-from orchestrator.subagents.loan import Loan, borrow
+from orchestrator.subagents.loan import Loan
 from orchestrator.subagents.pace import Pace
 from orchestrator.subagents.slots import BORN_LABEL, Slots
 from orchestrator.subagents.task import Task
@@ -36,9 +35,9 @@ class Bench:
         self.run = run
         self.stop = threading.Event()
         self._labels = {**store.labels(), RUN_LABEL: run.id}
-        self._loans = {name: borrow(store, name) for name in {task.profile or "" for task in run.plan.tasks}}
+        self._loans = loans_for(store, run.plan)
         self._warned: set[str] = set()
-        self._toolchains = Toolchains(store.engine, run)
+        self._toolchains = Toolchains(store.engine, run, self._labels)
         cap = store.settings.subagents.max_concurrency
         pinned = run.plan.concurrency and min(run.plan.concurrency, cap)  # the cap may have come down since
         self.slots = Slots(store.engine, cap, Pace.starting(cap, pinned), self.stop)
@@ -49,7 +48,6 @@ class Bench:
         sweep(self.store, also=self.run)
         try:
             for task in self.run.plan.tasks:
-                check_enforceable(self.store, self.run.plan, task, self.loan(task))
                 self.image(task)
             for loan in self._loans.values():
                 self._connect(loan)
@@ -58,7 +56,6 @@ class Bench:
             self.stop.set()
             with suppress(HermesError):  # the next run sweeps what an engine that has gone away keeps
                 _clear(self.store, self.run.id)
-                self._toolchains.remove()
 
     def loan(self, task: Task) -> Loan:
         return self._loans[task.profile or ""]
@@ -110,12 +107,8 @@ class Bench:
         explain_if_unreachable(
             loan.profile.name, loan.home, loan.network, in_vm=facts.in_vm, relayed=bool(loan.route)
         )
-        if loan.route:
-            grants.publish_budget(store, loan.profile)
-            ensure_relay(store)
-        if proxy := proxy_spec(loan.profile, network, loan.network, facts.user):
-            ensure_proxy(store, proxy)
-        store.engine.prepare_network(network)
+        proxy = proxy_spec(loan.profile, network, loan.network, facts.user)
+        gates.connect(store, loan.profile, network, loan.route, proxy)
 
     def _network(self, loan: Loan) -> Network:
         name = f"hermesctl-{self.run.id}.{loan.profile.name}"
@@ -128,10 +121,11 @@ def sweep(store: Store, also: Run | None = None) -> None:
     labelled = [
         *(container.labels for container in store.engine.containers(ours)),
         *store.engine.networks(ours),
+        *(image.labels for image in store.engine.images(ours)),
     ]
     for run_id in {labels[RUN_LABEL] for labels in labelled if RUN_LABEL in labels}:
         with store.locked():  # so that nobody resumes it meanwhile
-            if (also and run_id == also.id) or not Run(store.root / "runs" / run_id).is_live:
+            if (also and run_id == also.id) or not Run(store.runs_dir / run_id).is_live:
                 _clear(store, run_id)
 
 
@@ -144,3 +138,5 @@ def _clear(store: Store, run_id: str) -> None:
         else:
             store.engine.remove(container.id)
     store.engine.remove_networks(labels)
+    for image in store.engine.images(labels):  # after `setup`, one holds a copy of the user's files
+        store.engine.remove_image(image.id)

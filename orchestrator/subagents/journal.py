@@ -4,7 +4,6 @@ plan.json  workspace.tar  TASK_STATUS.md
 tasks/ID/  result.json  brief.md  answer.md  changes.patch  log.txt  check.log  named.tar
 """
 
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -13,17 +12,17 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from orchestrator.errors import HermesError, command, did_you_mean
 from orchestrator.files import atomic, locks
-from orchestrator.files.schema import M, validate
+from orchestrator.files.schema import load_json
 from orchestrator.profiles.store import Store
 from orchestrator.subagents.result import Result
 from orchestrator.subagents.task import Plan, Task
 
 PLAN = "plan.json"
 WORKSPACE = "workspace.tar"
+_IF_DAMAGED = "Restore the file, or remove its folder."
 _STAMP = "%Y%m%d-%H%M%S"
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 
@@ -90,7 +89,7 @@ class Run:
 
     @cached_property
     def plan(self) -> Plan:
-        return _load(Plan, self.folder / PLAN)
+        return load_json(Plan, self.folder / PLAN, _IF_DAMAGED)
 
     @property
     def is_live(self) -> bool:
@@ -121,7 +120,7 @@ class Run:
     def result(self, task: Task | str) -> Result:
         """As recorded: a task of a dead run still says that it is running."""
         path = self.files(task).result
-        return _load(Result, path) if path.exists() else Result(status="queued")
+        return load_json(Result, path, _IF_DAMAGED) if path.exists() else Result(status="queued")
 
     def results(self) -> dict[str, Result]:
         """In input order. A pair's rounds that never came are left out."""
@@ -143,7 +142,7 @@ def new_run_id() -> str:
 
 def runs(store: Store) -> list[Run]:
     """Oldest first."""
-    return [Run(folder) for folder in sorted((store.root / "runs").glob("*")) if _ID.fullmatch(folder.name)]
+    return [Run(folder) for folder in sorted(store.runs_dir.glob("*")) if _ID.fullmatch(folder.name)]
 
 
 def find_run(store: Store, name: str | None) -> Run:
@@ -168,13 +167,3 @@ def claimed(store: Store, run: Run) -> Iterator[None]:
             run.cancel_marker.unlink(missing_ok=True)
             stack.enter_context(locks.using(run.folder / PLAN))
         yield
-
-
-def _load(model: type[M], path: Path) -> M:
-    try:
-        data: dict[str, Any] = dict(json.loads(path.read_bytes()))
-    except (FileNotFoundError, ValueError, TypeError):
-        raise HermesError(
-            f"{path} is missing or damaged", fix="Restore the file, or remove its folder."
-        ) from None
-    return validate(model, data, path)

@@ -10,12 +10,11 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import refusal
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store
-from orchestrator.subagents.allowance import check_enforceable
+from orchestrator.subagents.allowance import loans_for
 from orchestrator.subagents.attempt import Watcher
 from orchestrator.subagents.bench import Bench
 from orchestrator.subagents.brief import leaning_words
 from orchestrator.subagents.journal import PLAN, WORKSPACE, Run, claimed, new_run_id
-from orchestrator.subagents.loan import Loan, borrow, model_for
 from orchestrator.subagents.pace import Pace
 from orchestrator.subagents.pair import take_turns
 from orchestrator.subagents.result import Result
@@ -54,19 +53,13 @@ def settle(store: Store, plan: Plan, *, profile: str | None = None, concurrency:
 
 def prepare(store: Store, plan: Plan) -> Run:
     """Freeze a settled plan and its workspace as a new run, so that a resumed task sees the same files."""
-    loans: dict[str, Loan] = {
-        name: borrow(store, name) for name in {task.profile or "" for task in plan.tasks}
-    }
-    for task in plan.tasks:
-        loan = loans[task.profile or ""]
-        model_for(store, loan, task)
-        check_enforceable(store, plan, task, loan)
+    loans_for(store, plan)  # so that a refusal leaves no run behind
     store.engine.facts()
     with store.staging() as staging:
         draft = Run(make_private_folder(staging / "run"))
         write_file(draft.folder / PLAN, plan.model_dump_json(indent=1, exclude_none=True))
         _freeze_workspace(store, plan, draft)
-        return Run(draft.folder.rename(make_private_folder(store.root / "runs") / new_run_id()))
+        return Run(draft.folder.rename(make_private_folder(store.runs_dir) / new_run_id()))
 
 
 def execute(store: Store, run: Run, watch: Watcher | None = None, *, again_if_failed: bool = False) -> None:

@@ -3,12 +3,12 @@
 import logging
 import tarfile
 import tempfile
+from collections.abc import Mapping
 
 from orchestrator import bundled
 from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.refusals import no_builds
 from orchestrator.engines.protocol import Engine
-from orchestrator.engines.spec import RUN_LABEL
 from orchestrator.errors import HermesError
 from orchestrator.files.tarring import add_bytes
 from orchestrator.fleet import images
@@ -21,9 +21,10 @@ log = logging.getLogger(__name__)
 class Toolchains:
     """Each distinct one is made once for a run."""
 
-    def __init__(self, engine: Engine, run: Run) -> None:
+    def __init__(self, engine: Engine, run: Run, labels: Mapping[str, str]) -> None:
         self._engine = engine
         self._run = run
+        self._labels = labels
         self._made: dict[tuple[str, str | None], str] = {}
 
     def image(self, base: str, setup: str | None) -> str:
@@ -31,12 +32,6 @@ class Toolchains:
             made = self._after_setup(self.image(base, None), setup) if setup else self._with_agent(base)
             self._made[base, setup] = made
         return self._made[base, setup]
-
-    def remove(self) -> None:
-        """An image after `setup` holds a copy of the user's files, so it ends with the run."""
-        for (_, setup), name in self._made.items():
-            if setup:
-                self._engine.remove_image(name)
 
     def _with_agent(self, name: str) -> str:
         # A remote engine cannot look into an image, so the agent is taken to be there.
@@ -64,11 +59,7 @@ class Toolchains:
             context.seek(0)
             try:
                 self._engine.build(
-                    context,
-                    name,
-                    arguments={"BASE": base},
-                    labels={RUN_LABEL: self._run.id},
-                    progress=log.debug,
+                    context, name, arguments={"BASE": base}, labels=self._labels, progress=log.debug
                 )
             except HermesError as error:
                 raise HermesError("setup failed", error.detail, "Correct `setup` and try again.") from None

@@ -74,7 +74,7 @@ def _goes_on(store: Store, for_ever: bool) -> bool:
 
 
 def _is_needed(store: Store) -> bool:
-    return has_visitors(store) or any(profile.wanted_marker.exists() for profile in store.profiles())
+    return has_visitors(store) or store.is_any_wanted()
 
 
 def _log_to_file(store: Store) -> None:

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 
 from orchestrator.engines.docker import sdk
 from orchestrator.engines.docker.connection import Connection
+from orchestrator.engines.docker.networks import label_filter
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError
 
@@ -26,6 +27,10 @@ class Images:
             found = api.inspect_image(name)
             return Image(found["Id"], (found.get("Config") or {}).get("Labels") or {})
         return None
+
+    def images(self, labels: Mapping[str, str]) -> list[Image]:
+        with self._connection.to("list its images") as api:
+            return [Image(row["Id"], row["Labels"]) for row in api.images(filters=label_filter(labels))]
 
     def pull(self, name: str) -> bool:
         with self._connection.to(f"pull {name}") as api, suppress(sdk.DockerException):

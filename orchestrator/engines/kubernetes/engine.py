@@ -32,6 +32,9 @@ class KubernetesEngine:
         """Only a node can tell whether it exists, and does so when a pod starts."""
         return Image(self.cluster.image_for(name), {})
 
+    def images(self, labels: Mapping[str, str]) -> list[Image]:
+        return []  # none is built here
+
     def pull(self, name: str) -> bool:
         return True
 

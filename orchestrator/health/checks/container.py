@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from orchestrator.agent.configfile import lookup
-from orchestrator.engines.spec import SPEC_LABEL, Container, ContainerSpec, Image
+from orchestrator.engines.spec import Container, ContainerSpec, Image
 from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.fleet import images
-from orchestrator.fleet.roles import GATEWAY, role_of
+from orchestrator.fleet.roles import is_live_gateway
 from orchestrator.fleet.spec import gateway_plan
 from orchestrator.fleet.status import status_of
 from orchestrator.profiles.keyring import route_of
@@ -42,7 +42,7 @@ def image(store: Store, profile: Profile) -> Iterator[Finding]:
 
 def spec(store: Store, profile: Profile) -> Iterator[Finding]:
     container, found = store.container(profile), store.engine.image(profile.record.image)
-    if container is None or found is None or not container.is_live or role_of(container) != GATEWAY:
+    if found is None or not is_live_gateway(container):
         return
     user, route = store.engine.facts().user, route_of(store, profile.home)
     plan = gateway_plan(store, profile, found, user, delegates=profile.record.delegation.enabled, route=route)
@@ -63,7 +63,7 @@ def differences(container: Container, wanted: ContainerSpec, wanted_image: Image
     # A container on another machine has no folder of this one to report.
     remounted = bool(container.mounts) and mounts[0] != mounts[1]
     visible = ["image"] * (container.image_id != wanted_image.id) + ["mounts"] * remounted
-    return visible or ["settings"] * (container.labels.get(SPEC_LABEL) != wanted.labels[SPEC_LABEL])
+    return visible or ["settings"] * (not container.is_made_from(wanted))
 
 
 def _scanner(profile: Profile, found: Image) -> Finding:

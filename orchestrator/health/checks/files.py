@@ -50,7 +50,7 @@ def owners(_: Store, profile: Profile) -> Iterator[Finding]:
 def too_open(owner: Store | Profile) -> list[Path]:
     """What holds secrets and is open to other users."""
     if isinstance(owner, Store):
-        paths = [owner.root, owner.profiles_dir, owner.root / "snapshots", owner.root / "runs"]
+        paths = [owner.root, owner.profiles_dir, owner.snapshots_dir, owner.runs_dir]
     else:
         paths = [owner.folder, owner.data_dir, *(owner.data_dir / name for name in (layout.ENV, layout.AUTH))]
     return [

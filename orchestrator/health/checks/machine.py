@@ -54,7 +54,7 @@ def path(_: Store) -> Iterator[Finding]:
 def supervisor(store: Store) -> Iterator[Finding]:
     if pid := supervisor_pid(store):
         yield Finding("ok", "supervisor", f"the supervisor runs (pid {pid})")
-    elif any(profile.wanted_marker.exists() for profile in store.profiles()):
+    elif store.is_any_wanted():
         what = "the supervisor does not run, so nothing is watched and agents cannot delegate"
         yield Finding("error", "supervisor", what, f"Start it: {command('doctor --fix')}")
 

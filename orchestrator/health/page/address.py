@@ -84,4 +84,4 @@ def server_name(store: Store) -> str:
 
 
 def _file(store: Store) -> Path:
-    return store.root / "supervisor" / "page.json"
+    return store.supervisor_dir / "page.json"
