@@ -2,6 +2,10 @@
 # there is kept in /opt/workspace, from which each container's own /workspace starts.
 ARG BASE
 FROM ${BASE}
+# At the top, so that the layers of a setup that fails or is killed can be found and removed too.
+ARG STORE
+ARG RUN
+LABEL hermesctl.store=${STORE} hermesctl.run=${RUN}
 COPY host/ workspace.tar /host/
 # A plain `pip install` goes to a virtual environment that the agent's login shell finds too.
 RUN python3 -m venv --system-site-packages /opt/project \

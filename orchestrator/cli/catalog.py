@@ -18,7 +18,7 @@ COMMANDS = {
     "profile show": Command("show.show", "Show one profile."),
     "profile use": Command("profile.use", "Choose the profile that commands mean by default."),
     "profile describe": Command("profile.describe", "Show or set what a profile is for."),
-    "profile set": Command("profile.set_", "Change a profile's model, bot, port, time zone or limits."),
+    "profile set": Command("change.set_", "Change a profile's model, bot, port, time zone or limits."),
     "profile rename": Command("profile.rename", "Give a profile another name."),
     "profile delete": Command("trash.delete", "Stop a profile and move it to the trash."),
     "profile trash": Command("trash.list_trash", "List deleted profiles."),

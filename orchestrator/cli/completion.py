@@ -10,6 +10,10 @@ from orchestrator.cli.catalog import COMMANDS
 from orchestrator.cli.parser import build
 from orchestrator.errors import command
 from orchestrator.profiles.store import Store
+from orchestrator.profiles.templates import template_names
+from orchestrator.profiles.trash import trashed
+from orchestrator.snapshots.snapshot import SUFFIX
+from orchestrator.subagents.journal import runs
 
 # With no candidate, each shell falls back on file names.
 _SCRIPTS = {
@@ -22,7 +26,10 @@ complete -o default -F _hermesctl PROGRAM""",
 }
 compdef _hermesctl PROGRAM""",
 }
-_PROFILE_PARAMETERS = ("name", "names", "profile", "clone_from", "coder", "reviewer", "source", "targets")
+_PROFILES = (
+    "name", "names", "profile", "clone_from", "coder", "reviewer", "targets", "more", "share_memory_with",
+)  # fmt: skip
+_NEW_NAMES = ("profile create", "profile adopt", "profile import")
 
 
 def completion(shell: Annotated[Literal["bash", "zsh"], Argument(help="Your shell.")]) -> None:
@@ -51,9 +58,24 @@ def _candidates(before: list[str], typed: str) -> Iterable[str]:
     options = {spelling: one for one in parameters for spelling in one.opts if spelling.startswith("-")}
     if typed.startswith("-"):
         return options
-    wanted = _next_parameter(parameters, options, before[len(name.split()) :])
-    is_new = (name, wanted) == ("profile create", "name")
-    return Store().names() if wanted in _PROFILE_PARAMETERS and not is_new else ()
+    return _values(Store(), name, _next_parameter(parameters, options, before[len(name.split()) :]))
+
+
+def _values(store: Store, name: str, parameter: str | None) -> Iterable[str]:
+    match name, parameter:
+        case "profile undelete" | "profile purge", "name":
+            return [item.name for item in trashed(store)]
+        case _, "name" if name in _NEW_NAMES:
+            return ()
+        case _ if parameter in _PROFILES or (name, parameter) == ("profile share-skill", "source"):
+            return store.names()
+        case _, "run_id" | "earlier":
+            return [run.id for run in runs(store)]
+        case _, "reference" | "references":
+            return [path.name.removesuffix(SUFFIX) for path in store.snapshots_dir.glob(f"*{SUFFIX}")]
+        case _, "template":
+            return template_names()
+    return ()
 
 
 def _next_parameter(parameters: list[Any], options: dict[str, Any], words: list[str]) -> str | None:

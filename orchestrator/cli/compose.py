@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_document, say_json
@@ -16,12 +16,13 @@ from orchestrator.profiles.store import Store
 
 def export(
     names: Annotated[list[str] | None, Argument(metavar="[NAME]...", help="By default all.")] = None,
+    everyone: Annotated[bool, Option("--all", help="Every profile, which is the default.")] = False,
     output: options.OutputFile = None,
     profile: options.Chosen = None,
 ) -> None:
     """The file holds no secret, and passes the checks that `up` makes."""
     store = Store()
-    text = export_compose(store, options.selected(store, names, not (names or profile), profile))
+    text = export_compose(store, options.selected(store, names, everyone or not (names or profile), profile))
     say_document(text, output, f"To start it: docker compose -f {output} up --detach")
 
 

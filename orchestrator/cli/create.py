@@ -72,8 +72,8 @@ def create(
         store, name, changes, clone=how if cloning else None, template=template, template_skills=not no_skills
     )
     if as_json:
-        from orchestrator.cli.listing import described
         from orchestrator.fleet.status import Status
+        from orchestrator.health.summary import described
 
         row = described(store, created.profile, Status("stopped"))
         say_json({**row, "source": created.source, "left_behind": vars(created.left_behind)})

@@ -4,7 +4,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json
@@ -13,7 +13,7 @@ from orchestrator.profiles.store import Store
 
 
 def share(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="The profile; by default all.")] = None,
+    name: options.NameOrAll = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Where to write.")] = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,

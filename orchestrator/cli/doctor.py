@@ -5,7 +5,7 @@ from dataclasses import asdict
 from textwrap import indent
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import one_line, say, say_json
@@ -17,7 +17,7 @@ _MARGIN = " " * 11
 
 
 def doctor(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="The profile; by default all.")] = None,
+    name: options.NameOrAll = None,
     fix: Annotated[bool, Option("--fix", help="First mend what is safe to mend.")] = False,
     test_alerts: Annotated[bool, Option("--test-alerts", help="Send a test to each alert address.")] = False,
     agent: Annotated[bool, Option("--agent", help="Run the agent's own doctor alone, unabridged.")] = False,

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from orchestrator.cli import options
 from orchestrator.cli.budget import ForARun, amount
 from orchestrator.cli.output import say, say_json
-from orchestrator.cli.progress import showing
+from orchestrator.cli.progress import execute
 from orchestrator.cli.run_report import say_run
 from orchestrator.profiles.store import Store
 from orchestrator.subagents import running
@@ -35,8 +35,7 @@ def fanout(
         _say_briefs(plan, as_json)
         return 0
     run = running.prepare(store, plan)
-    with showing(run) as watch:
-        running.execute(store, run, watch)
+    execute(store, run)
     return say_run(run, as_json)
 
 

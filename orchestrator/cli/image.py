@@ -30,9 +30,9 @@ def build(
     """Each combination of options has a name of its own, so no build changes another profile's image."""
     recipe = images.Recipe(
         agent_version=agent_version,
-        extras=tuple(sorted({*layout.EXTRAS, *_words(extras)})),
+        extras=options.words(*layout.EXTRAS, *extras or ()),
         base=base,
-        packages=tuple(sorted({*_words(packages), *["nodejs"] * node})),
+        packages=options.words(*packages or (), *["nodejs"] * node),
     )
     image = images.build_image(Store().engine, recipe)
     if as_json:
@@ -41,7 +41,3 @@ def build(
         say(recipe.name)
     if recipe.name != images.Recipe().name:
         note(f"To use it: {command(f'profile set NAME --image {recipe.name}')}")
-
-
-def _words(values: list[str] | None) -> list[str]:
-    return " ".join(values or ()).replace(",", " ").split()

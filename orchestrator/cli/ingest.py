@@ -9,7 +9,7 @@ from typer import Argument, Option
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
 from orchestrator.cli.output import note, say, say_json
-from orchestrator.cli.progress import showing
+from orchestrator.cli.progress import execute
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.knowledge.vaults import vault_folder
 from orchestrator.profiles.store import Store
@@ -57,6 +57,5 @@ def ingest(
 def _new_run(store: Store, vault: Path, source: str, worklog: bool, profile: str | None) -> Run:
     plan = running.settle(store, ingest_plan(store, vault, source, worklog=worklog), profile=profile)
     run = running.prepare(store, plan)
-    with showing(run) as watch:
-        running.execute(store, run, watch)
+    execute(store, run)
     return run

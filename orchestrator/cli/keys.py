@@ -8,8 +8,9 @@ from typer import Argument, Option
 from orchestrator.agent.relaying import model_keys, same_url
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm, read_secrets
+from orchestrator.cli.batch import each
 from orchestrator.cli.output import note, say, say_json, say_table
-from orchestrator.errors import HermesError, command
+from orchestrator.errors import command
 from orchestrator.fleet import grants, lifecycle
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.keyring import key_id, route_of
@@ -50,14 +51,7 @@ def list_keys(as_json: options.AsJson = False) -> None:
         say_table(
             ("ID", "PROVIDER", "ADDRESS", "STATE", "USED BY", "ALSO HELD BY"),
             (
-                (
-                    key.id,
-                    key.provider,
-                    key.base_url,
-                    key.state,
-                    ", ".join(key.used_by),
-                    ", ".join(key.held_by),
-                )
+                (key.id, key.provider, key.base_url, key.state, *map(", ".join, (key.used_by, key.held_by)))
                 for key in found
             ),
         )
@@ -86,14 +80,10 @@ def move(
     names: options.Names = None, everyone: options.Everyone = False, profile: options.Chosen = None
 ) -> int:
     """The keys of its main model leave .env, config.yaml and auth.json. Other secrets stay."""
-    store, failed = Store(), False
-    for name in options.selected(store, names, everyone, profile):
-        try:
-            secrets = keys.move_keys(store, name)
-        except HermesError as error:
-            note(f"error: {error}")
-            failed = True
-            continue
+    store = Store()
+    chosen = options.selected(store, names, everyone, profile)
+    done = dict(each(chosen, lambda name: keys.move_keys(store, name)))
+    for name, secrets in done.items():
         moved = store.profile(name)
         if not secrets or not (route := route_of(store, moved.home)):
             say(f"'{name}' uses the relay already.")
@@ -103,7 +93,7 @@ def move(
         if copies := keys.copies_of(moved, secrets):
             note(f"warning: its agent can still read a copy in {moved.data_dir}: {', '.join(copies[:10])}")
     keys.follow_keyring(store)
-    return int(failed)
+    return int(len(done) < len(chosen))
 
 
 def revoke(name: options.OptionalName = None, profile: options.Chosen = None) -> None:

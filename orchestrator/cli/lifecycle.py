@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from orchestrator.cli import options
-from orchestrator.cli.listing import described
 from orchestrator.cli.output import report, say, say_json
 from orchestrator.errors import HermesError
 from orchestrator.fleet import lifecycle
 from orchestrator.fleet.status import Status, address_of, status_of
+from orchestrator.health.summary import described
 from orchestrator.profiles.store import Store
 
 

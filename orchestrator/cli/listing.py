@@ -1,23 +1,17 @@
 """`profile list` and `ps`"""
 
-import logging
-from datetime import UTC, datetime
 from typing import Annotated, Any
 
 from typer import Option
 
-from orchestrator.agent.cron import scheduled
-from orchestrator.agent.platforms import bots
-from orchestrator.agent.providers import model_name
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json, say_table
-from orchestrator.errors import HermesError, command
-from orchestrator.fleet.status import Status, statuses
+from orchestrator.errors import command
+from orchestrator.fleet.status import statuses
+from orchestrator.health.summary import described
 from orchestrator.profiles.active import active_name
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
-
-log = logging.getLogger(__name__)
 
 
 def list_profiles(as_json: options.AsJson = False) -> None:
@@ -67,32 +61,6 @@ def ps(
 def why(row: dict[str, Any]) -> str:
     overdue = f"overdue jobs: {', '.join(row['overdue_jobs'])}" if row["overdue_jobs"] else ""
     return "; ".join(filter(None, (row["reason"], overdue)))
-
-
-def described(store: Store, profile: Profile, status: Status) -> dict[str, Any]:
-    """A profile with a broken file still has a row."""
-    row: dict[str, Any] = {
-        "name": profile.name,
-        "state": status.state,
-        "running": status.is_running,
-        "reason": status.reason,
-        "container": store.container_name(profile.name),
-        "data_dir": profile.data_dir,
-        "workspace_dir": profile.workspace_dir,
-        **dict.fromkeys(("port", "description", "model")),
-        "bots": [],
-        "overdue_jobs": [],
-    }
-    try:
-        row |= {"port": profile.record.port, "description": profile.record.description}
-        row |= {"model": model_name(profile.home) or None, "bots": [bot.label for bot in bots(profile.home)]}
-        if overdue := [job for job in scheduled(profile.home) if job.is_overdue(datetime.now(UTC))]:
-            from orchestrator.health.redaction import store_redactor
-
-            row["overdue_jobs"] = list(map(store_redactor(store), (job.name for job in overdue)))
-    except HermesError as error:
-        log.warning("%s", error)
-    return row
 
 
 def _rows(store: Store, profiles: list[Profile]) -> list[dict[str, Any]]:

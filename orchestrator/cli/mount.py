@@ -32,7 +32,7 @@ def add(
 
 
 def list_mounts(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="By default every profile.")] = None,
+    name: options.NameOrAll = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:

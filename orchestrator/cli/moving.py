@@ -9,11 +9,11 @@ from typer import Argument, Option
 from orchestrator.agent.native import native_profiles, native_root
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
-from orchestrator.cli.listing import described
+from orchestrator.cli.batch import each
 from orchestrator.cli.output import note, say, say_json
-from orchestrator.cli.snapshot import each
-from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.errors import HermesError, command
 from orchestrator.fleet.status import Status
+from orchestrator.health.summary import described
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots.adopt import adopt_profile, adopted_as, find_native
@@ -34,15 +34,14 @@ def adopt(
     as_json: options.AsJson = False,
 ) -> int:
     """Memory, history, keys and the bot come along. The native profile is only read."""
-    if everyone and (path or name):
-        raise UsageError("--all goes with neither a path nor --name", fix="Drop one of them.")
+    options.not_both({"a path" if path else "--name": path or name, "--all": everyone})
     store = Store()
     if everyone:
         sources = _not_yet_adopted(store)
     else:
         own_name, folder = find_native(path)
         sources = {name or own_name: folder}
-    arrived = list(each(sources, lambda new: adopt_profile(store, sources[new], new)))
+    arrived = [one for _, one in each(sources, lambda new: adopt_profile(store, sources[new], new))]
     _tell(store, "Adopted", arrived, as_json)
     return int(len(arrived) < len(sources))
 

@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +21,8 @@ OptionalName = Annotated[
 Names = Annotated[
     list[str] | None, Argument(metavar="[NAME]...", help="Profiles; by default the chosen one.")
 ]
+NameOrAll = Annotated[str | None, Argument(metavar="[NAME]", help="The profile; by default all.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
 OutputFile = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="In place of stdout.")]
 Everyone = Annotated[bool, Option("--all", help="Every profile.")]
 
@@ -44,13 +47,23 @@ ImageName = Annotated[str | None, Option("--image", help="An image from `image b
 
 def selected(store: Store, names: list[str] | None, everyone: bool, chosen: str | None) -> list[str]:
     """Every name is known to exist before anything is done to one."""
-    if names and everyone:
-        raise UsageError("both names and --all were given", fix="Give one or the other.")
+    not_both({"names": names, "--all": everyone})
     if everyone:
         return store.names()
     return (
         [store.profile(name).name for name in dict.fromkeys(names)] if names else [choose(store, chosen).name]
     )
+
+
+def not_both(given: Mapping[str, object]) -> None:
+    """`given` holds two options' values, by the name that the user knows."""
+    if all(given.values()):
+        raise UsageError(f"both {' and '.join(given)} were given", fix="Give one or the other.")
+
+
+def words(*lists: str) -> tuple[str, ...]:
+    """Names with commas or spaces between them."""
+    return tuple(" ".join(lists).replace(",", " ").split())
 
 
 def restart_hint(profile: Profile) -> str:

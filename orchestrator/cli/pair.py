@@ -9,7 +9,7 @@ from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
 from orchestrator.cli.budget import ForARun, amount
 from orchestrator.cli.output import note
-from orchestrator.cli.progress import showing
+from orchestrator.cli.progress import execute
 from orchestrator.cli.run_report import say_run
 from orchestrator.errors import HermesError, command
 from orchestrator.files.schema import validate
@@ -52,8 +52,7 @@ def pair(
         if name == role and not store.exists(name):
             _offer(store, role, yes)
     run = running.prepare(store, running.settle(store, plan))
-    with showing(run) as watch:
-        running.execute(store, run, watch)
+    execute(store, run)
     return say_run(run, as_json)
 
 

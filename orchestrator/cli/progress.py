@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cli.output import note, one_line
 from orchestrator.errors import command
+from orchestrator.profiles.store import Store
+from orchestrator.subagents import running
 from orchestrator.subagents.attempt import Watcher
 from orchestrator.subagents.journal import Run
 from orchestrator.subagents.result import Result
@@ -18,8 +20,13 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
 
 
+def execute(store: Store, run: Run, *, again_if_failed: bool = False) -> None:
+    with _showing(run) as watch:
+        running.execute(store, run, watch, again_if_failed=again_if_failed)
+
+
 @contextmanager
-def showing(run: Run) -> Iterator[Watcher]:
+def _showing(run: Run) -> Iterator[Watcher]:
     states, changing, on_terminal = run.results(), threading.Lock(), sys.stderr.isatty()
 
     def watch(name: str, result: Result) -> None:

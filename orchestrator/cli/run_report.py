@@ -1,6 +1,5 @@
 """Prints a run's results."""
 
-from datetime import UTC, datetime
 from textwrap import indent
 from typing import Any
 
@@ -10,6 +9,7 @@ from orchestrator.errors import command
 from orchestrator.subagents.journal import Run
 from orchestrator.subagents.report import full_report
 from orchestrator.subagents.result import Result
+from orchestrator.subagents.timeline import timeline_of
 
 _TIMELINE_WIDTH = 30
 _ANSWER_CHARACTERS = 2000
@@ -43,21 +43,14 @@ def _say_task(run: Run, task: dict[str, Any], result: Result) -> None:
 
 
 def _say_timeline(results: dict[str, Result]) -> None:
-    now = datetime.now(UTC)
-    spans = {
-        name: (one.started, one.ended or (now if one.status == "running" else one.started))
-        for name, one in results.items()
-        if one.started
-    }
+    whole, spans = timeline_of(results)
     if not spans:
         return
-    first = min(start for start, _ in spans.values())
-    whole = max((end - first).total_seconds() for _, end in spans.values()) or 1
 
     def bar(name: str) -> str:
         if name not in spans:
             return "·" * _TIMELINE_WIDTH
-        start, end = (int((at - first).total_seconds() / whole * (_TIMELINE_WIDTH - 1)) for at in spans[name])
+        start, end = (int(share * (_TIMELINE_WIDTH - 1)) for share in spans[name])
         return ("·" * start + "█" * (end - start + 1)).ljust(_TIMELINE_WIDTH, "·")
 
     say_table(

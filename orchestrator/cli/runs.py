@@ -8,10 +8,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
 from orchestrator.cli.output import say, say_json, say_table
-from orchestrator.cli.progress import showing
+from orchestrator.cli.progress import execute
 from orchestrator.cli.run_report import say_run
 from orchestrator.errors import HermesError, command
 from orchestrator.profiles.store import Store
@@ -27,7 +28,8 @@ AnyRunId = Annotated[
     str | None, Argument(metavar="[RUN]", help="A run's id or part of it; by default the last.")
 ]
 Tasks = Annotated[list[str] | None, Argument(metavar="[TASK]...", help="Only these tasks.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and change nothing.")]
+Habit = Annotated[bool, Option("--yes", "-y", hidden=True)]
+"""These commands ask nothing, but scripts pass it to whatever sounds destructive."""
 
 
 def list_runs(as_json: options.AsJson = False) -> None:
@@ -43,7 +45,7 @@ def list_runs(as_json: options.AsJson = False) -> None:
         say_table(
             ("RUN", "STARTED", "STATUS", "SUCCEEDED", "TOKENS", "WHAT"),
             (
-                (row["run"], _local(row["created"]), row["status"],
+                (row["run"], units.local_time(datetime.fromisoformat(row["created"])), row["status"],
                  f"{row['succeeded']} of {row['total']}", f"{row['total_tokens']:,}", row["title"])
                 for row in rows
             ),
@@ -71,7 +73,7 @@ def logs(
         sys.stdout.flush()
 
 
-def cancel(run_id: RunId, yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False) -> None:
+def cancel(run_id: RunId, yes: Habit = False) -> None:
     """What its subagents wrote is kept, and `runs resume` goes on with it."""
     run = find_run(Store(), run_id)
     say(f"Cancelled run {run.id}." if running.cancel(run) else f"Run {run.id} had already ended.")
@@ -85,8 +87,7 @@ def resume(
     """Tasks see the workspace as it was when the run began."""
     store = Store()
     run = find_run(store, run_id)
-    with showing(run) as watch:
-        running.execute(store, run, watch, again_if_failed=failed)
+    execute(store, run, again_if_failed=failed)
     return say_run(run, as_json)
 
 
@@ -94,8 +95,8 @@ def apply(
     run_id: RunId,
     tasks: Tasks = None,
     to: Annotated[Path | None, Option(metavar="DIR", help="Another folder than the run's workspace.")] = None,
-    dry_run: DryRun = False,
-    yes: Annotated[bool, Option("--yes", "-y", hidden=True)] = False,
+    dry_run: options.DryRun = False,
+    yes: Habit = False,
     as_json: options.AsJson = False,
 ) -> None:
     """By default those of the tasks that succeeded. Either all of them land, or nothing changes."""
@@ -119,21 +120,18 @@ def prune(
     days: Annotated[
         int, Option(min=0, max=36500, metavar="N", help="Keep those of the last N days too.")
     ] = 0,
-    dry_run: DryRun = False,
+    dry_run: options.DryRun = False,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
 ) -> None:
     store = Store()
     doomed = history.prunable(store, keep=keep, older_than=timedelta(days))
+    how_many = units.counted(len(doomed), "run")
     if doomed and not dry_run:
-        confirm(f"Remove {len(doomed)} runs with their answers and patches?", yes=yes)
+        confirm(f"Remove {how_many}, with every answer and patch?", yes=yes)
         for run in doomed:
             history.remove_run(store, run)
     if as_json:
         say_json({"removed": [run.id for run in doomed], "dry_run": dry_run})
     else:
-        say(f"{'Would remove' if dry_run else 'Removed'} {len(doomed)} runs.")
-
-
-def _local(moment: str) -> str:
-    return f"{datetime.fromisoformat(moment).astimezone():%Y-%m-%d %H:%M}"
+        say(f"{'Would remove' if dry_run else 'Removed'} {how_many}.")

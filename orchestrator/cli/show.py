@@ -5,9 +5,9 @@ from typing import Any
 
 from orchestrator.agent.memory_identity import provider_of
 from orchestrator.cli import options
-from orchestrator.cli.listing import described
 from orchestrator.cli.output import say_fields, say_json
 from orchestrator.fleet.status import address_of, status_of
+from orchestrator.health.summary import described
 from orchestrator.knowledge import memory
 from orchestrator.knowledge.vaults import vault_of
 from orchestrator.profiles.active import choose

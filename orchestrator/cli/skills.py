@@ -33,7 +33,7 @@ def share_skill(
 ) -> int:
     """A running profile is restarted, since its agent lists its skills only at its start."""
     store = Store()
-    names = dict.fromkeys(" ".join([*targets, *(more or ())]).replace(",", " ").split())
+    names = options.words(*targets, *more or ())
     found = find_skill(choose(store, source or profile), skill)
     content = content_of(found)
     if content.left_out:

@@ -1,21 +1,20 @@
 """`snapshot create`, `list`, `verify`, `prune` and `restore`"""
 
-from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from typer import Argument, Option
 
 from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
+from orchestrator.cli.batch import each
 from orchestrator.cli.output import report, say, say_json, say_table
-from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.errors import HermesError, command
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots.catalog import find_snapshot, list_snapshots
 from orchestrator.snapshots.snapshot import Snapshot
 
-T = TypeVar("T")
 _REFERENCE = "A snapshot's id or file, or a profile's name for its latest."
 
 
@@ -31,7 +30,7 @@ def create(
 
     store, rows = Store(), []
     chosen = options.selected(store, names, everyone, profile)
-    for taken in each(chosen, lambda name: take_snapshot(store, name, as_file=as_file)):
+    for _, taken in each(chosen, lambda name: take_snapshot(store, name, as_file=as_file)):
         snapshot = taken.snapshot
         rows.append(
             {**_row(snapshot), "paused_seconds": round(taken.paused_seconds, 3), "skipped": taken.skipped}
@@ -50,7 +49,7 @@ def create(
 
 
 def list_(
-    name: Annotated[str | None, Argument(metavar="[NAME]", help="A profile; by default all.")] = None,
+    name: options.NameOrAll = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -62,13 +61,7 @@ def list_(
         say_table(
             ("ID", "TAKEN", "SIZE", "WHY", "WHERE"),
             (
-                (
-                    one.id,
-                    f"{one.created.astimezone():%Y-%m-%d %H:%M}",
-                    units.size(one.size),
-                    one.reason,
-                    _where(one),
-                )
+                (one.id, units.local_time(one.created), units.size(one.size), one.reason, _where(one))
                 for one in found
             ),
         )
@@ -85,8 +78,7 @@ def verify(
     """Each is unpacked as for a restore; every checksum and every database is checked."""
     from orchestrator.snapshots.verify import verify_snapshot
 
-    if references and everyone:
-        raise UsageError("both snapshots and --all were given", fix="Give one or the other.")
+    options.not_both({"snapshots": references, "--all": everyone})
     store, rows = Store(), []
     chosen = (
         [find_snapshot(store, one) for one in references] if references else list_snapshots(store, profile)
@@ -116,7 +108,7 @@ def prune(
     keep_last: Annotated[int | None, Option(min=0, metavar="N", help="Keep the newest N.")] = None,
     keep_daily: Annotated[int | None, Option(min=0, metavar="N", help="Keep the last of N days.")] = None,
     keep_weekly: Annotated[int | None, Option(min=0, metavar="N", help="Keep the last of N weeks.")] = None,
-    dry_run: Annotated[bool, Option("--dry-run", help="Only say what would go.")] = False,
+    dry_run: options.DryRun = False,
     yes: options.Yes = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
@@ -127,8 +119,8 @@ def prune(
     store, counts = Store(), (keep_last, keep_daily, keep_weekly)
     policy = None if counts == (None, None, None) else Policy(*(count or 0 for count in counts))
     chosen = _with_snapshots(store, names, everyone, profile)
-    plans = list(each(chosen, lambda name: plan_prune(store, name, policy)))
-    doomed = [snapshot for plan in plans for snapshot in plan]
+    plans = dict(each(chosen, lambda name: plan_prune(store, name, policy)))
+    doomed = [snapshot for plan in plans.values() for snapshot in plan]
     if doomed and not dry_run:
         confirm("\n".join([*(one.id for one in doomed), f"Remove these {len(doomed)} for good?"]), yes=yes)
         remove_snapshots(store, doomed)
@@ -157,7 +149,7 @@ def restore(
     store = Store()
     snapshot = find_snapshot(store, reference)
     if sibling is None and store.exists(snapshot.profile):
-        taken = f"{snapshot.created.astimezone():%Y-%m-%d %H:%M}"
+        taken = units.local_time(snapshot.created)
         confirm(f"Replace all that '{snapshot.profile}' holds with its snapshot of {taken}?", yes=yes)
     done = restore_snapshot(store, snapshot, sibling, despite_corruption=despite_corruption)
     name, port, safety = done.profile.name, done.profile.record.port, done.safety and done.safety.id
@@ -173,19 +165,9 @@ def restore(
     say("It is running again." if done.restarted else f"Next: {command(f'up {name}')}")
 
 
-def each(names: Iterable[str], action: Callable[[str], T]) -> Iterator[T]:
-    """One at a time, since each takes the whole disk's speed. A failure is reported, and the rest go on."""
-    for name in names:
-        try:
-            yield action(name)
-        except HermesError as error:
-            report(error)
-
-
 def _with_snapshots(store: Store, names: list[str] | None, everyone: bool, chosen: str | None) -> list[str]:
     """Snapshots outlive their profile, so a name need not be that of one which exists."""
-    if names and everyone:
-        raise UsageError("both names and --all were given", fix="Give one or the other.")
+    options.not_both({"names": names, "--all": everyone})
     known = sorted({snapshot.profile for snapshot in list_snapshots(store)})
     if everyone:
         return known

@@ -4,6 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
+from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
 from orchestrator.cli.output import say, say_json, say_table
@@ -29,7 +30,7 @@ def list_trash(as_json: options.AsJson = False) -> None:
             [{"name": item.name, "deleted": item.deleted.isoformat(), "path": item.folder} for item in items]
         )
     elif items:
-        rows = ((item.name, f"{item.deleted.astimezone():%Y-%m-%d %H:%M}", item.folder) for item in items)
+        rows = ((item.name, units.local_time(item.deleted), item.folder) for item in items)
         say_table(("NAME", "DELETED", "FOLDER"), rows)
     else:
         say("The trash is empty.")
@@ -49,4 +50,4 @@ def purge(
         confirm(f"Erase {', '.join(item.name for item in items)} for good?", yes=yes)
     for item in items:
         trash.purge(store, item)
-    say(f"Erased {len(items)} deleted profile{'' if len(items) == 1 else 's'}.")
+    say(f"Erased {units.counted(len(items), 'deleted profile')}.")

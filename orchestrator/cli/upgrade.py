@@ -6,8 +6,8 @@ from typer import Option
 
 from orchestrator.agent import layout
 from orchestrator.cli import options
+from orchestrator.cli.batch import each
 from orchestrator.cli.output import say, say_json
-from orchestrator.cli.snapshot import each
 from orchestrator.errors import UsageError, command
 from orchestrator.fleet.images import Recipe
 from orchestrator.profiles.store import Store
@@ -33,9 +33,9 @@ def upgrade(
     recipe = Recipe(agent_version) if agent_version else None
     store, rows = Store(), []
 
-    def upgrade_one(name: str) -> tuple[str, Upgraded]:
+    def upgrade_one(name: str) -> Upgraded:
         target = image_for(store.profile(name), recipe) if recipe else str(image)
-        return name, upgrade_profile(store, name, target)
+        return upgrade_profile(store, name, target)
 
     chosen = options.selected(store, names, everyone, profile)
     for name, done in each(chosen, upgrade_one):

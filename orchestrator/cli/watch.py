@@ -3,11 +3,10 @@
 import json
 import sys
 import time
-from dataclasses import asdict
 from typing import Any, NoReturn
 
 from orchestrator import units
-from orchestrator.cli.listing import described, why
+from orchestrator.cli.listing import why
 from orchestrator.cli.output import say, say_table
 from orchestrator.health.meter import Meter
 from orchestrator.health.overview import overview
@@ -22,10 +21,7 @@ def keep_showing(names: list[str], as_json: bool) -> NoReturn:
     store, meter = Store(), Meter()
     while True:
         profiles = [profile for profile in store.profiles() if not names or profile.name in names]
-        rows = [
-            described(store, profile, status) | asdict(figures)
-            for profile, status, figures in overview(store, profiles, meter)
-        ]
+        rows = overview(store, profiles, meter)
         if as_json:
             print(json.dumps(rows, default=lambda value: getattr(value, "isoformat", value.__str__)()))
         else:

@@ -33,7 +33,7 @@ def load_json(model: type[M], path: Path, fix: str) -> M:
     try:
         data = dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
-        raise HermesError(f"{path} is missing or damaged", fix=fix) from None
+        raise HermesError(f"{path} is {'damaged' if path.exists() else 'missing'}", fix=fix) from None
     return validate(model, data, path)
 
 

@@ -45,6 +45,16 @@ def save_incident(store: Store, subject: str, incident: Incident | None) -> None
         write_file(path, json.dumps({"format": FORMAT, "incident": asdict(incident)}))
 
 
+def was_told(store: Store, subject: str) -> bool:
+    """For trouble with no course of its own, such as a spent budget: it is there or it is not."""
+    return load_incident(store, subject) is not None
+
+
+def note_told(store: Store, subject: str, told: bool) -> None:
+    if told != was_told(store, subject):
+        save_incident(store, subject, Incident(0, "manual", 0, alerted=True) if told else None)
+
+
 def subjects(store: Store) -> list[str]:
     return [path.stem for path in _path(store, "any").parent.glob("*.json")]
 

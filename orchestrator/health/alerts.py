@@ -90,4 +90,5 @@ def _outbox(store: Store) -> Path:
 
 
 def _digest(url: str) -> str:
+    """An address is a password, so a file's name holds only its hash."""
     return short_digest(url, 12)

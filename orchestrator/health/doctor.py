@@ -43,7 +43,10 @@ _FROM_FILES: _ProfileChecks = {
     "settings.variable": settings.variables,
     "settings.model": settings.model,
     "cron": cron.jobs,
-    "knowledge": knowledge.findings,
+    "memory.size": knowledge.size_findings,
+    "memory.provider": knowledge.provider_findings,
+    "skills.audit": knowledge.skill_findings,
+    "vault.attached": knowledge.vault_findings,
 }
 _FROM_THE_ENGINE: _ProfileChecks = {
     "state": container.state,

@@ -5,39 +5,33 @@ from collections import Counter
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
-from datetime import datetime
+from typing import Any
 
 from orchestrator.errors import HermesError
 from orchestrator.fleet.status import Status, statuses
 from orchestrator.health.meter import Meter
+from orchestrator.health.summary import described
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots.snapshot import latest_snapshot_time
 from orchestrator.subagents.journal import runs
 
 
-@dataclass(frozen=True)
-class Figures:
-    cpu_percent: float | None
-    memory_bytes: int | None
-    uptime_seconds: int | None
-    last_snapshot: datetime | None
-    subagents: int
-
-
-def overview(
-    store: Store, profiles: Sequence[Profile], meter: Meter
-) -> list[tuple[Profile, Status, Figures]]:
+def overview(store: Store, profiles: Sequence[Profile], meter: Meter) -> list[dict[str, Any]]:
     working = _working_subagents(store)
 
-    def row(profile: Profile, status: Status) -> tuple[Profile, Status, Figures]:
+    def row(profile: Profile, status: Status) -> dict[str, Any]:
         cpu, memory, uptime = None, None, None
         if status.vitals and status.vitals.state == "running":
             cpu, memory = meter.read(store.engine, store.container_name(profile.name))
             uptime = int(time.time() - status.vitals.started)
-        latest = latest_snapshot_time(store, profile.name)
-        return profile, status, Figures(cpu, memory, uptime, latest, working[profile.name])
+        return described(store, profile, status) | {
+            "cpu_percent": cpu,
+            "memory_bytes": memory,
+            "uptime_seconds": uptime,
+            "last_snapshot": latest_snapshot_time(store, profile.name),
+            "subagents": working[profile.name],
+        }
 
     with ThreadPoolExecutor(8) as pool:
         return list(pool.map(row, profiles, statuses(store, profiles)))

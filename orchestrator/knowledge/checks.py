@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.agent import cron, layout
 from orchestrator.agent.memory_identity import provider_of, separation_gap
-from orchestrator.errors import HermesError, command
+from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.knowledge import memory, vaults
 from orchestrator.knowledge.skill_audit import audit
@@ -14,23 +14,6 @@ from orchestrator.knowledge.skills import skills_in
 from orchestrator.profiles.external_memory import sharers
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
-
-
-def findings(store: Store, profile: Profile) -> Iterator[Finding]:
-    """A broken file is a finding, and the other checks go on."""
-    checks = {
-        "memory.size": _sizes(profile),
-        "memory.provider": provider_findings(store, profile),
-        "skills.audit": _skills(profile),
-        "vault.attached": _vault(profile),
-    }
-    for name, check in checks.items():
-        try:
-            yield from check
-        except HermesError as error:
-            yield Finding("error", name, error.what, error.fix)
-        except OSError as error:
-            yield Finding("error", name, f"{error.filename}: {error.strerror}", "Check its owner and mode.")
 
 
 def provider_findings(store: Store, profile: Profile) -> Iterator[Finding]:
@@ -57,7 +40,7 @@ def provider_findings(store: Store, profile: Profile) -> Iterator[Finding]:
         yield Finding("ok", "memory.identity", f"its {provider} memory is its own")
 
 
-def _sizes(profile: Profile) -> Iterator[Finding]:
+def size_findings(_: Store, profile: Profile) -> Iterator[Finding]:
     for gauge in memory.gauges(profile.home):
         if gauge.fault:
             yield Finding("error", "memory.size", gauge.fault, "Make it a plain UTF-8 file.")
@@ -67,14 +50,14 @@ def _sizes(profile: Profile) -> Iterator[Finding]:
             yield Finding("ok", "memory.size", str(gauge))
 
 
-def _skills(profile: Profile) -> Iterator[Finding]:
+def skill_findings(_: Store, profile: Profile) -> Iterator[Finding]:
     if skills := skills_in(profile.data_dir):
         yield from list(audit(skills)) or [
             Finding("ok", "skills.audit", f"its skills are sound ({len(skills)})")
         ]
 
 
-def _vault(profile: Profile) -> Iterator[Finding]:
+def vault_findings(_: Store, profile: Profile) -> Iterator[Finding]:
     vault, env = vaults.vault_of(profile), profile.home.env
     if vault is None:
         expected = [env.get(name) for name in layout.VAULT_VARIABLES]

@@ -31,7 +31,7 @@ def findings(store: Store) -> Iterator[Finding]:
         yield from found
 
 
-def budget_findings(store: Store, profile: Profile) -> Iterator[Finding]:
+def _budgets(store: Store, profile: Profile) -> Iterator[Finding]:
     for standing in standings(store, profile):
         fix = f"To raise it: {command(f'budget {profile.name} --{standing.period} AMOUNT')}"
         check = f"budget.{standing.period}"
@@ -65,4 +65,4 @@ def _profile(store: Store, profile: Profile) -> Iterator[Finding]:
     if route and model_keys(profile.home):
         what = f"'{name}' uses the relay, but can still read a key of its own"
         yield Finding("warning", "relay.own-key", what, f"Move it: {command(f'keys move {name}')}")
-    yield from budget_findings(store, profile)
+    yield from _budgets(store, profile)

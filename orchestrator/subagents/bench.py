@@ -37,7 +37,7 @@ class Bench:
         self._labels = {**store.labels(), RUN_LABEL: run.id}
         self._loans = loans_for(store, run.plan)
         self._warned: set[str] = set()
-        self._toolchains = Toolchains(store.engine, run, self._labels)
+        self._toolchains = Toolchains(store, run)
         cap = store.settings.subagents.max_concurrency
         pinned = run.plan.concurrency and min(run.plan.concurrency, cap)  # the cap may have come down since
         self.slots = Slots(store.engine, cap, Pace.starting(cap, pinned), self.stop)

@@ -3,16 +3,15 @@
 import logging
 import tarfile
 import tempfile
-from collections.abc import Mapping
 
 from orchestrator import bundled
 from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.refusals import no_builds
-from orchestrator.engines.protocol import Engine
 from orchestrator.errors import HermesError
 from orchestrator.files.tarring import add_bytes
 from orchestrator.fleet import images
 from orchestrator.fleet.images.host import host_files
+from orchestrator.profiles.store import Store
 from orchestrator.subagents.journal import WORKSPACE, Run
 
 log = logging.getLogger(__name__)
@@ -21,10 +20,10 @@ log = logging.getLogger(__name__)
 class Toolchains:
     """Each distinct one is made once for a run."""
 
-    def __init__(self, engine: Engine, run: Run, labels: Mapping[str, str]) -> None:
-        self._engine = engine
+    def __init__(self, store: Store, run: Run) -> None:
+        self._store = store
+        self._engine = store.engine
         self._run = run
-        self._labels = labels
         self._made: dict[tuple[str, str | None], str] = {}
 
     def image(self, base: str, setup: str | None) -> str:
@@ -50,6 +49,7 @@ class Toolchains:
             "host/setup.sh": setup.encode(),
             **{f"host/{file}": content for file, content in host_files().items()},
         }
+        arguments = {"BASE": base, "STORE": self._store.id, "RUN": self._run.id}
         log.info("Running setup: %s", setup.strip().splitlines()[0][:100])
         with tempfile.TemporaryFile(dir=self._run.folder) as context:
             with tarfile.open(fileobj=context, mode="w") as archive:
@@ -58,9 +58,7 @@ class Toolchains:
                 archive.add(self._run.folder / WORKSPACE, WORKSPACE)
             context.seek(0)
             try:
-                self._engine.build(
-                    context, name, arguments={"BASE": base}, labels=self._labels, progress=log.debug
-                )
+                self._engine.build(context, name, arguments=arguments, labels={}, progress=log.debug)
             except HermesError as error:
                 raise HermesError("setup failed", error.detail, "Correct `setup` and try again.") from None
         return name

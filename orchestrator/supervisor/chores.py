@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
-from orchestrator.fleet.incidents import Incident, load_incident, save_incident
+from orchestrator.fleet.incidents import note_told, was_told
 from orchestrator.health import alerts
 from orchestrator.health.orphans import collect_orphans
 from orchestrator.profiles.store import Store
@@ -21,13 +21,12 @@ def take_snapshots(store: Store) -> float | None:
     outcomes = take_due_snapshots(store)
     for name, outcome in outcomes.items():
         subject, title = f"{name}.snapshots", f"The scheduled snapshot of '{name}'"
-        failed_before = load_incident(store, subject) is not None
+        failed_before = was_told(store, subject)
         if outcome.error and not failed_before:
             tell(store, f"{title} failed", str(outcome.error), good=False)
-            save_incident(store, subject, Incident(0, "manual", 0, alerted=True))
         elif failed_before and not outcome.error:
             tell(store, f"{title} has recovered", "A snapshot was taken.", good=True)
-            save_incident(store, subject, None)
+        note_told(store, subject, outcome.error is not None)
     return _SNAPSHOT_RETRY_SECONDS if any(outcome.error for outcome in outcomes.values()) else None
 
 

@@ -61,11 +61,17 @@ def test_with_several_profiles_a_command_needs_a_choice(hermes):
         ("profile set --model m ", "coder reviewer"),
         ("mount add coder ", ""),
         ("fanout --c", "--concurrency"),
+        ("vault ingest . ", ""),
+        ("profile import file --name ", ""),
+        ("profile undelete ", "old"),
+        ("profile create new --template re", "researcher reviewer"),
     ],
 )
 def test_bash_completes_commands_options_and_profile_names(hermes, line, offered):
     hermes.create("coder")
     hermes.create("reviewer")
+    hermes.create("old")
+    hermes.ok("profile", "delete", "old", "--yes")
     script = hermes.ok("completion", "bash").stdout
     press_tab = 'COMP_WORDS=(hermes "$@"); COMP_CWORD=$#; _hermesctl; echo "${COMPREPLY[*]}"'
     env = hermes.env | {"PATH": f"{PROGRAM.parent}:{hermes.env['PATH']}"}

@@ -1,9 +1,9 @@
+import json
 import subprocess
 
 import pytest
 
 from driver import plant
-from orchestrator.knowledge.checks import findings
 
 PAGES = {
     "AGENTS.md": "House rule: call the owner CAPTAIN-VAULT.\n",
@@ -37,9 +37,11 @@ def complaints(hermes):
     """What doctor would say against a profile, as text."""
 
     def ask(name):
-        found = findings(hermes.store, hermes.store.profile(name))
+        report = json.loads(hermes.run("doctor", name, "--json").stdout)
         return "\n".join(
-            f"{one.level} {one.check}: {one.what} {one.fix}" for one in found if one.level != "ok"
+            "{level} {check}: {what} {fix}".format(**one)
+            for one in report["findings"]
+            if one["level"] != "ok" and one["check"].startswith(("memory.", "skills.", "vault."))
         )
 
     return ask

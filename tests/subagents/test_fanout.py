@@ -248,3 +248,16 @@ def test_a_failing_setup_stops_the_run_before_any_model_call(coder, model, task_
     assert "setup failed" in refusal
     assert "no such package" in refusal
     assert model.requests() == []
+
+
+def test_the_layers_of_a_killed_setup_are_swept_since_they_hold_the_users_files(coder, task_file):
+    def layers():
+        return docker("images", "--quiet", f"--filter=label=hermesctl.store={coder.store.id}")
+
+    process = coder.spawn("fanout", task_file("Work", setup="sleep 600"))
+    eventually(layers)
+    process.kill()
+    process.communicate()
+
+    assert layers()
+    eventually(lambda: coder.run("doctor", "--fix") and not layers())

@@ -1,27 +1,25 @@
 """Gathers what each page shows. Every value is redacted and then escaped on its way into the HTML."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator import units
-from orchestrator.agent.cron import scheduled
-from orchestrator.agent.platforms import bots
-from orchestrator.agent.providers import model_name
 from orchestrator.errors import HermesError
 from orchestrator.health.meter import Meter
 from orchestrator.health.overview import overview
 from orchestrator.health.redaction import store_redactor
-from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 from orchestrator.relay.usage import usage_by_day
 from orchestrator.snapshots.catalog import list_snapshots
 from orchestrator.subagents.journal import Run, runs
 from orchestrator.subagents.report import summary
 from orchestrator.subagents.result import Result
+from orchestrator.subagents.timeline import timeline_of
 
 _RUNS = 10
 _SNAPSHOTS = 20
@@ -34,14 +32,14 @@ class Bar:
 
     task: str
     result: Result
-    left: float = 0
-    width: float = 0
+    left: float
+    width: float
 
 
 def render(store: Store, path: str) -> str | None:
     if path == "":
         return _template(store, "overview.html").render(
-            profiles=[(*row, _about(row[0])) for row in overview(store, store.profiles(), _METER)],
+            profiles=overview(store, store.profiles(), _METER),
             runs=list(filter(None, map(_readable, reversed(runs(store)[-_RUNS:])))),
             days=usage_by_day(store),
             snapshots=list_snapshots(store, partial=True)[::-1][:_SNAPSHOTS],
@@ -53,20 +51,11 @@ def render(store: Store, path: str) -> str | None:
     return None
 
 
-def timeline(results: dict[str, Result], now: datetime) -> list[Bar]:
-    spans = {
-        name: (one.started, one.ended or (now if one.status == "running" else one.started))
-        for name, one in results.items()
-        if one.started
-    }
-    bars = {name: Bar(name, result) for name, result in results.items()}
-    if spans:
-        first = min(start for start, _ in spans.values())
-        whole = max((end - first).total_seconds() for _, end in spans.values()) or 1
-        for name, (start, end) in spans.items():
-            left, width = ((span.total_seconds() / whole * 100) for span in (start - first, end - start))
-            bars[name] = Bar(name, results[name], round(left, 1), round(width, 1))
-    return list(bars.values())
+def _bars(results: dict[str, Result]) -> Iterator[Bar]:
+    spans = timeline_of(results).spans
+    for name, result in results.items():
+        start, end = spans.get(name, (0, 0))
+        yield Bar(name, result, round(100 * start, 1), round(100 * (end - start), 1))
 
 
 def _template(store: Store, name: str) -> Template:
@@ -83,18 +72,9 @@ def _template(store: Store, name: str) -> Template:
     return environment.get_template(name)
 
 
-def _about(profile: Profile) -> dict[str, Any]:
-    about: dict[str, Any] = {"port": "-", "description": "", "model": "", "bots": [], "overdue": []}
-    with suppress(HermesError):
-        about |= {"port": profile.record.port, "description": profile.record.description}
-        about |= {"model": model_name(profile.home), "bots": [bot.label for bot in bots(profile.home)]}
-        about["overdue"] = [job.name for job in scheduled(profile.home) if job.is_overdue(datetime.now(UTC))]
-    return about
-
-
 def _run(run: Run) -> dict[str, Any]:
     results = run.results()
-    return summary(run, results) | {"created": run.created, "bars": timeline(results, datetime.now(UTC))}
+    return summary(run, results) | {"created": run.created, "bars": list(_bars(results))}
 
 
 def _readable(run: Run) -> dict[str, Any] | None:
