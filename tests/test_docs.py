@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import subprocess
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ import pytest
 from driver import PROGRAM, plant
 from orchestrator.cli.catalog import COMMANDS, GROUPS
 from orchestrator.cli.parser import build
+from orchestrator.files.schema import validate
+from orchestrator.profiles.record import Record
+from orchestrator.profiles.settings import Settings
+from orchestrator.subagents.taskfile import parse_plan
 from scripts import reference
 from standins import call
 
@@ -19,15 +24,23 @@ PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
 RUNNERS = {"sh": ("bash", "-euo", "pipefail", "-c"), "python": (PROGRAM.with_name("python"), "-c")}
 
 
-def runnable(page):
-    return re.findall(rf"^```({'|'.join(RUNNERS)})\n(.*?)^```", page.read_text(), re.M | re.S)
+def blocks(page, *languages):
+    return re.findall(rf"^```({'|'.join(languages)})\n(.*?)^```", page.read_text(), re.M | re.S)
+
+
+def pages_with(*languages):
+    return [page for page in PAGES if blocks(page, *languages)]
+
+
+def name_of(page):
+    return page.name
 
 
 def test_the_reference_is_what_the_code_gives():
     assert reference.PAGE.read_text() == reference.render(), "run `make reference`"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_every_link_leads_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         path = page.parent / target if target else page
@@ -53,8 +66,21 @@ def test_every_command_of_ours_in_the_docs_exists_with_its_options():
     assert checked > 100
 
 
+@pytest.mark.parametrize("page", pages_with("toml"), ids=name_of)
+def test_every_toml_example_is_a_file_that_we_accept(page, tmp_path):
+    plant(tmp_path, {"src/dates.py": ""})
+    for _, block in blocks(page, "toml"):
+        example = tomllib.loads(block)
+        if "task" in example:
+            assert parse_plan(example, page, tmp_path).tasks
+        elif "profile.toml" in block:
+            assert validate(Record, {"port": 8080, "image": "any", **example}, page)
+        else:
+            assert validate(Settings, example, page).model_fields_set
+
+
 @pytest.mark.xdist_group("slots")
-@pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", pages_with(*RUNNERS), ids=name_of)
 def test_the_commands_of_a_how_to_work(live, model, page):
     live.create("coder", model=model)
     shutil.copytree(CHECKOUT / "examples", live.folder / "examples")
@@ -63,6 +89,7 @@ def test_the_commands_of_a_how_to_work(live, model, page):
     subprocess.run(
         "git init -q && git add . && git commit -qm Start", shell=True, cwd=notes, env=live.env, check=True
     )
+    plant(live.home, {".hermes/config.yaml": "model: vendor/native\n"})
     plant(live.folder, {"article.md": "A SOURCE TO FILE"})
     plant(live.data("coder"), {"skills/deploy/SKILL.md": "---\nname: deploy\ndescription: Ships.\n---\n"})
     model.load(json.loads((CHECKOUT / "examples/rehearsal.json").read_text()))
@@ -72,7 +99,7 @@ def test_the_commands_of_a_how_to_work(live, model, page):
     )
     env = live.env | {"PATH": f"{PROGRAM.parent}:{live.env['PATH']}"}
 
-    for language, block in runnable(page):
+    for language, block in blocks(page, *RUNNERS):
         done = subprocess.run(
             [*RUNNERS[language], block], env=env, cwd=live.folder, input="y\n", capture_output=True, text=True
         )

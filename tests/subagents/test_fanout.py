@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 from driver import MODEL_KEY, bot_token, docker, holds, plant, tree
+from orchestrator.fleet.images import Recipe
+from orchestrator.fleet.images.base import choose_base
 from standins import call, empty, eventually, fail, say
 
 pytestmark = pytest.mark.xdist_group("slots")
@@ -261,3 +263,18 @@ def test_the_layers_of_a_killed_setup_are_swept_since_they_hold_the_users_files(
 
     assert layers()
     eventually(lambda: coder.run("doctor", "--fix") and not layers())
+
+
+@pytest.mark.long
+def test_an_image_of_the_projects_gets_the_agent_installed_on_top(coder, model, task_file, engine):
+    name = f"hermesctl-test-project:{coder.store.id}"
+    recipe = f"FROM {choose_base(engine, None)}\nRUN echo ITS-OWN-TOOL >/opt/tool\n"
+    subprocess.run(["docker", "build", "--quiet", "--tag", name, "-"], input=recipe, text=True, check=True)
+    model.script("Look", call("terminal", command="cat /opt/tool >seen"), "Seen.")
+    try:
+        task = {"goal": "Look", "check": "grep ITS-OWN-TOOL seen && cmp seen /opt/tool"}
+        report = coder.json("fanout", task_file(task, image=name))
+    finally:
+        docker("rmi", Recipe(base=name).name, name, check=False)
+
+    assert report["tasks"][0]["status"] == "succeeded"
