@@ -75,9 +75,10 @@ def point_at_relay(managed: Managed, home: Home, endpoint: Endpoint, *, has_budg
     """As a provider of our own: a built-in one would note the key in auth.json, and shelve it after a 402."""
     host = OPENROUTER_HOST if endpoint.provider == "openrouter" else HOST
     url = f"http://{host}:{PORT}" + ("" if endpoint.api_mode == _API_MODES["anthropic"] else "/v1")
+    # Both ways to name the key: a cron job looks `key_env` up in the profile's own .env alone.
+    named = {"key_env": STAND_IN, "api_key": f"${{{STAND_IN}}}"}
     managed.force(
-        f"providers.{HOST}",
-        {**endpoint.options, "base_url": url, "key_env": STAND_IN, "api_mode": endpoint.api_mode},
+        f"providers.{HOST}", {**endpoint.options, **named, "base_url": url, "api_mode": endpoint.api_mode}
     )
     managed.force("model.provider", f"custom:{HOST}")
     managed.force("model.base_url", url)
