@@ -53,9 +53,9 @@ def write(folder: Path, path: Path) -> None:
 def read_manifest(path: Path) -> Manifest:
     if starts_with(path, GZIP, ZIP):
         raise Damaged("it is not a snapshot", fix=f"If it is an export: {command('profile import FILE')}")
-    with ZstdFile(path) as stream, reading_tar(stream) as archive:
-        first = archive.next()
-        if not (first and first.name == MANIFEST and first.isreg() and (raw := archive.extractfile(first))):
+    with ZstdFile(path) as stream, reading_tar(stream) as members:
+        first, raw = next(members, (None, None))
+        if first is None or first.name != MANIFEST or raw is None:
             raise damaged(f"it does not start with a {MANIFEST}, so it is not a snapshot")
         return parse_manifest(Manifest, raw.read(MAX_MANIFEST_BYTES))
 

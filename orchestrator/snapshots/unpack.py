@@ -38,21 +38,30 @@ class Readable(Protocol):
 
 
 @contextmanager
-def reading_tar(stream: Readable) -> Iterator[tarfile.TarFile]:
-    with _as_damage(), tarfile.TarFile(fileobj=cast(IO[bytes], _Forward(stream))) as archive:
-        yield archive
+def reading_tar(stream: Readable) -> Iterator[Iterator[tuple[tarfile.TarInfo, Readable | None]]]:
+    """Each member, and its content if it is a file."""
+
+    def members() -> Iterator[tuple[tarfile.TarInfo, Readable | None]]:
+        while member := archive.next():
+            vars(archive)["members"].clear()  # tarfile would keep every header
+            forward.allow(member.size if member.isreg() else 0)
+            yield member, archive.extractfile(member) if member.isreg() else None
+            forward.allow(0)
+
+    forward = _Forward(stream)
+    with _as_damage(), tarfile.TarFile(fileobj=cast(IO[bytes], forward)) as archive:
+        yield members()
 
 
 def unpack_tar(stream: Readable, folder: Path, max_size: int) -> None:
     tree = _Tree(folder, max_size)
-    with reading_tar(stream) as archive:
-        while member := archive.next():
-            vars(archive)["members"].clear()  # tarfile would keep every header
+    with reading_tar(stream) as members:
+        for member, content in members:
             if member.isdir():
                 tree.add_folder(member.name, member.mode)
             elif member.issym():
                 tree.add_link(member.name, member.linkname)
-            elif member.isreg() and (content := archive.extractfile(member)):
+            elif content is not None:
                 tree.add_file(member.name, content, member.size, member.mode, member.mtime)
             else:
                 raise damaged(f"its entry {member.name[:200]!r} is not a file, a folder or a symbolic link")
@@ -93,9 +102,14 @@ class _Forward:
     def __init__(self, stream: Readable) -> None:
         self._stream = stream
         self._position = 0
+        self._end = _MAX_READ
+
+    def allow(self, size: int) -> None:
+        """So much content may follow, and then one header."""
+        self._end = self._position + size + _MAX_READ
 
     def read(self, size: int) -> bytes:
-        if not 0 <= size <= _MAX_READ:
+        if not 0 <= size <= min(_MAX_READ, self._end - self._position):
             raise tarfile.ReadError("a header is too large")
         data = self._stream.read(size)
         self._position += len(data)
