@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from orchestrator.agent.providers import ModelChoice
+from orchestrator.files.text import as_typed
 from orchestrator.fleet import lifecycle
 from orchestrator.fleet.status import Status
 from orchestrator.profiles.changes import Changes
@@ -92,7 +93,8 @@ def fan_out(
 ) -> RunInfo:
     """Run a task file to its end. A task that fails is a result, not an exception."""
     store = Store(home)
-    run = running.prepare(store, running.settle(store, read_plan(Path(task_file)), concurrency=concurrency))
+    plan = running.settle(store, read_plan(as_typed(task_file)), concurrency=concurrency)
+    run = running.prepare(store, plan)
     running.execute(store, run)
     report = full_report(run)
     tasks = tuple(

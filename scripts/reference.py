@@ -3,12 +3,13 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from orchestrator.cli.catalog import COMMANDS
+from orchestrator.cli.manual import arguments_of, explained, options_of, spelt
 from orchestrator.cli.parser import build
 from orchestrator.profiles.record import Record
 from orchestrator.profiles.settings import Settings
@@ -51,26 +52,12 @@ def _blocks() -> Iterator[str]:
 
 def _command(name: str) -> Iterator[str]:
     parser = build(name)
-    shown = [parameter for parameter in parser.params if not parameter.hidden]
-    common = [f"[{parameter.opts[0]}]" for parameter in shown if parameter.opts[0] in _COMMON]
-    arguments = [_spelt(parameter) for parameter in shown if not parameter.opts[0].startswith("-")]
-    yield f"`{' '.join(['hermes', name, *arguments, *common])}`"
+    options = options_of(parser)
+    common = [f"[{one.opts[0]}]" for one in options if one.opts[0] in _COMMON]
+    yield f"`{' '.join(['hermes', name, *map(spelt, arguments_of(parser)), *common])}`"
     yield parser.help.replace("\n\n", " ")
-    options = [one for one in shown if one.opts[0].startswith("-") and one.opts[0] not in _COMMON]
-    if options:
-        yield _table(("Option", "Meaning"), [(f"`{_spelt(one)}`", _explained(one)) for one in options])
-
-
-def _spelt(parameter: Any) -> str:
-    if not parameter.opts[0].startswith("-"):
-        return str(parameter.metavar or parameter.name.upper())
-    value = "" if parameter.is_flag else f" {parameter.metavar or 'VALUE'}"
-    return f"{', '.join(parameter.opts)}{value}"
-
-
-def _explained(option: Any) -> str:
-    default = f" Default: `{option.default}`." if option.default and not option.required else ""
-    return f"{option.help}{' Required.' if option.required else default}"
+    if own := [one for one in options if one.opts[0] not in _COMMON]:
+        yield _table(("Option", "Meaning"), [(f"`{spelt(one)}`", explained(one)) for one in own])
 
 
 def _keys(model: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, ...]]:

@@ -1,5 +1,6 @@
 """The agent's scheduled jobs."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import Any, NamedTuple
 
@@ -52,6 +53,13 @@ def scheduled(home: Home) -> list[Job]:
         )
         for job in jobs(home)
     ]
+
+
+def misread_keys(home: Home) -> list[str]:
+    """A job reads its keys with a parser of its own, which knows quotes but no comments or variables."""
+    lines = re.findall(r"(?m)^ *(?:export +)?(\w+_API_KEY) *= *(.*?) *$", home.env_text)
+    seen = {name: re.sub(r"""^(["'])(.*)\1$""", r"\2", text) for name, text in lines}
+    return [name for name, value in seen.items() if value != home.env.get(name)]
 
 
 def _moment(text: object) -> datetime | None:

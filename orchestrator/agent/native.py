@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 
 from orchestrator.agent import layout
+from orchestrator.files.text import as_typed
 
 
 def native_root() -> Path:
-    return Path(os.environ.get("HERMES_HOME") or Path.home() / ".hermes").expanduser()
+    return as_typed(os.environ.get("HERMES_HOME") or "~/.hermes")
 
 
 def native_profiles() -> dict[str, Path]:

@@ -1,14 +1,18 @@
 """How the agent is told which model to use, and with which key."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
+from orchestrator.agent import layout
 from orchestrator.agent.configfile import Key
 from orchestrator.agent.home import Home
-from orchestrator.errors import UsageError, did_you_mean
+from orchestrator.errors import UsageError, command, did_you_mean
 
 MIN_CONTEXT_LENGTH = 64_000
 CUSTOM_CONTEXT_LENGTH = 128_000
+NO_PROVIDER = "its model's name does not say who serves it"
+_ANY_KEY = r"\w+_API_KEY|(?!\w+_BOT_)\w+_TOKEN"
 
 
 class Provider(NamedTuple):
@@ -52,6 +56,18 @@ def missing_key(home: Home) -> str | None:
     if provider is None or provider.agent_name == "custom" or home.env.get(provider.key_variable):
         return None
     return provider.key_variable
+
+
+def lacks_provider(home: Home) -> bool:
+    """Left to choose, the agent goes by whichever key or login it finds."""
+    if home.setting("model", "provider") not in ("", "auto") or base_url(home):
+        return False
+    has_key = any(key for name, key in home.env.items() if re.fullmatch(_ANY_KEY, name))
+    return not (has_key or guess_provider(model_name(home)) or home.read(layout.AUTH))
+
+
+def provider_fix(profile: str) -> str:
+    return command(f"profile set {profile} --base-url URL") + ", or --provider in its place"
 
 
 def with_model(home: Home, choice: ModelChoice) -> Home:
@@ -126,10 +142,16 @@ def _check(choice: ModelChoice) -> None:
             "the base URL is not an http or https address without a password",
             fix="Write it like http://ollama:11434/v1, and give the key with --api-key-stdin.",
         )
+    check_is_a_base(choice.base_url or "")
     if choice.context_length is not None and choice.context_length < MIN_CONTEXT_LENGTH:
         raise UsageError(
             f"the agent needs a context length of at least {MIN_CONTEXT_LENGTH}", fix="Choose a larger one."
         )
+
+
+def check_is_a_base(url: str) -> None:
+    if route := re.search(r"/(chat/completions|responses|messages)/?$", url):
+        raise UsageError("the base URL names one route of the server", fix=f"Leave its {route[0]} off.")
 
 
 def is_plain_url(url: str) -> bool:

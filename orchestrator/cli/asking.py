@@ -1,7 +1,9 @@
 """Questions to the user. A secret is never an argument, which the process list would show."""
 
 import getpass
+import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.errors import HermesError, UsageError
@@ -26,11 +28,27 @@ def read_secrets(*names: str) -> list[str]:
     if not names:
         return []
     if sys.stdin.isatty():
-        secrets = [getpass.getpass(f"{name}: ").strip() for name in names]
+        text = "\n".join(getpass.getpass(f"{name}: ") for name in names)
     else:
         raw = sys.stdin.buffer.read(_MAX_SECRET_BYTES + 1)
-        secrets = decode(raw, Path("stdin")).split() if len(raw) <= _MAX_SECRET_BYTES else []
-    secrets = [secret.strip("\"'") for secret in secrets]
+        text = decode(raw, Path("stdin")) if len(raw) <= _MAX_SECRET_BYTES else ""
+    return _secrets_in(text, names)
+
+
+def offer_secret(name: str) -> str | None:
+    typed = getpass.getpass(f"{name} (Enter for none): ").strip() if sys.stdin.isatty() else ""
+    return _secrets_in(typed, [name])[0] if typed else None
+
+
+def key_and_token(wants_key: bool, wants_token: bool) -> tuple[str | None, str | None]:
+    secrets = read_secrets(*["API key"] * wants_key, *["bot token"] * wants_token)
+    return secrets[0] if wants_key else None, secrets[-1] if wants_token else None
+
+
+def _secrets_in(text: str, names: Sequence[str]) -> list[str]:
+    """People paste the whole line of a .env file, too."""
+    values = re.sub(r"(?m)^ *(export +)?\w+_(KEY|TOKEN) *= *", "", text)
+    secrets = [secret.strip("\"'") for secret in values.split()]
     if len(secrets) != len(names) or not all(
         secret and secret.isascii() and secret.isprintable() for secret in secrets
     ):
@@ -39,12 +57,3 @@ def read_secrets(*names: str) -> list[str]:
             fix="Give each on a line of its own on stdin, with nothing else.",
         )
     return secrets
-
-
-def offer_secret(name: str) -> str | None:
-    return (getpass.getpass(f"{name} (Enter for none): ").strip() or None) if sys.stdin.isatty() else None
-
-
-def key_and_token(wants_key: bool, wants_token: bool) -> tuple[str | None, str | None]:
-    secrets = read_secrets(*["API key"] * wants_key, *["bot token"] * wants_token)
-    return secrets[0] if wants_key else None, secrets[-1] if wants_token else None

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from orchestrator.cli import options
-from orchestrator.cli.output import say, say_json, say_table
+from orchestrator.cli.output import note, say, say_json, say_table
 from orchestrator.cli.usage import bar, warn_of
 from orchestrator.errors import UsageError
 from orchestrator.profiles.active import choose
@@ -14,6 +14,7 @@ from orchestrator.profiles.store import Store
 from orchestrator.relay.limits import set_budget
 from orchestrator.relay.usage import standings
 
+_LESS_THAN_A_CALL = 1000
 _HELP = "Tokens such as 500k, dollars such as '$2', or off."
 ForARun = Annotated[
     str | None, Option(metavar="AMOUNT", help="The most for the whole run: 50000 tokens, or '$2'.")
@@ -50,8 +51,11 @@ def budget(
 
 def amount(option: str, text: str | None) -> int | str | None:
     try:
-        return None if text is None else read_amount(text)
+        limit = None if text is None else read_amount(text)
     except ValueError as error:
-        raise UsageError(
-            f"{option} {error}", fix="Without single quotes, the shell takes $2 for a variable."
-        ) from None
+        # The shell takes the $2 of "$2.50" for a variable.
+        fix = "Put an amount in dollars in single quotes." if (text or ".").startswith(".") else _HELP
+        raise UsageError(f"{option} {error}", fix=fix) from None
+    if isinstance(limit, int) and limit < _LESS_THAN_A_CALL:
+        note(f"warning: {option} {limit} counts tokens, and allows one call. For dollars, write '${limit}'")
+    return limit

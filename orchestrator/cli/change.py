@@ -36,8 +36,8 @@ def set_(
     description: options.Description = None,
     image: options.ImageName = None,
     memory: Annotated[str | None, Option(metavar="SIZE", help="The memory limit, such as 2g.")] = None,
-    cpus: Annotated[float | None, Option(help="The limit on processor cores.")] = None,
-    pids: Annotated[int | None, Option(help="The limit on processes and threads.")] = None,
+    cpus: Annotated[float | None, Option(metavar="N", help="The limit on processor cores.")] = None,
+    pids: Annotated[int | None, Option(metavar="N", help="The limit on processes and threads.")] = None,
     egress: Annotated[
         str | None, Option(metavar="HOSTS", help="What it may reach outside: open, none, or hosts: a,b.")
     ] = None,
@@ -84,7 +84,7 @@ def set_(
         memory=memory,
         cpus=cpus,
         pids=pids,
-        egress=egress if egress in (None, "open", "none") else options.words(egress or ""),
+        egress=None if egress is None else _egress(egress.lower()),
         services=None if services is None else options.words(services),
         snapshot_every=snapshot_every,
         nudge_interval=nudge_interval,
@@ -103,6 +103,10 @@ def set_(
         say_json(described(store, changed, status_of(store, changed)))
     else:
         say(f"Changed '{name}'.{options.restart_hint(changed)}")
+
+
+def _egress(text: str) -> str | tuple[str, ...]:
+    return text if text in ("open", "none") else options.words(text)
 
 
 def _advise_on_memory(store: Store, profile: Profile) -> None:

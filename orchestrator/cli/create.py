@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from orchestrator.agent import cron, layout
-from orchestrator.agent.providers import ModelChoice, model_name
+from orchestrator.agent.providers import NO_PROVIDER, ModelChoice, lacks_provider, model_name, provider_fix
 from orchestrator.cli import options
 from orchestrator.cli.asking import key_and_token, offer_secret
 from orchestrator.cli.output import say, say_json
-from orchestrator.errors import command
+from orchestrator.errors import UsageError, command
 from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.create import Clone, Created, create_profile
 from orchestrator.profiles.store import Store
@@ -18,6 +18,7 @@ from orchestrator.profiles.store import Store
 
 def create(
     name: options.Name,
+    stray: Annotated[str | None, Argument(hidden=True)] = None,
     clone: Annotated[bool, Option("--clone", help="Copy a source's settings, SOUL.md and keys.")] = False,
     clone_all: Annotated[bool, Option("--clone-all", help="Copy its memory, history and files too.")] = False,
     clone_from: Annotated[str | None, Option(metavar="SRC", help="The source; implies --clone.")] = None,
@@ -51,6 +52,10 @@ def create(
     the oldest profile, the default template.
     """
     store = Store()
+    if stray is not None:
+        source = f"--clone-from {stray if store.exists(stray) else 'SRC'}{' --clone-all' * clone_all}"
+        fix = f"To clone another: {command(f'profile create {name} {source}')}"
+        raise UsageError("a profile has one name", fix=fix)
     store.vacancy(name)
     cloning = clone or clone_all or with_memory or with_skills or clone_from is not None
     api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
@@ -116,5 +121,8 @@ def _story(created: Created, how: Clone) -> Iterator[str]:
         yield f"  For a backup that keeps the bot too: {command('snapshot create NAME')}"
     if not model_name(profile.home):
         yield f"Next: {command(f'profile set {name} --model MODEL --api-key-stdin')}"
+    elif lacks_provider(profile.home):
+        yield f"  It cannot answer yet: {NO_PROVIDER}."
+        yield f"Next: {provider_fix(name)}"
     else:
         yield f"Next: {command(f'up {name}')}"

@@ -30,7 +30,7 @@ def main() -> NoReturn:
     try:
         code = _dispatch(sys.argv[1:])
         sys.stdout.flush()
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, EOFError):  # Ctrl-C, or Ctrl-D at a prompt
         code = 130
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -78,7 +78,9 @@ def _dispatch(arguments: list[str]) -> int:
         complete(arguments[1:])
         return 0
     profile, words = split_profile(arguments, leading_only=True)
-    if profile is None and (words[0] in (*_HELP, "help") if words else not sys.stdin.isatty()):
+    if words[:1] == ["help"]:
+        return _dispatch([*arguments[: -len(words)], *words[1:], "--help"])
+    if profile is None and (words[0] in _HELP if words else not sys.stdin.isatty()):
         print(help_text.overview())
         return 0
     if profile is None and words in (["--version"], ["-V"]):

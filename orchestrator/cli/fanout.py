@@ -7,18 +7,20 @@ from typer import Argument, Option
 
 from orchestrator.cli import options
 from orchestrator.cli.budget import ForARun, amount
-from orchestrator.cli.output import say, say_json
+from orchestrator.cli.output import note, say, say_json
 from orchestrator.cli.progress import execute
 from orchestrator.cli.run_report import say_run
+from orchestrator.errors import HermesError
 from orchestrator.profiles.store import Store
 from orchestrator.subagents import running
+from orchestrator.subagents.allowance import loans_for
 from orchestrator.subagents.brief import answers_section, write_brief
 from orchestrator.subagents.task import Plan
 from orchestrator.subagents.taskfile import read_plan
 
 
 def fanout(
-    file: Annotated[Path, Argument(metavar="TASKS.toml", help="The task file.")],
+    file: Annotated[Path, Argument(metavar="TASKS.toml", help="The task file, or - for stdin.")],
     concurrency: Annotated[
         int | None, Option(min=1, metavar="N", help="Exactly this many at once; by default it adapts.")
     ] = None,
@@ -33,6 +35,10 @@ def fanout(
     plan = running.settle(store, plan, profile=profile, concurrency=concurrency)
     if dry_run:
         _say_briefs(plan, as_json)
+        try:
+            loans_for(store, plan)
+        except HermesError as error:
+            note(f"warning: {error.within('the run would be refused')}")
         return 0
     run = running.prepare(store, plan)
     execute(store, run)

@@ -20,7 +20,9 @@ from orchestrator.subagents.journal import Run, find_run
 
 def ingest(
     path: Annotated[Path, Argument(metavar="PATH", help="The vault. It must be in a git repository.")],
-    source: Annotated[str | None, Argument(metavar="[SOURCE]", help="A text file or a web address.")] = None,
+    source: Annotated[
+        str | None, Argument(metavar="[SOURCE]", help="A text file, - for stdin, or a web address.")
+    ] = None,
     worklog: Annotated[
         bool, Option("--worklog", help="The source is a meeting: file its decisions.")
     ] = False,
@@ -34,7 +36,8 @@ def ingest(
     """A subagent works on a copy. The vault changes only once you approve the diff."""
     if (source is None) == (earlier is None):
         raise UsageError(
-            "give either a source or --run", fix=f"For example: {command('vault ingest . talk.md')}"
+            "give the vault, and then either a source or --run",
+            fix=f"For example: {command('vault ingest . talk.md')}",
         )
     store, vault = Store(), vault_folder(path)
     run = _new_run(store, vault, source, worklog, profile) if source is not None else find_run(store, earlier)

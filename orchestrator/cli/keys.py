@@ -25,13 +25,18 @@ def add(
     base_url: Annotated[str | None, Option(metavar="URL", help="Where the key is used.")] = None,
     stdin: Annotated[bool, Option("--stdin", help="Read the key from stdin. A terminal is asked.")] = False,
 ) -> None:
-    """Every profile whose model is there uses the relay from its next start. Several keys take turns."""
+    """The key is read from stdin, never from an argument.
+
+    Every profile whose model is there uses the relay from its next start. Several keys take turns.
+    """
     store, provider = Store(), provider.lower()
     url = keys.address_for(provider, base_url)
     [secret] = read_secrets("API key")
     keys.add_keys(store, provider, url, [secret])
     account = [key for key in keys.list_keys(store) if same_url(key.base_url, url)]
     say(f"The relay has the key {key_id(secret)} for {url}.")
+    if not account[0].used_by and store.names():
+        note("warning: no profile has its model at that address, so none uses this key yet")
     for name in account[0].used_by:
         profile = store.profile(name)
         say(f"'{name}' uses it.{options.restart_hint(profile) if len(account) == 1 else ''}")
@@ -65,12 +70,13 @@ def remove(
     store = Store()
     doomed = keys.find_keys(store, key)
     ids = ", ".join(one.id for one in doomed)
+    served = {name for one in keys.list_keys(store) if one not in doomed for name in one.used_by}
+    if stranded := sorted({name for one in doomed for name in one.used_by} - served):
+        note(f"warning: the relay will have no key for {', '.join(map(repr, stranded))}")
+        note(f"  To give it another: {command('keys add PROVIDER')}")
     confirm(f"Remove {ids} from the relay? It keeps no copy.", yes=yes)
     keys.remove_keys(store, doomed)
     say(f"Removed {ids}.")
-    served = {name for one in keys.list_keys(store) for name in one.used_by}
-    for name in sorted({name for one in doomed for name in one.used_by} - served):
-        note(f"warning: the relay has no key for '{name}' now. Add one: {command('keys add PROVIDER')}")
     if holders := sorted({name for one in doomed for name in one.held_by}):
         note(f"warning: these profiles still hold it themselves: {', '.join(holders)}")
     keys.follow_keyring(store)

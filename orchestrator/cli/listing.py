@@ -41,6 +41,7 @@ def ps(
 ) -> None:
     """With no name, every profile is shown. With --watch and --json, each refresh is one line."""
     store = Store()
+    options.warn_if_settings_are_broken(store)
     chosen = [store.profile(name).name for name in names or ([profile] if profile else ())]
     if watch:
         from orchestrator.cli.watch import keep_showing

@@ -5,9 +5,11 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.agent import layout
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json, say_table
-from orchestrator.profiles.edit import add_mount, remove_mount
+from orchestrator.knowledge import vaults
+from orchestrator.profiles.edit import add_mount, find_mount, remove_mount
 from orchestrator.profiles.record import ExtraMount
 from orchestrator.profiles.store import Store
 
@@ -58,7 +60,11 @@ def remove(
     path: Annotated[str, Argument(metavar="PATH", help="The folder, on the host or in the container.")],
 ) -> None:
     store = Store()
-    mount = remove_mount(store, name, path)
+    mount = find_mount(store.profile(name), path)
+    if mount.at == layout.VAULT:
+        vaults.detach(store, name)
+    else:
+        remove_mount(store, name, mount)
     say(f"'{name}' no longer has {mount.source}.{options.restart_hint(store.profile(name))}")
 
 

@@ -59,9 +59,10 @@ def export(
     as_json: options.AsJson = False,
 ) -> None:
     """It holds SOUL.md, the skills and the settings without their secrets. Hermes Agent can import it too."""
+    options.require_file(output)
     store = Store()
     name = choose(store, name or profile).name
-    path = (output or Path(f"{name}.tar.gz")).expanduser().absolute()
+    path = (output or Path(f"{name}.tar.gz")).absolute()
     if path.is_file():
         confirm(f"Replace {path}?", yes=yes)
     contents = Contents(memory=with_memory, history=with_history, secrets=with_secrets)
@@ -84,7 +85,7 @@ def import_(
 ) -> None:
     """No existing profile is changed. Cron jobs arrive paused."""
     store = Store()
-    _tell(store, "Imported", import_archive(store, archive.expanduser(), name, only=only), as_json)
+    _tell(store, "Imported", import_archive(store, archive, name, only=only), as_json)
 
 
 def _not_yet_adopted(store: Store) -> dict[str, Path]:
@@ -107,5 +108,5 @@ def _tell(store: Store, verb: str, arrived: Sequence[Arrived], as_json: bool) ->
         return
     for one in arrived:
         say("\n  ".join([f"{verb} '{one.profile.name}', on port {one.profile.record.port}.", *one.notes]))
-    if arrived:
-        say(f"Next: {command('up')} {' '.join(one.profile.name for one in arrived)}")
+    if ready := [one.profile.name for one in arrived if one.can_start]:
+        say(f"Next: {command('up')} {' '.join(ready)}")

@@ -6,7 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from orchestrator.errors import UsageError, command
+from orchestrator.cli.output import note
+from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
@@ -26,11 +27,15 @@ DryRun = Annotated[bool, Option("--dry-run", help="Say what would happen, and ch
 OutputFile = Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="In place of stdout.")]
 Everyone = Annotated[bool, Option("--all", help="Every profile.")]
 
-ModelName = Annotated[str | None, Option("--model", help="The model's name at its provider.")]
-Provider = Annotated[str | None, Option(help="openai, anthropic, openrouter or custom; by default guessed.")]
+ModelName = Annotated[
+    str | None, Option("--model", metavar="MODEL", help="The model's name at its provider.")
+]
+Provider = Annotated[
+    str | None, Option(metavar="P", help="openai, anthropic, openrouter or custom; by default guessed.")
+]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server.")]
 ApiKeyStdin = Annotated[bool, Option("--api-key-stdin", help="Read the model's key from stdin, or ask.")]
-ContextLength = Annotated[int | None, Option(help="The model's context length in tokens.")]
+ContextLength = Annotated[int | None, Option(metavar="N", help="The model's context length in tokens.")]
 BotTokenStdin = Annotated[
     bool, Option("--bot-token-stdin", help="Read a Telegram bot token from stdin (after the key), or ask.")
 ]
@@ -38,11 +43,11 @@ AllowedUsers = Annotated[
     str | None, Option(metavar="IDS", help="Telegram ids that may use the bot: 42,1007.")
 ]
 PortOption = Annotated[
-    int | None, Option("--port", min=1024, max=65535, help="The API port on the loopback.")
+    int | None, Option("--port", min=1024, max=65535, metavar="N", help="The API port on the loopback.")
 ]
 Timezone = Annotated[str | None, Option(metavar="ZONE", help="Such as Asia/Shanghai; by default the host's.")]
 Description = Annotated[str | None, Option(metavar="TEXT", help="What the profile is for.")]
-ImageName = Annotated[str | None, Option("--image", help="An image from `image build`.")]
+ImageName = Annotated[str | None, Option("--image", metavar="IMAGE", help="An image from `image build`.")]
 
 
 def selected(store: Store, names: list[str] | None, everyone: bool, chosen: str | None) -> list[str]:
@@ -61,10 +66,23 @@ def not_both(given: Mapping[str, object]) -> None:
         raise UsageError(f"both {' and '.join(given)} were given", fix="Give one or the other.")
 
 
+def require_file(path: Path | None) -> None:
+    if str(path) == "-":
+        raise UsageError("this cannot be written to stdout", fix="Name a file with -o.")
+
+
 def words(*lists: str) -> tuple[str, ...]:
     """Names with commas or spaces between them."""
     return tuple(" ".join(lists).replace(",", " ").split())
 
 
+def warn_if_settings_are_broken(store: Store) -> None:
+    """For commands that tell how things stand, and would work without the file."""
+    try:
+        _ = store.settings
+    except HermesError as error:
+        note(f"warning: nothing starts, and no alert is sent, while {error}")
+
+
 def restart_hint(profile: Profile) -> str:
-    return f" To apply it: {command(f'restart {profile.name}')}" if profile.wanted_marker.exists() else ""
+    return f" To apply it: {command(f'up {profile.name}')}" if profile.wanted_marker.exists() else ""

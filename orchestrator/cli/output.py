@@ -5,7 +5,6 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 from orchestrator.errors import HermesError
 
@@ -35,15 +34,6 @@ def report(error: HermesError) -> None:
 
 def say_json(value: object) -> None:
     print(json.dumps(value, indent=2, default=str))
-
-
-def say_document(text: str, file: Path | None, next_step: str) -> None:
-    """A file for another program, so it goes out unchanged. `next_step` is told when it is saved."""
-    if file is None:
-        print(text, end="")
-    else:
-        file.write_text(text, encoding="utf-8")
-        note(next_step)
 
 
 def say_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -25,13 +25,17 @@ def pair(
     repo: Annotated[Path, Option(metavar="DIR", help="The project. It does not change until `runs apply`.")],
     coder: Annotated[str, Option(metavar="P", help="The profile that writes.")] = "coder",
     reviewer: Annotated[str, Option(metavar="P", help="The profile that reviews.")] = "reviewer",
-    rounds: Annotated[int, Option(min=1, max=MAX_ROUNDS, metavar="N", help="The most rounds.")] = 3,
+    rounds: Annotated[
+        int, Option(min=1, max=MAX_ROUNDS, metavar="N", help=f"The most rounds, up to {MAX_ROUNDS}.")
+    ] = 3,
     check: Annotated[str | None, Option(metavar="CMD", help="Must exit 0 on the result.")] = None,
     context: Annotated[str, Option(metavar="TEXT", help="Background for both sides.")] = "",
     setup: Annotated[
         str | None, Option(metavar="CMD", help="Installs the project's dependencies, once.")
     ] = None,
-    image: Annotated[str | None, Option(help="An image with the project's tools.")] = None,
+    image: Annotated[
+        str | None, Option("--image", metavar="IMAGE", help="An image with the project's tools.")
+    ] = None,
     timeout: Annotated[
         str | None, Option(metavar="TIME", help="The deadline of each step, such as 15m.")
     ] = None,
@@ -48,15 +52,15 @@ def pair(
     pairing = Pairing(coder=coder, reviewer=reviewer, rounds=rounds)
     plan = pair_plan(goal, repo, pairing, validate(Options, asked, "the request"), context, check)
     plan = plan.model_copy(update={"budget": amount("--budget", budget)})
-    for role, name in (("coder", coder), ("reviewer", reviewer)):
+    for role, name, partner in (("coder", coder, reviewer), ("reviewer", reviewer, coder)):
         if name == role and not store.exists(name):
-            _offer(store, role, yes)
+            _offer(store, role, partner, yes)
     run = running.prepare(store, running.settle(store, plan))
     execute(store, run)
     return say_run(run, as_json)
 
 
-def _offer(store: Store, role: str, yes: bool) -> None:
+def _offer(store: Store, role: str, partner: str, yes: bool) -> None:
     try:
         confirm(f"There is no profile '{role}'. Make it from the {role} template?", yes=yes)
     except HermesError:
@@ -64,4 +68,4 @@ def _offer(store: Store, role: str, yes: bool) -> None:
             f"there is no profile named '{role}'",
             fix=f"Add --yes, name another with --{role}, or: {command(f'profile create {role}')}",
         ) from None
-    note(f"Created '{role}' from {create_for_role(store, role).source}.")
+    note(f"Created '{role}' from {create_for_role(store, role, partner).source}.")

@@ -1,16 +1,23 @@
 """Makes a typer command of one function from the catalog. What the function returns is the exit code."""
 
 import inspect
+import re
 from collections.abc import Callable
 from functools import wraps
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 from orchestrator.cli.catalog import COMMANDS
 from orchestrator.cli.output import log_to_stderr
-from orchestrator.errors import command
+from orchestrator.errors import UsageError, command
+from orchestrator.files.text import as_typed
+
+# What pydantic adds to typer's complaints, and stray arguments, since one may be a key.
+_UNSAID = re.compile(r"Value error, |Input (?=should)|, unable to parse .*|(?<=extra argument)\(s\).*", re.S)
 
 
 def build(name: str) -> Any:
@@ -19,12 +26,19 @@ def build(name: str) -> Any:
     function: Callable[..., int | None] = getattr(import_module(f"orchestrator.cli.{module}"), attribute)
 
     @wraps(function)
-    def call(**options: object) -> None:
-        raise typer.Exit(function(**options) or 0)
+    def call(**options: object) -> int:
+        paths = {key: as_typed(value) for key, value in options.items() if isinstance(value, Path)}
+        return function(**options | paths) or 0  # the shell leaves the ~ of --to=~/work alone
+
+    class Command(TyperCommand):
+        def get_help(self, ctx: Any) -> str:
+            from orchestrator.cli.manual import help_page
+
+            return help_page(name, self)
 
     app = typer.Typer(add_completion=False, rich_markup_mode=None)
     text = f"{COMMANDS[name].summary}\n\n{inspect.getdoc(function) or ''}".strip()
-    app.command(help=text, context_settings={"help_option_names": ["-h", "--help"]})(call)
+    app.command(help=text, cls=Command, context_settings={"help_option_names": ["-h", "--help"]})(call)
     return typer.main.get_command(app)
 
 
@@ -34,7 +48,10 @@ def run(name: str, profile: str | None, arguments: list[str]) -> int:
     if profile is not None and any(parameter.name == "profile" for parameter in parser.params):
         arguments = [f"--profile={profile}", *arguments]
     try:
-        parser.main(arguments, prog_name=command(name))
-    except SystemExit as stop:
-        return int(stop.code or 0)
-    return 0
+        context = parser.make_context(command(name), arguments)
+    except typer.Exit:
+        return 0  # it has printed the help
+    except typer.TyperException as error:
+        what = _UNSAID.sub("", error.format_message()).rstrip(".")
+        raise UsageError(what[0].lower() + what[1:], fix=f"See: {command(f'{name} --help')}") from None
+    return int(parser.invoke(context))

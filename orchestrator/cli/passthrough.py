@@ -2,15 +2,15 @@
 
 import sys
 from contextlib import closing
-from difflib import get_close_matches
 
+from orchestrator.cli import habits
 from orchestrator.cli import help as help_text
-from orchestrator.cli.catalog import COMMANDS
 from orchestrator.cli.output import log_to_stderr, note
 from orchestrator.cli.terminal import connect, has_terminal
-from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.errors import HermesError, UsageError
 from orchestrator.fleet.session import container_for
 from orchestrator.profiles.active import choose
+from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
 _WRONG_USAGE = 2
@@ -19,19 +19,11 @@ _WRONG_USAGE = 2
 def pass_through(name: str | None, arguments: list[str]) -> int:
     log_to_stderr()
     store = Store()
-    if name is None and not store.names():
-        if not arguments:
-            print(help_text.overview())
-            return 0
-        if guess := _misspelt(arguments):
-            raise UsageError(f"there is no command {arguments[0]!r}", fix=guess)
-    profile = choose(store, name)
-    if _starts_gateway(arguments):
-        raise HermesError(
-            "the gateway is started by `up`",
-            "A second one would share the first one's data directory and bot.",
-            f"Use: {command(f'up {profile.name}')}",
-        )
+    if name is None and not arguments and not store.names():
+        print(help_text.overview())
+        return 0
+    profile = _addressee(store, arguments) if name is None else store.profile(name)
+    habits.refuse_if_harmful(arguments, profile.name)
     tty = has_terminal()
     env = {"TERM": "xterm-256color"} if tty else {}
     with (
@@ -39,24 +31,23 @@ def pass_through(name: str | None, arguments: list[str]) -> int:
         closing(store.engine.exec(container, ["hermes", *arguments], tty=tty, env=env)) as process,
     ):
         code = connect(process, tty=tty)
-    if code == _WRONG_USAGE and (guess := _misspelt(arguments)):
+    if code == _WRONG_USAGE:
+        hint = habits.guess(arguments, store.names()) or habits.misplaced_profile(arguments, store.names())
+    else:
+        hint = habits.afterword(arguments, profile.name)
+    if hint:
         sys.stdout.flush()
-        note(guess)
+        note(hint)
     return code
 
 
-def _starts_gateway(arguments: list[str]) -> bool:
-    words = [word for word in arguments if not word.startswith("-")]
-    asks_help = bool({"-h", "--help"} & set(arguments))
-    is_prompt = bool({"-z", "--oneshot"} & set(arguments))
-    return words[:2] in (["gateway"], ["gateway", "run"]) and not (asks_help or is_prompt)
-
-
-def _misspelt(arguments: list[str]) -> str:
-    ours = {name.split()[0] for name in COMMANDS}
-    close = (
-        get_close_matches(arguments[0], ours, n=1, cutoff=0.75)
-        if arguments and arguments[0] not in ours
-        else []
-    )
-    return f"Did you mean: {command(close[0])}" if close else ""
+def _addressee(store: Store, arguments: list[str]) -> Profile:
+    """With no profile to ask, a slip of the hand is the likelier fault."""
+    try:
+        return choose(store)
+    except HermesError as error:
+        if hint := habits.guess(arguments, store.names()):
+            raise UsageError(f"there is no command {arguments[0][:80]!r}", fix=hint) from None
+        if hint := habits.misplaced_profile(arguments, store.names()):
+            raise UsageError(error.what, fix=hint) from None
+        raise

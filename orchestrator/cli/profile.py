@@ -6,13 +6,14 @@ from typer import Argument, Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
-from orchestrator.errors import UsageError
+from orchestrator.errors import UsageError, command
 from orchestrator.fleet.describe import ask_description
 from orchestrator.fleet.retire import rename_profile
 from orchestrator.profiles import active
 from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.edit import set_profile
 from orchestrator.profiles.store import Store
+from orchestrator.snapshots.snapshot import latest_snapshot_time
 
 
 def use(name: options.Name) -> None:
@@ -22,7 +23,7 @@ def use(name: options.Name) -> None:
 
 def describe(
     name: options.OptionalName = None,
-    text: Annotated[str | None, Option(help="The new description.")] = None,
+    text: Annotated[str | None, Option("--text", metavar="TEXT", help="The new description.")] = None,
     auto: Annotated[bool, Option("--auto", help="Let the profile's model write one.")] = False,
     overwrite: Annotated[bool, Option("--overwrite", help="With --auto: replace one that exists.")] = False,
     everyone: options.Everyone = False,
@@ -48,5 +49,8 @@ def rename(
     name: options.Name, new_name: Annotated[str, Argument(metavar="NEW", help="Its new name.")]
 ) -> None:
     """A running profile is started again under its new name."""
-    rename_profile(Store(), name, new_name)
+    store = Store()
+    rename_profile(store, name, new_name)
     say(f"'{name}' is now '{new_name}'.")
+    if latest_snapshot_time(store, name):
+        say(f"  Its snapshots keep the old name. For a new one: {command(f'snapshot create {new_name}')}")

@@ -6,6 +6,7 @@ from typing import Any
 from orchestrator.cli.output import say, say_json, say_table
 from orchestrator.cli.progress import status_line
 from orchestrator.errors import command
+from orchestrator.subagents.applying import applied_tasks
 from orchestrator.subagents.journal import Run
 from orchestrator.subagents.report import full_report
 from orchestrator.subagents.result import Result
@@ -26,7 +27,7 @@ def say_run(run: Run, as_json: bool, *, with_timeline: bool = False) -> int:
             _say_task(run, task, results[task["id"]])
         if with_timeline:
             _say_timeline(results)
-        _say_ending(report, has_folder=run.plan.workspace is not None)
+        _say_ending(report, run.plan.workspace, applied_tasks(run))
     return int(report["status"] != "succeeded")
 
 
@@ -60,18 +61,21 @@ def _say_timeline(results: dict[str, Result]) -> None:
     say()
 
 
-def _say_ending(report: dict[str, Any], *, has_folder: bool) -> None:
+def _say_ending(report: dict[str, Any], folder: str | None, applied: dict[str, list[str]]) -> None:
     run, tokens = report["run"], f"{report['total_tokens']:,} tokens"
     if "approved" in report:
         verdict = "Approved" if report["approved"] else "Not approved"
         say(f"{verdict} after round {report['rounds']}: {report['reason']} ({tokens})")
+        if not report["patch"]:
+            say("The coder changed nothing.")
         if report["report"]:
             say(f"The review: {report['report']}")
-        can_apply = report["approved"] and report["patch"]
+        ready = [task for task in report["tasks"] if report["approved"] and task["patch"] == report["patch"]]
     else:
         say(f"Run {run}: {report['succeeded']} of {report['total']} succeeded ({tokens})")
-        can_apply = any(task["patch"] and task["status"] == "succeeded" for task in report["tasks"])
+        ready = [task for task in report["tasks"] if task["status"] == "succeeded"]
+    pending = any(task["patch"] and task["id"] not in applied.get(folder or "", ()) for task in ready)
     if report["status"] in ("interrupted", "cancelled"):
         say(f"To go on: {command(f'runs resume {run}')}")
-    elif can_apply and report["status"] != "running":
-        say(f"To apply the changes: {command(f'runs apply {run}')}{'' if has_folder else ' --to DIR'}")
+    elif pending and report["status"] != "running":
+        say(f"To apply the changes: {command(f'runs apply {run}')}{'' if folder else ' --to DIR'}")

@@ -46,6 +46,7 @@ def uninstall() -> None:
 
 def status(as_json: options.AsJson = False) -> None:
     store = Store()
+    options.warn_if_settings_are_broken(store)
     service, pid = installed(store), supervisor_pid(store)
     active = bool(service and service.is_active())
     at_boot = bool(service and not service.needs_lingering)

@@ -1,8 +1,8 @@
 """`profile show`"""
 
-from datetime import timedelta
 from typing import Any
 
+from orchestrator import units
 from orchestrator.agent.memory_identity import provider_of
 from orchestrator.cli import options
 from orchestrator.cli.output import say_fields, say_json
@@ -59,6 +59,6 @@ def show(
         "Limits": f"{limits.memory // 2**20} MiB, {limits.cpus:g} CPUs, {limits.pids} processes",
         "Egress": network.egress if isinstance(network.egress, str) else ", ".join(network.egress),
         "Services": ", ".join(network.services),
-        "Snapshots": row["snapshot_every"] and f"every {timedelta(seconds=record.snapshot_every)}",
+        "Snapshots": row["snapshot_every"] and f"every {units.duration(record.snapshot_every)}",
         "Time zone": row["timezone"],
     })  # fmt: skip

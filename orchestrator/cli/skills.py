@@ -21,7 +21,9 @@ log = logging.getLogger(__name__)
 def share_skill(
     skill: Annotated[str, Argument(metavar="SKILL", help="Its name, or its path below skills/.")],
     targets: Annotated[list[str], Option("--to", metavar="NAME...", help="The profiles that get a copy.")],
-    more: Annotated[list[str] | None, Argument(metavar="NAME", help="Further profiles for --to.")] = None,
+    more: Annotated[
+        list[str] | None, Argument(metavar="[NAME]...", help="Further profiles for --to.")
+    ] = None,
     source: Annotated[
         str | None,
         Option("--from", metavar="NAME", help="The profile that has it; by default the chosen one."),

@@ -12,7 +12,7 @@ from orchestrator.cli.output import report, say, say_json, say_table
 from orchestrator.errors import HermesError, command
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store
-from orchestrator.snapshots.catalog import find_snapshot, list_snapshots
+from orchestrator.snapshots.catalog import find_snapshot, list_snapshots, who_has_snapshots
 from orchestrator.snapshots.snapshot import Snapshot
 
 _REFERENCE = "A snapshot's id or file, or a profile's name for its latest."
@@ -54,7 +54,8 @@ def list_(
     as_json: options.AsJson = False,
 ) -> None:
     """Oldest first. Those of deleted profiles are listed too."""
-    found = list_snapshots(Store(), name or profile, partial=True)
+    store, name = Store(), name or profile
+    found = list_snapshots(store, name, partial=True)
     if as_json:
         say_json([_row(snapshot) for snapshot in found])
     elif found:
@@ -65,6 +66,8 @@ def list_(
                 for one in found
             ),
         )
+    elif name and (others := who_has_snapshots(store)):
+        say(f"There is no snapshot of {name!r}. {others}")
     else:
         say(f"There is no snapshot yet. Take one: {command('snapshot create NAME')}")
 

@@ -7,6 +7,7 @@ from typing import Annotated, get_args
 
 from typer import Option
 
+from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table
 from orchestrator.errors import command
@@ -18,28 +19,32 @@ _BAR_WIDTH = 20
 
 
 def usage(
-    by: Annotated[Grouping | None, Option(help="Only this table; by default all four.")] = None,
+    name: options.NameOrAll = None,
+    by: Annotated[
+        Grouping | None, Option(metavar="TABLE", help="profile, model, run or day; by default all four.")
+    ] = None,
     days: Annotated[int, Option(min=1, max=36500, metavar="N", help="How far back, today included.")] = 30,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
-    """What went through the relay, for every profile or for the one named with -p."""
-    store, first = Store(), today() - timedelta(days=days - 1)
+    """What went through the relay."""
+    store, profile, first = Store(), name or profile, today() - timedelta(days=days - 1)
     entries = entries_since(store, first, store.profile(profile) if profile else None)
     whole = total("total", entries)
-    tables = {name: grouped(store, entries, name) for name in ([by] if by else get_args(Grouping))}
+    tables = {key: grouped(store, entries, key) for key in ([by] if by else get_args(Grouping))}
     if as_json:
-        say_json({"since": first, "total": whole} | {f"by_{name}": rows for name, rows in tables.items()})
+        say_json({"since": first, "total": whole} | {f"by_{key}": rows for key, rows in tables.items()})
     elif entries:
-        for name, rows in tables.items():
-            _say_rows(name, rows)
-        say(f"Since {first}: {_tokens(whole)} tokens in {whole['calls']:,} calls; cost: {_cost(whole)}")
+        for title, rows in tables.items():
+            _say_rows(title, rows)
+        calls = units.counted(whole["calls"], "call")
+        say(f"Since {first}: {_tokens(whole)} tokens in {calls}; cost: {_cost(whole)}")
         if whole["estimated_calls"]:
             say(f"~ has estimates, for calls cut off or still open: {whole['estimated_calls']:,}")
     else:
         note(f"No call has gone through the relay since {first}. To use it: {command('keys move NAME')}")
-    for name, found in store.survey(lambda one: standings(store, one)).items():
-        warn_of(found if profile in (None, name) else ())
+    for owner, found in store.survey(lambda one: standings(store, one)).items():
+        warn_of(found if profile in (None, owner) else ())
 
 
 def bar(share: float) -> str:

@@ -66,6 +66,8 @@ def explain(model: type[Model], error: ValidationError) -> Iterator[str]:
             yield f"{key}: unknown key. {hint}".rstrip()
         elif problem["type"] == "missing":
             yield f"{key}: missing"
+        elif (least := problem.get("ctx", {}).get("ge", 0)) >= 2**20:  # only sizes have such a bound
+            yield f'{key}: should be at least "{least >> 20}m". A number with no unit counts bytes'
         else:
             message = problem["msg"].removeprefix("Value error, ").replace("Input should", "should")
             yield f"{key}: {message}" if key else message

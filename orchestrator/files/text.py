@@ -1,6 +1,7 @@
 """Turns a file's bytes into text, the way its author's editor showed it."""
 
 import codecs
+import os
 from pathlib import Path
 from typing import BinaryIO
 
@@ -8,6 +9,11 @@ from orchestrator.errors import HermesError
 
 MAX_SETTINGS_BYTES = 4 * 1024 * 1024
 _FIRST_READ_BYTES = 16 * 1024
+
+
+def as_typed(path: Path | str) -> Path:
+    """With a leading ~ expanded. One that names no user stays a plain name, as in the shell."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path.expanduser raises for that
 
 
 def decode(raw: bytes, path: Path) -> str:
@@ -23,9 +29,9 @@ def decode(raw: bytes, path: Path) -> str:
 
 
 def read_text(path: Path, limit: int = MAX_SETTINGS_BYTES) -> str:
-    """Read a file of the user's. For one that an agent could have written, see `untrusted`."""
+    """Read a file of the user's, or stdin for "-". For an agent's, see `untrusted`."""
     try:
-        with path.open("rb") as file:
+        with open(0, "rb", closefd=False) if str(path) == "-" else path.open("rb") as file:
             raw = read_up_to(file, limit + 1)
     except (FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError) as error:
         raise HermesError(f"cannot read {path}: {error.strerror}", fix="Check the path.") from None

@@ -21,6 +21,8 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         hint = 'Use straight quotes ("), not curly ones. ' if any(mark in text for mark in "“”‘’") else ""
         hint += "Type its no-break spaces again as plain ones. " * ("\u00a0" in text)
+        if any(sign in str(error) for sign in ("hex value", "Unescaped", "Unicode scalar")):
+            hint += "Text with a backslash goes in single quotes, like 'C:\\notes'. "
         raise HermesError(f"{path} is not valid TOML", str(error), f"{hint}Correct that line.") from None
 
 

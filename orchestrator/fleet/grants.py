@@ -9,12 +9,13 @@ import secrets
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from orchestrator.engines.kubernetes.refusals import no_gates
 from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.fleet.localhost import as_seen_from_a_container
-from orchestrator.profiles.keyring import Route, config_dir, route_of
+from orchestrator.profiles.keyring import Route, config_dir, load_keyring, route_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
@@ -74,7 +75,8 @@ def not_relayed(name: str, need: str) -> HermesError:
     return HermesError(
         f"'{name}' {need}, but its model does not go through the relay",
         "Only the relay can hold an agent to a budget.",
-        f"Move its key there: {command(f'keys move {name}')}",
+        f"Move its key there: {command(f'keys move {name}')}\n"
+        f"If it has none, give the relay one: {command('keys add PROVIDER')}",
     )
 
 
@@ -99,10 +101,16 @@ def has_stand_in(store: Store, name: str) -> bool:
     return bool(_grants(store, profile=name, run=None))
 
 
-def _grants(store: Store, **spender: str | None) -> list[Path]:
-    found = []
+def has_lost_its_account(store: Store, name: str) -> bool:
+    """Whether its stand-in is for an account whose last key has been removed."""
+    granted = {grant["account"] for grant in _grants(store, profile=name, run=None).values()}
+    return bool(granted) and granted.isdisjoint(one.base_url for one in load_keyring(store).accounts)
+
+
+def _grants(store: Store, **spender: str | None) -> dict[Path, dict[str, Any]]:
+    found = {}
     for path in (config_dir(store) / "grants").glob("*.json"):
         with suppress(FileNotFoundError, ValueError):
-            if spender.items() <= json.loads(path.read_bytes())["spender"].items():
-                found.append(path)
+            if spender.items() <= (grant := json.loads(path.read_bytes()))["spender"].items():
+                found[path] = grant
     return found

@@ -93,7 +93,11 @@ def for_each(names: Sequence[str], action: Callable[[str], T]) -> dict[str, T | 
             return error
 
     with ThreadPoolExecutor(_AT_ONCE) as pool:
-        return dict(zip(names, pool.map(attempt, names), strict=True))
+        try:
+            return dict(zip(names, pool.map(attempt, names), strict=True))
+        except KeyboardInterrupt:
+            log.info("Interrupted. What has begun is finished first; see the result with: %s", command("ps"))
+            raise
 
 
 def _connect(store: Store, profile: Profile, plan: Plan) -> None:

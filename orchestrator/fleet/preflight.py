@@ -6,7 +6,7 @@ import stat
 
 from orchestrator.agent import layout, relaying
 from orchestrator.agent.envfile import edit_env
-from orchestrator.agent.providers import missing_key, model_name
+from orchestrator.agent.providers import NO_PROVIDER, lacks_provider, missing_key, model_name, provider_fix
 from orchestrator.engines.spec import Container
 from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
@@ -46,6 +46,8 @@ def plan_gateway(store: Store, name: str) -> Plan:
                 name,
                 command(f"keys move {name}"),
             )
+    elif lacks_provider(profile.home):
+        log.warning("'%s' cannot answer: %s. Say so: %s", name, NO_PROVIDER, provider_fix(name))
     elif variable := missing_key(profile.home):
         log.warning(
             "'%s' has no %s. Set it: %s", name, variable, command(f"profile set {name} --api-key-stdin")

@@ -123,6 +123,8 @@ def _status(store: Store, profile: Profile, container: Container | None) -> Stat
         health = health and _with_the_log(health, profile, now)
         came_up = vitals is not None and health is None and came_up_since(profile.data_dir, vitals.started)
         status = judge(vitals, health, wanted=profile.wanted_marker.exists(), now=now, came_up=came_up)
+        if status.state == "healthy" and _reaches_no_model(store, profile):
+            status = Status("degraded", "the relay no longer has a key for it", "manual")
         if health and health.troubled:
             status = status._replace(reason=redactor_for(profile)(status.reason))
         if status.fault == "gone" and (incident := load_incident(store, profile.name)) and incident.failure:
@@ -131,6 +133,12 @@ def _status(store: Store, profile: Profile, container: Container | None) -> Stat
         return status._replace(vitals=vitals)
     except HermesError as error:
         return Status("unknown", error.what, "manual")
+
+
+def _reaches_no_model(store: Store, profile: Profile) -> bool:
+    from orchestrator.fleet.grants import has_lost_its_account  # a list of stopped profiles does without
+
+    return has_lost_its_account(store, profile.name)
 
 
 def _with_the_log(health: Health, profile: Profile, now: float) -> Health:

@@ -15,7 +15,7 @@ from orchestrator.agent.configfile import lookup, parse_config
 from orchestrator.agent.envfile import edit_env
 from orchestrator.agent.home import Home
 from orchestrator.errors import HermesError
-from orchestrator.files.text import read_text
+from orchestrator.files.text import as_typed, read_text
 
 MAX_SERVICES = 500
 _VARIABLE = re.compile(r"\$(?:\$|(\w+)|\{(\w+)(?:(:?)([-?+])((?:[^{}]|\{[^{}]*})*))?})")
@@ -130,7 +130,7 @@ def _volume(entry: Any, folder: Path) -> Volume | None:
         is_path = entry.startswith((".", "/", "~"))
     if not source:
         return None
-    return Volume(folder / os.path.expanduser(source) if is_path else source, writable)  # noqa: PTH111 - an unknown user is no error
+    return Volume(folder / as_typed(source) if is_path else source, writable)
 
 
 def _published(entry: Any) -> Published | None:

@@ -42,6 +42,7 @@ _FROM_FILES: _ProfileChecks = {
     "approvals": go_live.approvals,
     "settings.variable": settings.variables,
     "settings.model": settings.model,
+    "relay": relay.profile_findings,
     "cron": cron.jobs,
     "memory.size": knowledge.size_findings,
     "memory.provider": knowledge.provider_findings,

@@ -58,14 +58,17 @@ def _request(profile: Profile, folder: Path | None) -> dict[str, object]:
     mounts = {str(profile.workspace_dir): layout.WORKSPACE} | {
         one.source: one.at for one in profile.record.mounts
     }
-    real = Path(os.path.realpath(folder.expanduser()))
+    real = Path(os.path.realpath(folder))
     for source, target in mounts.items():
         if real.is_relative_to(source) and real.is_dir():
             return {"folder": str(PurePosixPath(target) / real.relative_to(source))}
     if any(folder.is_relative_to(target) for target in mounts.values()):
         return {"folder": str(folder)}
     if not real.is_dir():
-        raise HermesError(f"{folder} is not a folder", fix="Name one on this machine, or one such as /vault.")
+        raise HermesError(
+            f"{folder} is not a folder",
+            fix="Name one on this machine, or one such as /vault. A profile goes after -p.",
+        )
     top = checkout_of(real)
     return {"folder": str(real), "top": top and str(top), "copies": _copies(real, top or real)}
 

@@ -24,9 +24,10 @@ def vault_of(profile: Profile) -> ExtraMount | None:
 
 
 def vault_folder(path: Path) -> Path:
-    folder = Path(os.path.realpath(path.expanduser()))
+    folder = Path(os.path.realpath(path))
     if not folder.is_dir():
-        raise HermesError(f"{path} is not a folder", fix="Name the vault's top folder.")
+        what = f"{path} is not a folder" if folder.exists() else f"there is no folder {path}"
+        raise HermesError(what, fix="Name the vault's top folder.")
     return folder
 
 

@@ -70,9 +70,9 @@ def create_profile(
     return Created(profile, source.title if source else f"the template {template}", bool(source), left)
 
 
-def create_for_role(store: Store, role: str) -> Created:
-    """A profile with the role's name and SOUL.md, and the model settings of the usual source of clones."""
-    template, source = load_template(role), find_source(store, None)
+def create_for_role(store: Store, role: str, partner: str) -> Created:
+    """With the role's name and SOUL.md, and the model settings of its partner, or else a clone's."""
+    template, source = load_template(role), find_source(store, partner if store.exists(partner) else None)
     if source is None:
         return create_profile(store, role, template=role)
     with store.staging() as staging:
@@ -106,7 +106,7 @@ def admit(store: Store, name: str, folder: Path, home: Home, record: Record, cha
     """Turn a staged folder into the profile `name`, with these settings and a port of its own."""
     home = changes.applied_to(home)
     if asked := changes.for_record():
-        record = parse_record(edit_toml(render_record(record), asked), Path("the new settings"))
+        record = parse_record(edit_toml(render_record(record), asked), Path("the request"))
     with store.locked():
         store.vacancy(name)
         bots.check(store, name, home, adopted_from=record.adopted_from)

@@ -10,7 +10,7 @@ from orchestrator.agent.memory_identity import first_files
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.engines.spec import Container
 from orchestrator.errors import HermesError, command
-from orchestrator.files.text import read_text
+from orchestrator.files.text import as_typed, read_text
 from orchestrator.files.tomlfile import edit_toml
 from orchestrator.profiles import bots, external_memory, mounts, ports
 from orchestrator.profiles.changes import Changes
@@ -30,7 +30,7 @@ def set_profile(store: Store, name: str, changes: Changes) -> Profile:
             if changes.bot_token:
                 bots.check(store, name, home, adopted_from=profile.record.adopted_from)
             if changes.port not in (None, profile.record.port):
-                parse_record(_edited_record(profile, changes.for_record()), Path("the new settings"))
+                parse_record(_edited_record(profile, changes.for_record()), Path("the request"))
                 ports.check(store, name, changes.port or 0)
             return save(store, profile, home, changes.for_record(), files)
         except HermesError as error:
@@ -56,7 +56,7 @@ def save(
         }
     if record:
         files[profile.folder / RECORD] = _edited_record(profile, record)
-        parse_record(files[profile.folder / RECORD], Path("the new settings"))
+        parse_record(files[profile.folder / RECORD], Path("the request"))
     store.write(files)
     return store.profile(profile.name)
 
@@ -71,7 +71,7 @@ def add_mount(
     shared: bool = False,
 ) -> ExtraMount:
     """Mounting a folder that the profile already has changes how it is mounted."""
-    source = Path(os.path.realpath(folder.expanduser()))
+    source = Path(os.path.realpath(folder))
     target = PurePosixPath(at or f"/mnt/{source.name}")
     mount = ExtraMount(source=str(source), at=str(target), writable=writable, shared=shared)
     with store.locked():
@@ -82,18 +82,22 @@ def add_mount(
     return mount
 
 
-def remove_mount(store: Store, name: str, path: str) -> ExtraMount:
+def find_mount(profile: Profile, path: str) -> ExtraMount:
     """`path` is the folder on the host, or where the agent sees it."""
-    spellings = (path.rstrip("/"), os.path.realpath(Path(path).expanduser()))
+    spellings = (path.rstrip("/"), os.path.realpath(as_typed(path)))
+    for mount in profile.record.mounts:
+        if mount.at in spellings or mount.source in spellings:
+            return mount
+    name = profile.name
+    raise HermesError(
+        f"'{name}' does not mount {path}", fix=f"See its folders: {command(f'mount list {name}')}"
+    )
+
+
+def remove_mount(store: Store, name: str, mount: ExtraMount) -> None:
     with store.locked():
         profile = store.profile(name)
-        for mount in profile.record.mounts:
-            if mount.at in spellings or mount.source in spellings:
-                save_mounts(store, profile, [one for one in profile.record.mounts if one != mount])
-                return mount
-    raise HermesError(
-        f"'{name}' does not mount {path}", fix=f"See what it does: {command(f'mount list {name}')}"
-    )
+        save_mounts(store, profile, [one for one in profile.record.mounts if one != mount])
 
 
 def check_mounts(store: Store, name: str, wanted: Sequence[ExtraMount]) -> None:

@@ -56,10 +56,15 @@ def _entry(word: str, number: int) -> str:
         word = word.encode("idna").decode()
     if _is_this_machine(word):
         raise ValueError(f"entry {number} names this machine, where the other profiles have their ports")
+    if word in ("open", "none"):
+        raise ValueError(f'entry {number} is "{word}", which cannot stand in a list of hosts')
     if len(word) > 253 or not _HOST.fullmatch(word):
+        hint = did_you_mean(word[:80], [*PRESETS, "open", "none"]) or (
+            'The whole setting may also be "open" or "none"; a container of yours goes in services.'
+        )
         raise ValueError(
             f'entry {number} should be a preset, or a host such as "api.example.com" or "*.example.com" with '
-            f"no scheme, port or path. {did_you_mean(word[:80], [*PRESETS, 'open', 'none'])}".rstrip()
+            f"no scheme, port or path. {hint}".rstrip()
         )
     return word
 

@@ -1,6 +1,7 @@
 """No two containers mount overlapping host paths, unless the folder is shared and read-only on every side."""
 
 import logging
+import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
@@ -8,8 +9,8 @@ from orchestrator.agent import layout
 from orchestrator.agent.native import native_root
 from orchestrator.engines.docker.endpoint import engine_sockets
 from orchestrator.engines.kubernetes.refusals import no_host_folders
-from orchestrator.engines.spec import SHARED_LABEL, STORE_LABEL, Container
-from orchestrator.errors import HermesError
+from orchestrator.engines.spec import PROFILE_LABEL, SHARED_LABEL, STORE_LABEL, Container
+from orchestrator.errors import HermesError, command
 from orchestrator.files.places import Place
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.record import ExtraMount
@@ -47,7 +48,7 @@ def check(store: Store, name: str, mounts: Sequence[ExtraMount], running: Iterab
         for other, theirs in others.items():
             for one in theirs:
                 if place.overlaps(Place.of(one.source)) and not (_is_shareable(mount) and _is_shareable(one)):
-                    raise _clash(_told(mount, place), one.source, f"'{other}'")
+                    raise _clash(_told(mount, place), one.source, f"'{other}'", _way_to_share(other, one))
         _check_running(_told(mount, place), place, _is_shareable(mount), running)
 
 
@@ -116,7 +117,8 @@ def _check_running(told: str, place: Place, shareable: bool, running: Iterable[C
             if shareable and not mount.writable and (foreign or str(mount.target) in shared_targets):
                 continue
             if not foreign or place.contains(theirs):
-                raise _clash(told, str(mount.source), f"the running container {container.name}")
+                holder = f"the running container {container.name}"
+                raise _clash(told, str(mount.source), holder, _way_to_free(container))
             log.warning("the container %s can see %s, since it mounts %s", container.name, told, mount.source)
 
 
@@ -124,7 +126,24 @@ def _told(mount: ExtraMount, place: Place) -> str:
     return mount.source if mount.source == str(place.path) else f"{mount.source} (which is {place.path})"
 
 
-def _clash(told: str, theirs: str, holder: str) -> HermesError:
-    return HermesError(
-        f"{told} overlaps {theirs}, which {holder} mounts", _RULE, "Give each its own folder, or share it so."
+def _clash(told: str, theirs: str, holder: str, fix: str) -> HermesError:
+    relation = "is a folder" if told == theirs else f"overlaps {theirs},"
+    return HermesError(f"{told} {relation} which {holder} mounts", _RULE, fix)
+
+
+def _way_to_share(holder: str, theirs: ExtraMount) -> str:
+    if _is_shareable(theirs):
+        return "Give each its own folder, or add --shared here, without --writable."
+    folder = f"{holder} {shlex.quote(theirs.source)}"
+    again = (
+        f"vault attach {folder}"
+        if theirs.at == layout.VAULT
+        else f"mount add {folder} --at {shlex.quote(theirs.at)}"
     )
+    return f"Give each its own folder. Or use --shared here, after: {command(f'{again} --shared')}"
+
+
+def _way_to_free(container: Container) -> str:
+    if name := container.labels.get(PROFILE_LABEL):
+        return f"It has the mounts that it started with. If they have changed since: {command(f'up {name}')}"
+    return "Give each its own folder, or stop that container."

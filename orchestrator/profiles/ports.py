@@ -7,6 +7,8 @@ from collections.abc import Callable, Container
 
 from orchestrator.agent.home import Home
 from orchestrator.errors import HermesError, command
+from orchestrator.files.text import read_text
+from orchestrator.profiles.profile import RECORD, Profile
 from orchestrator.profiles.store import Store
 from orchestrator.profiles.tables import FIRST_PORT
 
@@ -79,8 +81,18 @@ def listener(port: int) -> str | None:
 
 
 def _owners(store: Store, besides: str = "") -> dict[int, str]:
-    ports = store.survey(lambda profile: profile.record.port, besides=besides)
+    ports = store.survey(_port_of, besides=besides)
     return {port: name for name, port in ports.items()}
+
+
+def _port_of(profile: Profile) -> int:
+    """A slip elsewhere in its profile.toml does not cost a profile its port."""
+    try:
+        return profile.record.port
+    except HermesError:
+        if written := re.search(r"^ *port *= *([0-9]{4,5})\b", read_text(profile.folder / RECORD), re.M):
+            return int(written[1])
+        raise
 
 
 def _holder(port: int, owners: dict[int, str], *, listening: bool = False) -> str | None:

@@ -19,13 +19,13 @@ WORKSPACE = "workspace"
 NAME = re.compile(r"[a-z0-9][a-z0-9_-]{0,63}")
 
 
-def check_name(name: str) -> str:
+def check_name(name: str, fix: str = "") -> str:
     if not NAME.fullmatch(name):
         simpler = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")[:64] or "coder"
         raise UsageError(
             f"{name[:80]!r} cannot be a profile's name",
             "A name has up to 64 lower-case letters, digits, - and _, and starts with a letter or digit.",
-            f"Try '{simpler}'.",
+            fix or f"Try '{simpler}'.",
         )
     return name
 

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from orchestrator.errors import HermesError, command, did_you_mean
 from orchestrator.files import atomic, locks
+from orchestrator.files.text import as_typed
 from orchestrator.profiles.profile import NAME, Profile, check_name
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ T = TypeVar("T")
 
 def default_root() -> Path:
     if chosen := os.environ.get("HERMESCTL_HOME"):
-        return Path(chosen).expanduser()
+        return Path(chosen)
     import platformdirs
 
     return platformdirs.user_data_path("hermesctl")
@@ -34,7 +35,7 @@ def default_root() -> Path:
 
 class StoreFolder:
     def __init__(self, root: Path | str | None = None) -> None:
-        self.root = Path(root or default_root()).resolve()
+        self.root = as_typed(root or default_root()).resolve()
         self.profiles_dir = self.root / "profiles"
         self.runs_dir = self.root / "runs"
         self.snapshots_dir = self.root / "snapshots"
@@ -91,7 +92,7 @@ class StoreFolder:
 
     def vacancy(self, name: str, fix: str = "") -> Path:
         """The folder that a new profile of this name would have."""
-        if self.exists(check_name(name)):
+        if self.exists(check_name(name, fix)):
             raise HermesError(
                 f"a profile named '{name}' already exists",
                 fix=fix or f"Choose another name, or see it: {command(f'profile show {name}')}",

@@ -6,6 +6,7 @@ from pathlib import Path
 from orchestrator.agent.home import Home
 from orchestrator.bundled import TEMPLATES
 from orchestrator.errors import HermesError, did_you_mean
+from orchestrator.files.text import as_typed
 
 _ENV_NAMES = (".env", "env", "dot.env")
 _MARKS = ("SOUL.md", "config.yaml", *_ENV_NAMES)
@@ -17,7 +18,7 @@ def template_names() -> list[str]:
 
 def load_template(name_or_folder: str) -> Home:
     bundled = name_or_folder in template_names()
-    folder = TEMPLATES / name_or_folder if bundled else Path(name_or_folder).expanduser()
+    folder = TEMPLATES / name_or_folder if bundled else as_typed(name_or_folder)
     if not _is_template(folder):
         raise HermesError(
             f"there is no template {name_or_folder!r}",

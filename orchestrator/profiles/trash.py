@@ -36,7 +36,9 @@ def trashed(store: Store, name: str | None = None) -> list[Trashed]:
         if name in (None, folder.stem)
     ]
     if name is not None and not found:
-        raise HermesError(f"the trash holds no {name!r}", fix=f"See what it does: {command('profile trash')}")
+        raise HermesError(
+            f"the trash holds no {name!r}", fix=f"See what is there: {command('profile trash')}"
+        )
     return sorted(found, key=lambda item: item.deleted)
 
 

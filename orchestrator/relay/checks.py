@@ -17,7 +17,7 @@ from orchestrator.relay.usage import standings
 
 
 def findings(store: Store) -> Iterator[Finding]:
-    """Nothing for a user who has neither keys in the relay nor budgets."""
+    """Nothing for a user who has no key in the relay."""
     try:
         has_keys = bool(load_keyring(store).accounts)
     except HermesError as error:
@@ -27,8 +27,6 @@ def findings(store: Store) -> Iterator[Finding]:
         with suppress(EngineUnavailable):  # another check reports that
             yield _container(store)
         yield from _keys(store)
-    for found in store.survey(lambda profile: list(_profile(store, profile))).values():
-        yield from found
 
 
 def _budgets(store: Store, profile: Profile) -> Iterator[Finding]:
@@ -57,7 +55,7 @@ def _keys(store: Store) -> Iterator[Finding]:
             yield Finding("warning", "relay.keys", f"the {key.provider} key {key.id} is {key.state}", fix)
 
 
-def _profile(store: Store, profile: Profile) -> Iterator[Finding]:
+def profile_findings(store: Store, profile: Profile) -> Iterator[Finding]:
     name, route = profile.name, route_of(store, profile.home)
     if route is None and profile.record.budget.is_set:
         error = not_relayed(name, "has a budget")

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 
 from orchestrator.agent import layout, relaying
 from orchestrator.agent.auth import read_json
-from orchestrator.agent.providers import is_plain_url
+from orchestrator.agent.providers import check_is_a_base, is_plain_url
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.kubernetes.refusals import no_gates
 from orchestrator.engines.protocol import EngineUnavailable
@@ -66,6 +66,7 @@ def address_for(provider: str, base_url: str | None) -> str:
             "the base URL is not a plain http or https address",
             fix="Write it like https://api.example.com/v1",
         )
+    check_is_a_base(url)
     return url
 
 

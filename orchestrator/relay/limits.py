@@ -22,7 +22,7 @@ def set_budget(store: Store, name: str, changes: Mapping[str, int | str | None])
         route = route_of(store, before.home)
         if any(changes.values()):
             if route is None:
-                raise grants.not_relayed(name, "is to have a budget")
+                raise grants.not_relayed(name, "would have a budget")
             if any(isinstance(limit, str) for limit in changes.values()) and model_name(before.home):
                 require_price(route, model_name(before.home))
         profile = save(store, before, record={f"budget.{period}": limit for period, limit in changes.items()})

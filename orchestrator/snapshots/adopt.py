@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import shutil
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from orchestrator.agent.native import gateway_pid, native_profiles, native_root
 from orchestrator.errors import HermesError, command, did_you_mean
 from orchestrator.files.atomic import make_private_folder
 from orchestrator.files.places import Place
+from orchestrator.files.text import as_typed
 from orchestrator.files.untrusted import walk
 from orchestrator.profiles import bots
 from orchestrator.profiles.capture import capture_native
@@ -34,11 +36,13 @@ def find_native(reference: str | None) -> tuple[str, Path]:
     known = native_profiles()
     if reference in known:
         return reference, known[reference]
-    folder = Path(reference).expanduser() if reference else native_root()
+    folder = as_typed(reference) if reference else native_root()
     if not any((folder / file).is_file() for file in (layout.ENV, layout.CONFIG, layout.SOUL)):
         raise HermesError(
             f"{folder} is not a Hermes Agent profile",
-            f"It has no {layout.CONFIG}, {layout.ENV} or {layout.SOUL}.",
+            f"It has no {layout.CONFIG}, {layout.ENV} or {layout.SOUL}."
+            if folder.exists()
+            else f"There is no such folder, and no such profile in {native_root()}.",
             f"{did_you_mean(reference or '', known)}Name its folder. "
             f"For an archive: {command('profile import FILE')}",
         )
@@ -54,7 +58,9 @@ def adopted_as(store: Store, folder: Path) -> str | None:
 def adopt_profile(store: Store, source: Path, name: str) -> Arrived:
     source = source.resolve()
     try:
-        store.vacancy(name, "Choose another with --name.")
+        store.vacancy(
+            name, f"Choose another: {command(f'profile adopt {shlex.quote(str(source))} --name NAME')}"
+        )
         native, pid = Home.load(source, follow_links=True).checked(), gateway_pid(source)
         _check_source(store, native)
         with store.staging() as staging:
@@ -71,7 +77,8 @@ def adopt_profile(store: Store, source: Path, name: str) -> Arrived:
     try:
         bots.check(store, name, arrived.profile.home, adopted_from=str(source))
     except HermesError as error:
-        notes.append(f"It will not start yet: {error.what}. {error.fix.splitlines()[-1]}")
+        notes.append(str(error.within("It will not start yet")).replace("\n", "\n  "))
+        arrived = arrived._replace(can_start=False)
     if pid:
         notes.append(
             f"The native gateway (pid {pid}) still runs. What it learns from now on is not in this copy."

@@ -4,6 +4,7 @@ import logging
 from pathlib import Path
 
 from orchestrator.errors import HermesError, command
+from orchestrator.files.text import as_typed
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import archive
 from orchestrator.snapshots.restic import repository_of
@@ -30,19 +31,27 @@ def find_snapshot(store: Store, reference: str) -> Snapshot:
     named = parse_id(reference)
     if named and (file := store.snapshots_dir / f"{reference}{SUFFIX}").is_file():
         return _stored(file, reference)
-    if (path := Path(reference).expanduser()).is_file():
+    if (path := as_typed(reference)).is_file():
         return _given(store, path)
-    if "/" not in reference:
-        for snapshot in reversed(list_snapshots(store, named[0] if named else reference)):
-            # Restoring by name twice must not bring back what the first restore replaced.
-            if reference == snapshot.id or (
-                reference == snapshot.profile and snapshot.reason != "before-restore"
-            ):
-                return snapshot
+    found = [] if "/" in reference else list_snapshots(store, named[0] if named else reference)
+    for snapshot in reversed(found):
+        # Restoring by name twice must not bring back what the first restore replaced.
+        if reference == snapshot.id or (reference == snapshot.profile and not snapshot.was_replaced):
+            return snapshot
+    if found and not named:
+        what = f"'{reference}' has only snapshots of what a restore replaced"
+        raise HermesError(what, fix=f"If you mean one, give its id, such as {found[-1].id}")
     raise HermesError(
         f"{reference[:200]!r} is not a snapshot's id or file, nor a profile that has one",
-        fix=f"See them all: {command('snapshot list')}",
+        who_has_snapshots(store),
+        f"See them all: {command('snapshot list')}",
     )
+
+
+def who_has_snapshots(store: Store) -> str:
+    """A sentence for one who found none under a name. Empty if the store has none at all."""
+    names = sorted({snapshot.profile for snapshot in list_snapshots(store, partial=True)})
+    return f"There are snapshots of {', '.join(names[:20])}{' and more' * bool(names[20:])}." if names else ""
 
 
 def _files(store: Store, name: str | None) -> list[Snapshot]:

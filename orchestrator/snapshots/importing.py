@@ -40,10 +40,10 @@ def import_archive(
 
 
 def _unpack(path: Path, folder: Path, max_size: int) -> None:
+    if path.is_dir():
+        raise HermesError("it is a folder", fix=f"For a folder, use: {command('profile adopt PATH')}")
     if not path.is_file():
-        raise HermesError(
-            "it is not a file", fix=f"Check the path. For a folder: {command('profile adopt PATH')}"
-        )
+        raise HermesError("there is no such file", fix="Check the path.")
     if starts_with(path, ZIP):
         unpack_zip(path, folder, max_size)
     elif starts_with(path, GZIP):

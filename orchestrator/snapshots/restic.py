@@ -15,6 +15,7 @@ from typing import IO, Any
 
 from orchestrator.errors import HermesError
 from orchestrator.files.locks import using
+from orchestrator.files.text import as_typed
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots.snapshot import Damaged, Snapshot, parse_id
 from orchestrator.snapshots.unpack import unpack_tar
@@ -81,7 +82,7 @@ class Repository:
         return Snapshot(tags["id"], *named, tags.get("reason", ""), int(tags["size"]), None, row["id"], own)
 
     def _path(self, written: str) -> str:
-        return str(self._store.root / Path(written).expanduser())
+        return str(self._store.root / as_typed(written))
 
     @contextmanager
     def _running(self, *arguments: str, **options: Any) -> Iterator[IO[bytes]]:

@@ -74,11 +74,16 @@ def swap(store: Store, staged: Profile) -> None:
 def _over(store: Store, snapshot: Snapshot, staged: Profile) -> Restored:
     profile = store.profile(staged.name)
     _check_bots(store, snapshot, staged)
-    with stopped(store, profile) as ran:
-        safety = take_snapshot(store, profile.name, "before-restore", as_file=True).snapshot
-        with store.locked():
-            notes = _claim(store, snapshot, staged, _record_of(profile))
-            swap(store, staged)
+    try:
+        with stopped(store, profile) as ran:
+            safety = take_snapshot(store, profile.name, "before-restore", as_file=True).snapshot
+            with store.locked():
+                notes = _claim(store, snapshot, staged, _record_of(profile))
+                swap(store, staged)
+    except KeyboardInterrupt:
+        outcome = "is as it was" if staged.data_dir.exists() else "had been restored by then"
+        log.info("Interrupted. '%s' %s.", profile.name, outcome)
+        raise
     return Restored(store.profile(profile.name), safety, ran, notes)
 
 

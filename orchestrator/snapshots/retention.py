@@ -46,7 +46,7 @@ def plan_prune(store: Store, name: str, policy: Policy | None = None) -> list[Sn
     try:
         for group in ([one for one in own if one.path], [one for one in own if not one.path]):
             if len(kept := retained(group, policy)) < len(group):
-                kept.add(_newest_good(store, group))
+                kept.update(_newest_good(store, group))
                 doomed += [snapshot for snapshot in group if snapshot not in kept]
     except HermesError as error:
         raise error.within(f"no snapshot of '{name}' was removed") from None
@@ -61,15 +61,24 @@ def remove_snapshots(store: Store, snapshots: Sequence[Snapshot]) -> None:
         Repository(store).remove(in_restic)
 
 
-def _newest_good(store: Store, oldest_first: Sequence[Snapshot]) -> Snapshot:
+def _newest_good(store: Store, oldest_first: Sequence[Snapshot]) -> list[Snapshot]:
+    """If that holds what a restore threw away, also the newest good one that does not."""
+    good: list[Snapshot] = []
     for snapshot in reversed(oldest_first):
-        try:
-            verify_snapshot(store, snapshot)
-        except Damaged as error:
-            log.warning("%s is not good: %s", snapshot.id, error.what)
-        else:
-            return snapshot
-    name = oldest_first[0].profile
-    raise HermesError(
-        "none of them is good", fix=f"Take a new one first: {command(f'snapshot create {name}')}"
-    )
+        if not (good and snapshot.was_replaced) and _is_good(store, snapshot):
+            good.append(snapshot)
+            if not snapshot.was_replaced:
+                break
+    if not good:
+        again = command(f"snapshot create {oldest_first[0].profile}")
+        raise HermesError("none of them is good", fix=f"Take a new one first: {again}")
+    return good
+
+
+def _is_good(store: Store, snapshot: Snapshot) -> bool:
+    try:
+        verify_snapshot(store, snapshot)
+    except Damaged as error:
+        log.warning("%s is not good: %s", snapshot.id, error.what)
+        return False
+    return True

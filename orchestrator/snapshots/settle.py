@@ -1,6 +1,6 @@
 """Makes a profile of a staged copy of a native Hermes Agent home, and says what had to change."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from orchestrator.agent import layout, platforms
 from orchestrator.agent.home import Home
@@ -22,10 +22,10 @@ NATIVE_ONLY = (
 _NATIVE_PORT = "API_SERVER_PORT"
 
 
-@dataclass(frozen=True)
-class Arrived:
+class Arrived(NamedTuple):
     profile: Profile
     notes: list[str]
+    can_start: bool = True
 
 
 def settle(store: Store, name: str, home: Home, record: Record, notes: list[str]) -> Arrived:

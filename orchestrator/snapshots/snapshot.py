@@ -38,6 +38,11 @@ class Snapshot:
     """False for a file from outside the store, and for what another store put in the repository."""
 
     @property
+    def was_replaced(self) -> bool:
+        """Whether it holds what a restore threw away."""
+        return self.reason == "before-restore"
+
+    @property
     def reference(self) -> str:
         """What a command finds it by."""
         return self.id if self.own or self.path is None else shlex.quote(str(self.path))

@@ -35,7 +35,7 @@ def _check_task(store: Store, plan: Plan, task: Task, loan: Loan) -> None:
     if not (limits := [limit for limit in (plan.budget, task.budget) if limit]):
         return
     if loan.route is None:
-        raise not_relayed(loan.profile.name, "is to work within a budget")
+        raise not_relayed(loan.profile.name, "would work within a budget")
     if any(isinstance(limit, str) for limit in limits):
         require_price(loan.route, model)
 

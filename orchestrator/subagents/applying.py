@@ -19,6 +19,7 @@ from orchestrator.subagents.patches import apply_in, touched_paths
 from orchestrator.subagents.swap import copy_aside, drop_emptied_folders, swap_moves
 from orchestrator.subagents.task import Task
 
+_RECORD = "applied.json"
 _OTHERS = "Apply the other tasks by name."
 
 
@@ -50,11 +51,16 @@ def apply_run(
                 atomic.remove_tree(scratch)
 
 
+def applied_tasks(run: Run) -> dict[str, list[str]]:
+    """By the folder that they landed in."""
+    record = run.folder / _RECORD
+    return dict(json.loads(record.read_bytes())["folders"]) if record.exists() else {}
+
+
 def _land(
     run: Run, folder: Path, new: Path, chosen: list[Task], left_out: list[str], dry_run: bool
 ) -> Applied:
-    record, draft = run.folder / "applied.json", run.folder / "applied.draft"
-    landed: dict[str, list[str]] = json.loads(record.read_bytes())["folders"] if record.exists() else {}
+    record, draft, landed = run.folder / _RECORD, run.folder / "applied.draft", applied_tasks(run)
     done = landed.get(str(folder), [])
     patches = {task.id: run.files(task).patch for task in chosen if task.id not in done}
     paths = _patch_aside(run, folder, new, patches)
@@ -95,9 +101,9 @@ def _chosen(run: Run, only: Sequence[str]) -> tuple[list[Task], list[str]]:
     if run.plan.pairing:
         last = next(iter(pair.rounds(run)[-1:]), None)
         if last is None or not last.approved:
+            anyway = command(f"runs apply {run.id} {last.code.id if last else 'code-1'}")
             raise HermesError(
-                f"the work of run {run.id} was not approved",
-                fix=f"To apply round N all the same: {command(f'runs apply {run.id} code-N')}",
+                f"the work of run {run.id} was not approved", fix=f"To apply it all the same: {anyway}"
             )
         return [task for task in with_patch if task == last.code], []
     failed = [task.id for task in with_patch if run.result(task).status != "succeeded"]

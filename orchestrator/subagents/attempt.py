@@ -61,13 +61,14 @@ class Attempt:
         self._settings = bench.store.settings.subagents
         self._timeout = job.task.timeout or self._settings.timeout
         self._max_turns = job.task.max_turns or self._settings.max_turns
-        self._result = Result(status="queued", model=model_for(bench.store, self._loan, job.task))
+        self._spent_before = self._files.earlier.read_result().usage
+        model = model_for(bench.store, self._loan, job.task)
+        self._result = Result(status="queued", model=model, usage=self._spent_before)
         self._throttled = False
 
     def perform(self) -> Result:
         """Every way in which the task itself can go wrong ends as a recorded result."""
         make_private_folder(self._files.folder)
-        self._files.reset()
         write_file(self._files.brief, self._job.brief)
         try:
             status, reason = self._work()
@@ -168,7 +169,7 @@ class Attempt:
                 self._bench.slots.adjust(Pace.after_throttling)
             elif message.kind == "usage":
                 try:
-                    self._record(usage=Usage.model_validate(message.fields))
+                    self._record(usage=self._spent_before + Usage.model_validate(message.fields))
                 except ValidationError:
                     raise HermesError("its container sent a message that makes no sense") from None
         return message

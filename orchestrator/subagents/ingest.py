@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from orchestrator.agent import layout
 from orchestrator.errors import HermesError, command
-from orchestrator.files.text import read_text
+from orchestrator.files.text import as_typed, read_text
 from orchestrator.knowledge.differences import differences
 from orchestrator.knowledge.history import history_of
 from orchestrator.knowledge.skills import bundled_skills
@@ -104,7 +104,7 @@ def objection_to(path: str, old: bytes | None, new: bytes | None) -> str | None:
 
 def _source_text(file: Path) -> str:
     try:
-        text = read_text(file.expanduser(), MAX_SOURCE_BYTES)
+        text = read_text(as_typed(file), MAX_SOURCE_BYTES)
     except HermesError as error:
         fix = "Give a web address, or a UTF-8 text file of up to 512 KiB. Convert a PDF to text first."
         raise HermesError(error.what, fix=fix) from None

@@ -1,7 +1,7 @@
 """A run's folder. Each task's result is one file, written whole, so a crash loses no finished task.
 
 plan.json  workspace.tar  TASK_STATUS.md
-tasks/ID/  result.json  brief.md  answer.md  changes.patch  log.txt  check.log  named.tar
+tasks/ID/  result.json  brief.md  answer.md  changes.patch  log.txt  check.log  named.tar  earlier/
 """
 
 import os
@@ -68,11 +68,40 @@ class TaskFiles:
         atomic.make_private_folder(self.folder)
         atomic.write_file(self.result, result.model_dump_json(indent=2))
 
+    @property
+    def earlier(self) -> "TaskFiles":
+        """Those of the last try before this one in which the agent got to work."""
+        return TaskFiles(self.folder / "earlier")
+
+    def read_result(self) -> Result:
+        return (
+            load_json(Result, self.result, _IF_DAMAGED) if self.result.exists() else Result(status="queued")
+        )
+
     def reset(self) -> None:
-        """What an earlier try left moves to earlier/, so that it cannot pass for the next one's."""
-        earlier = [self.result, self.patch, self.answer, self.log, self.check_log]
-        for path in filter(Path.exists, earlier):
-            path.replace(atomic.make_private_folder(self.folder / "earlier") / path.name)
+        """Set the last try aside, so that nothing of it can pass for the next one's."""
+        if self.read_result().started:
+            self._move_to(self.earlier)
+        for path in self._outputs:
+            path.unlink(missing_ok=True)
+
+    def fall_back(self) -> None:
+        """A try that was stopped before it began leaves the earlier one standing."""
+        result = self.read_result()
+        if result.status in ("queued", "cancelled") and not result.started and self.earlier.result.exists():
+            self.earlier._move_to(self)
+
+    @property
+    def _outputs(self) -> tuple[Path, ...]:
+        return self.patch, self.answer, self.log, self.check_log, self.result
+
+    def _move_to(self, other: "TaskFiles") -> None:
+        atomic.make_private_folder(other.folder)
+        for source, target in zip(self._outputs, other._outputs, strict=True):
+            if source.exists():
+                source.replace(target)
+            else:
+                target.unlink(missing_ok=True)
 
 
 @dataclass(frozen=True)
@@ -119,8 +148,7 @@ class Run:
 
     def result(self, task: Task | str) -> Result:
         """As recorded: a task of a dead run still says that it is running."""
-        path = self.files(task).result
-        return load_json(Result, path, _IF_DAMAGED) if path.exists() else Result(status="queued")
+        return self.files(task).read_result()
 
     def results(self) -> dict[str, Result]:
         """In input order. A pair's rounds that never came are left out."""

@@ -17,6 +17,9 @@ class Usage(Model):
     total_tokens: int = 0
     api_calls: int = 0
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(**{name: count + getattr(other, name) for name, count in self})
+
 
 class Result(Model):
     format: int = 1

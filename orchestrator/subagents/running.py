@@ -93,10 +93,15 @@ def carry_out(store: Store, run: Run, watch: Watcher | None = None, *, again_if_
             if watch:
                 watch(name, result)
 
-        if run.plan.pairing:
-            take_turns(bench, tell)
-        else:
-            schedule(bench, todo, tell)
+        try:
+            if run.plan.pairing:
+                take_turns(bench, tell)
+            else:
+                schedule(bench, todo, tell)
+        finally:
+            for task in todo:
+                run.files(task).fall_back()
+            status_file.refresh()
 
 
 def cancel(run: Run) -> bool:

@@ -1,6 +1,6 @@
 """Takes a plan's tasks through their attempts, each after those that it needs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 from orchestrator.profiles.settings import MAX_CONCURRENCY
@@ -13,8 +13,8 @@ from orchestrator.subagents.task import Task
 _UNDER_WAY = ("queued", "running")
 
 
-def schedule(bench: Bench, todo: list[Task], watch: Watcher) -> None:
-    run = bench.run
+def schedule(bench: Bench, tasks: Sequence[Task], watch: Watcher) -> None:
+    run, todo = bench.run, list(tasks)
     statuses: dict[str, Status] = {task.id: run.result(task).status for task in run.plan.tasks}
     statuses |= {task.id: "queued" for task in todo}
     flying: dict[Future[Result], Task] = {}

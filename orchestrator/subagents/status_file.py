@@ -12,9 +12,13 @@ class StatusFile:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._goals = {task.id: _cell(task.goal) for task in run.plan.tasks}
-        self._rows = {name: self._row(name, result) for name, result in run.results().items()}
         self._writing = threading.Lock()
-        self._write()
+        self.refresh()
+
+    def refresh(self) -> None:
+        with self._writing:
+            self._rows = {name: self._row(name, result) for name, result in self._run.results().items()}
+            self._write()
 
     def update(self, name: str, result: Result) -> None:
         with self._writing:

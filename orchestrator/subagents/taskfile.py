@@ -11,6 +11,7 @@ from pydantic import Field, ValidationError
 
 from orchestrator.errors import HermesError, did_you_mean
 from orchestrator.files.schema import Model, check_format, explain, refusal
+from orchestrator.files.text import as_typed
 from orchestrator.files.tomlfile import read_toml
 from orchestrator.subagents.brief import MAX_BRIEF_BYTES, write_brief
 from orchestrator.subagents.task import MAX_TASKS, Options, Plan, Task
@@ -41,7 +42,7 @@ def parse_plan(data: Mapping[str, Any], source: Path | str, folder: Path) -> Pla
         raise HermesError(f"{source} has more than {MAX_TASKS} tasks", fix="Split it into several files.")
     problems: list[str] = []
     file = TaskFile.model_validate(_sound_part(TaskFile, data, "", problems))
-    workspace = Path(os.path.realpath(folder / Path(file.workspace).expanduser())) if file.workspace else None
+    workspace = Path(os.path.realpath(folder / as_typed(file.workspace))) if file.workspace else None
     if workspace and not workspace.is_dir():
         problems.append(f"workspace: {workspace} is not a folder")
     if not file.task:

@@ -19,6 +19,7 @@ from orchestrator.supervisor.channels import Channels
 from orchestrator.supervisor.clock_changes import ClockChanges
 from orchestrator.supervisor.heartbeat import Heartbeat
 from orchestrator.supervisor.periodic import Complaints, Periodic
+from orchestrator.supervisor.settings_watch import SettingsWatch
 
 _TURN_SECONDS = 1
 
@@ -38,6 +39,7 @@ def supervise(root: Path, *, for_ever: bool = False) -> None:
         Periodic(chores.send_alerts, 1),
         Periodic(partial(chores.ping, heartbeat), 10, first=5),
         Periodic(chores.take_snapshots, 30, first=10),
+        Periodic(SettingsWatch().look, 10),
         Periodic(watch_budgets, 30, first=15),
         Periodic(ClockChanges().retime, 600, first=20),
         Periodic(chores.collect, 300, first=60),

@@ -4,12 +4,16 @@ import pytest
 
 from driver import PROGRAM
 from orchestrator.cli.catalog import COMMANDS, GROUPS
+from orchestrator.cli.manual import arguments_of, help_page, options_of
 from orchestrator.cli.parser import build
 
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_loads_and_explains_each_of_its_options(name):
-    assert all(parameter.help or parameter.hidden for parameter in build(name).params)
+    parser = build(name)
+
+    assert all(one.help for one in (*arguments_of(parser), *options_of(parser)))
+    assert "None" not in help_page(name, parser), "a parameter that takes a value needs a metavar"
 
 
 def test_help_lists_every_group_and_a_group_its_commands(hermes):
@@ -18,6 +22,7 @@ def test_help_lists_every_group_and_a_group_its_commands(hermes):
     assert all(f"\n  {group} " in overview for group in GROUPS)
     assert "\n  create " in hermes.ok("profile").stdout
     assert "--clone-all" in hermes.ok("profile", "create", "-h").stdout
+    assert hermes.ok("help", "up").stdout.startswith("Usage: hermes up [NAME]... [OPTIONS]\n")
 
 
 @pytest.mark.parametrize(
@@ -64,6 +69,8 @@ def test_with_several_profiles_a_command_needs_a_choice(hermes):
         ("vault ingest . ", ""),
         ("profile import file --name ", ""),
         ("profile undelete ", "old"),
+        ("-p coder cha", "chat"),
+        ("pair --coder = r", "reviewer"),
         ("profile create new --template re", "researcher reviewer"),
     ],
 )

@@ -1,6 +1,7 @@
 import fcntl
 import os
 import pty
+import re
 import select
 import signal
 import struct
@@ -9,6 +10,7 @@ import termios
 import pytest
 
 from driver import docker, plant
+from orchestrator.agent.commands import COMMANDS
 from standins import eventually, say
 
 
@@ -94,3 +96,11 @@ def test_the_model_writes_a_description_when_asked(coder, model):
     model.script("", '{"description": "Writes tidy code."}')
 
     assert coder.ok("profile", "describe", "--auto", "--overwrite").stdout == "Writes tidy code.\n"
+
+
+def test_our_list_of_the_agents_commands_is_the_pinned_agents(live):
+    live.create("coder")
+
+    listed = re.search(r"\{(chat,.*?)}", live.ok("-p", "coder", "--help").stdout)[1].split(",")
+
+    assert set(listed) - {"doctor", "profile", "completion"} == set(COMMANDS)

@@ -98,7 +98,7 @@ def test_up_leaves_a_current_container_and_replaces_a_stale_one(live, model, tmp
     assert live.inspect("coder")["Id"] == first
 
     notes = plant(tmp_path / "notes", {"a.md": "A note."})
-    assert "restart coder" in live.ok("mount", "add", "coder", notes).stdout
+    assert "hermes up coder" in live.ok("mount", "add", "coder", notes).stdout
     live.ok("up")
     second = live.inspect("coder")["Id"]
     assert docker("exec", second, "sh", "-c", "touch /mnt/notes/b; ls /mnt/notes") == "a.md"

@@ -21,6 +21,7 @@ from orchestrator.health.meter import Reading, parse_reading
 from orchestrator.health.page.address import load_address
 from orchestrator.health.watch import MAX_BACK_OFF_SECONDS, next_step
 from orchestrator.supervisor.chores import take_snapshots
+from orchestrator.supervisor.settings_watch import SettingsWatch
 
 SAMPLES = Path(__file__).parents[1] / "samples/supervisor-format-1"
 WELL, STARTING = Status("healthy"), Status("starting")
@@ -154,3 +155,15 @@ def test_files_of_format_1_are_still_read(hermes, inbox):
     assert load_address(hermes.store).port == 41873
     assert alerts.deliver(hermes.store)
     assert inbox.about("coder is stopped") == ["failure"]
+
+
+def test_a_slip_in_the_settings_is_told_once_to_the_addresses_last_known(hermes, inbox):
+    hermes.settings(supervisor={"alerts": [inbox.url]})
+    watch = SettingsWatch()
+    watch.look(hermes.store)
+
+    hermes.settings(supervisor={"ping": "https://monitor.example"})
+    watch.look(hermes.store)
+    watch.look(hermes.store)
+
+    assert inbox.about("settings.toml") == ["failure"]

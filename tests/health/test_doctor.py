@@ -134,6 +134,14 @@ def test_a_job_of_a_stopped_profile_is_overdue_in_doctor_and_in_ps(coder):
     assert "overdue jobs: digest" in coder.ok("ps").stdout
 
 
+def test_a_key_that_a_job_would_misread_is_found(coder):
+    plant(coder.data("coder"), job(next_run_at="2999-01-01T09:00:00+00:00"))
+    coder.append("coder", ".env", 'export A_API_KEY="fine"\nB_API_KEY=abc  # the old one')
+
+    assert "B_API_KEY=" in troubles(coder)["cron.keys"]
+    assert "A_API_KEY" not in coder.run("doctor").stdout
+
+
 def test_a_job_from_another_zone_or_model_is_found(coder):
     plant(coder.data("coder"), job(next_run_at="2999-01-01T18:00:00+09:00", model_snapshot="older"))
 
@@ -194,7 +202,7 @@ def test_a_running_profile_is_compared_with_its_settings_and_its_mcp_servers_are
 
     assert report["fixed"] == [f"removed the container orphan-{live.store.id}", "started the supervisor"]
     told = {one["check"]: one["what"] for one in report["findings"] if one["profile"]}
-    assert told["spec"] == "its container is out of date in its mounts"
+    assert told["spec"] == "its container is out of date: its mounts changed since the start"
     assert told["cron.timezone"].startswith("its settings say Asia/Tokyo, but its container runs on")
     assert told["agent"].endswith("checks of the agent's own doctor pass")
 

@@ -75,3 +75,13 @@ def test_the_briefing_template_says_what_it_needs_and_goes_to_an_allowed_user(he
     for users, chat in (("42,7", "42"), ("7,42", "42"), ("7", "7")):
         hermes.ok("profile", "set", "briefing", "--allowed-users", users)
         assert hermes.env_of("briefing")["TELEGRAM_HOME_CHANNEL"] == chat
+
+
+def test_removing_a_vaults_mount_detaches_it(hermes, vault):
+    hermes.create("coder")
+    hermes.ok("vault", "attach", "coder", vault)
+
+    hermes.ok("mount", "remove", "coder", "/vault")
+
+    assert "WIKI_PATH" not in hermes.env_of("coder")
+    assert list(hermes.workspace("coder").iterdir()) == []

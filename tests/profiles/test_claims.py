@@ -1,4 +1,5 @@
 import os
+import shlex
 from pathlib import Path
 
 import pytest
@@ -105,7 +106,8 @@ def test_an_overlapping_mount_is_refused_with_both_sides(pair, notes, other):
 
     refusal = pair.refused("mount", "add", "beta", other)
 
-    assert f"overlaps {notes}, which 'alpha' mounts" in refusal
+    assert str(notes) in refusal
+    assert "which 'alpha' mounts" in refusal
     assert pair.json("mount", "list", "beta") == []
 
 
@@ -188,3 +190,13 @@ def test_two_folders_overlap_exactly_when_one_is_within_the_other(tmp_path_facto
 
     shorter = min(len(one), len(other))
     assert here.overlaps(there) == there.overlaps(here) == (one[:shorter] == other[:shorter])
+
+
+def test_the_hint_for_sharing_a_folder_works_as_written(pair, notes):
+    pair.ok("mount", "add", "alpha", notes, "--at", "/mnt/my notes")
+    refusal = pair.refused("mount", "add", "beta", notes, "--shared")
+
+    pair.ok(*shlex.split(refusal.partition("after: hermes ")[2]))
+    pair.ok("mount", "add", "beta", notes, "--shared")
+
+    assert pair.json("mount", "list", "alpha")[0]["at"] == "/mnt/my notes"

@@ -3,7 +3,7 @@
 import pytest
 
 from driver import docker
-from orchestrator.relay.checks import findings
+from orchestrator.relay.checks import findings, profile_findings
 from standins import eventually
 
 KEY = "sk-real-0123456789"
@@ -34,7 +34,9 @@ def test_an_endless_tool_loop_is_stopped_within_one_call_even_across_a_kill(rela
     assert ("attempt 1/" in log, "attempt 2/" in log) == (True, False)
 
     assert "80% spent" in relayed.ok("budget", "coder", "--daily", "50000").stderr
-    assert [one.level for one in findings(relayed.store) if one.check == "budget.daily"] == ["warning"]
+    assert [one.level for one in profile_findings(relayed.store, relayed.store.profile("coder"))] == [
+        "warning"
+    ]
 
     # A call that is open at the kill still counts, by its estimate.
     relayed.ok("budget", "coder", "--daily", "40050")

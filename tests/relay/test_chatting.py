@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from driver import docker, holds
+from standins import eventually
 
 KEY = "sk-planted-real-key-0123456789abcdef"
 SEARCH = "cat /proc/*/environ /proc/*/cmdline; find /data /workspace /etc/hermes /tmp -type f -exec cat {} +"
@@ -85,3 +86,37 @@ def test_a_stopped_profile_chats_in_its_providers_protocol_with_caching(
     assert (total["total_tokens"], total["cache_read_tokens"], total["estimated_calls"]) == (10_000, 5000, 0)
     assert total["dollars"] > 0
     assert relayed.containers() == [relayed.relay]
+
+
+def test_a_cron_job_goes_through_the_relay_and_leaves_no_stand_in_in_the_data(relayed, provider):
+    relayed.keyless("coder")
+    relayed.add_key(KEY)
+    relayed.ok("up")
+    relayed.ok("cron", "create", "0 9 * * *", "THE-MORNING-DIGEST", "--name", "digest")
+
+    relayed.ok("cron", "run", "digest")
+
+    assert {call["key"] for call in provider.calls("THE-MORNING-DIGEST")} == {KEY}
+    assert relayed.json("usage")["total"]["calls"] == len(provider.calls())
+    relayed.ok("config", "set", "display.compact", "true")
+    assert holds(relayed.data("coder"), relayed.stand_in("coder")) == []
+
+    assert "no key for 'coder'" in relayed.refused("keys", "remove", "custom")
+    relayed.ok("keys", "remove", "custom", "--yes")
+    assert relayed.json("ps")[0]["reason"] == "the relay no longer has a key for it"
+
+
+@pytest.mark.long
+def test_a_job_from_before_the_move_is_run_by_the_clock_through_the_relay(relayed, provider):
+    provider.accept(KEY)
+    relayed.create(
+        "coder", "--model", "gpt-4o", "--base-url", provider.base_url, "--api-key-stdin", stdin=KEY
+    )
+    relayed.ok("cron", "create", "* * * * *", "THE-MORNING-DIGEST")
+    relayed.ok("keys", "move")
+    relayed.ok("up")
+
+    eventually(lambda: provider.calls("THE-MORNING-DIGEST"), 200)
+
+    assert eventually(lambda: relayed.json("usage")["total"]["calls"])
+    assert holds(relayed.data("coder"), relayed.stand_in("coder")) == []

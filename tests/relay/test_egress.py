@@ -90,7 +90,7 @@ def test_a_subagent_on_the_relay_reaches_only_its_model_unless_told_otherwise(re
         ("*.com", "should be a preset"),
         ("*", "should be a preset"),
         ("a.com\n.*", "should be a preset"),
-        ("open", "should be a preset"),
+        ("open", "cannot stand in a list"),
         ("host.docker.internal", "names this machine"),
         ("127.0.0.1", "names this machine"),
     ],

@@ -87,3 +87,20 @@ def test_a_scheduled_snapshot_that_fails_is_reported_and_not_raised(coder):
 
     assert outcome.snapshot is None
     assert "no snapshot of 'coder' was taken" in outcome.error.what
+
+
+def test_what_a_restore_threw_away_never_crowds_out_the_snapshot_that_was_wanted(coder):
+    _, wanted = (coder.json("snapshot", "create")["id"] for _ in range(2))
+    safety = coder.json("snapshot", "restore", "coder", "--yes")["safety_snapshot"]
+
+    coder.ok("snapshot", "prune", "--keep-last", 1, "--yes")
+
+    assert ids(coder) == [wanted, safety]
+
+
+def test_after_a_rename_the_old_name_is_pointed_to(coder):
+    coder.ok("snapshot", "create")
+
+    assert "keep the old name" in coder.ok("profile", "rename", "coder", "writer").stdout
+    assert "snapshots of coder" in coder.ok("snapshot", "list", "writer").stdout
+    assert "snapshots of coder" in coder.refused("snapshot", "restore", "writer")

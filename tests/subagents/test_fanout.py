@@ -278,3 +278,24 @@ def test_an_image_of_the_projects_gets_the_agent_installed_on_top(coder, model, 
         docker("rmi", Recipe(base=name).name, name, check=False)
 
     assert report["tasks"][0]["status"] == "succeeded"
+
+
+def test_a_resume_that_is_stopped_early_hides_nothing_and_tokens_add_up(coder, model, task_file):
+    model.script("Draft", call("terminal", command="echo kept >draft.txt"), say("Late.", delay=600))
+    process = coder.spawn("fanout", task_file("Draft"))
+    eventually(lambda: len(model.requests("Draft")) == 2, 300)
+    coder.ok("runs", "cancel", "last")
+    process.communicate()
+    (first,) = coder.json("runs", "show")["tasks"]
+
+    process = coder.spawn("runs", "resume", "last")
+    eventually(coder.containers, pause=0.02)
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+
+    assert coder.json("runs", "show")["tasks"][0] == first
+    assert "+kept" in Path(first["patch"]).read_text()
+
+    model.script("Draft", "Done.")
+    (second,) = coder.json("runs", "resume", "last")["tasks"]
+    assert (second["patch"], second["usage"]["api_calls"]) == (None, first["usage"]["api_calls"] + 1)

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from orchestrator.errors import HermesError
+from orchestrator.files.text import as_typed
 
 _INSIDE = "/host"
 _ADDRESSES = ("index-url", "extra-index-url", "find-links")
@@ -48,7 +49,7 @@ def files_for(settings: Mapping[str, str], environment: Mapping[str, str]) -> di
     }
     files = {}
     for key, candidates in certificates.items():
-        paths = (Path(candidate).expanduser() for candidate in candidates if candidate)
+        paths = (as_typed(candidate) for candidate in candidates if candidate)
         if found := next(filter(Path.is_file, paths), None):
             files[f"{key}.pem"] = found.read_bytes()
             carried[key] = f"{_INSIDE}/{key}.pem"

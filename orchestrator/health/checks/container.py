@@ -47,7 +47,7 @@ def spec(store: Store, profile: Profile) -> Iterator[Finding]:
     user, route = store.engine.facts().user, route_of(store, profile.home)
     plan = gateway_plan(store, profile, found, user, delegates=profile.record.delegation.enabled, route=route)
     if changed := differences(container, plan.spec, found):
-        what = f"its container is out of date in its {' and '.join(changed)}"
+        what = f"its container is out of date: its {' and '.join(changed)} changed since the start"
         yield Finding("warning", "spec", what, f"Replace it: {command(f'up {profile.name}')}")
     else:
         yield Finding("ok", "spec", "its container matches its settings")

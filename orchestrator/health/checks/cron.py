@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
 from orchestrator import units
-from orchestrator.agent.cron import Job, scheduled
+from orchestrator.agent.cron import Job, misread_keys, scheduled
 from orchestrator.agent.home import Home
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import command
@@ -27,6 +27,9 @@ def jobs(store: Store, profile: Profile) -> Iterator[Finding]:
     elif active:
         what = f"jobs run only while its gateway does, and that is {status.state}"
         yield Finding("warning", "cron.gateway", what, f"Start it: {command(f'up {profile.name}')}")
+    for name in misread_keys(profile.home) if active else ():
+        what = f"jobs take all that follows {name}= for the key, comments and ${{...}} included"
+        yield Finding("warning", "cron.keys", what, "In .env, put the key alone on that line.")
     zone = timezone_of(profile.home)
     yield _zone(profile, zone, running=status.is_running)
     for job in listed:

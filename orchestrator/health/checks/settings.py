@@ -49,6 +49,8 @@ def _context_length(profile: Profile, change: str) -> Iterator[Finding]:
 def _key(profile: Profile, change: str) -> Iterator[Finding]:
     home, fix = profile.home, f"Give it the key: {change} --api-key-stdin"
     provider, url = home.setting("model", "provider"), providers.base_url(home)
+    if providers.lacks_provider(home):
+        yield Finding("error", "settings.model", providers.NO_PROVIDER, providers.provider_fix(profile.name))
     if variable := providers.missing_key(home):
         # A login in auth.json may serve in its place.
         what = f"its provider needs {variable}, which is not set"

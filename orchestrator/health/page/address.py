@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.fleet.supervision import ensure_supervisor, log_file
+from orchestrator.profiles.ports import listener
 from orchestrator.profiles.store import Store
 
 _LINGER_SECONDS = 900
@@ -53,23 +54,28 @@ def has_visitors(store: Store) -> bool:
 def open_page(store: Store) -> Address:
     """Starts the supervisor if it must, and returns once the page answers."""
     wanted = store.settings.supervisor.page_port
+    if wanted and (holder := listener(wanted)) and not _answers(wanted, store):
+        raise HermesError(
+            f"the status page cannot have port {wanted}, which is in use by {holder}",
+            fix=f"Choose another [supervisor] page_port in {store.settings_file}",
+        )
     note_visit(store)
     ensure_supervisor(store)
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
-        if (address := load_address(store)) and wanted in (None, address.port) and _answers(address, store):
+        if (
+            (address := load_address(store))
+            and wanted in (None, address.port)
+            and _answers(address.port, store)
+        ):
             return address
         time.sleep(0.1)
-    raise HermesError(
-        "the status page does not answer",
-        f"Port {wanted} may be in use." if wanted else "",
-        f"The cause is in {log_file(store)}",
-    )
+    raise HermesError("the status page does not answer", fix=f"The cause is in {log_file(store)}")
 
 
-def _answers(address: Address, store: Store) -> bool:
+def _answers(port: int, store: Store) -> bool:
     """Asked without the token, since another program may have the port by now."""
-    connection = HTTPConnection("127.0.0.1", address.port, timeout=5)
+    connection = HTTPConnection("127.0.0.1", port, timeout=2)
     try:
         connection.request("HEAD", "/")
         return connection.getresponse().getheader("Server", "").strip() == server_name(store)
