@@ -57,7 +57,7 @@ def fresh_store() -> None:
     if STORE.exists() and any(STORE.iterdir()):
         if not MARK.exists():
             sys.exit(f"{STORE} was not made by `make run`. Move it away, or set DEMO_HOME.")
-        if any(profile.wanted_marker.exists() for profile in Store(STORE).profiles()):
+        if Store(STORE).is_any_wanted():
             hermes("down", "--all")
         remove_tree(STORE)
     make_private_folder(STORE)

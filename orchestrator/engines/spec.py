@@ -19,6 +19,8 @@ SPEC_LABEL = "hermesctl.spec"
 BOTS_LABEL = "hermesctl.bots"
 SHARED_LABEL = "hermesctl.shared"
 HOST_ALIAS = "host.docker.internal"
+STOP_SECONDS = 30
+"""The gateway waits for an open model call before it stops."""
 
 
 class Mount(NamedTuple):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
-from orchestrator.engines.spec import Container
+from orchestrator.engines.spec import STOP_SECONDS, Container
 from orchestrator.errors import HermesError, command
 from orchestrator.fleet import gates, grants, preflight
 from orchestrator.fleet.proxy import proxy_name, remove_proxy
@@ -22,8 +22,6 @@ from orchestrator.profiles.store import Store
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-STOP_SECONDS = 30
-"""The gateway waits for an open model call before it stops."""
 _AT_ONCE = 16
 _LOG_LINES = 15
 

@@ -7,6 +7,7 @@ from orchestrator.engines.docker.networks import ALIASES_LABEL
 from orchestrator.engines.spec import (
     HOST_ALIAS,
     ROLE_LABEL,
+    STOP_SECONDS,
     ContainerSpec,
     EngineFacts,
     Mount,
@@ -15,7 +16,6 @@ from orchestrator.engines.spec import (
     Resources,
 )
 
-STOP_SECONDS = 30
 HEALTH_INTERVAL_SECONDS = 15
 LOG_ROTATION = {"max-size": "10m", "max-file": "3"}
 TMPFS_OPTIONS = "rw,exec,nosuid,nodev,mode=1777"

@@ -7,12 +7,11 @@ from dataclasses import dataclass, field
 from orchestrator.engines.kubernetes import refusals
 from orchestrator.engines.kubernetes.cluster import Cluster
 from orchestrator.engines.kubernetes.naming import NETWORK, WORKLOAD, Manifest, metadata, slug
-from orchestrator.engines.spec import ROLE_LABEL, STORE_LABEL, ContainerSpec, Mount
+from orchestrator.engines.spec import ROLE_LABEL, STOP_SECONDS, STORE_LABEL, ContainerSpec, Mount
 from orchestrator.errors import HermesError
 
 MAIN, FILLER = "main", "filler"
 VOLUME = "/volume"
-STOP_SECONDS = 30
 DISK_PREFIX = "disk-"
 _REQUESTS = {"memory": 256 * 2**20, "millicpus": 50}
 # What a pod's own command prints is kept in the node's log, and could hold a user's files. So an
