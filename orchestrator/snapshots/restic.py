@@ -44,15 +44,15 @@ class Repository:
             f"size:{snapshot.size}", f"store:{self._store.id}",
         )  # fmt: skip
         names = sorted(path.name for path in folder.iterdir())
-        arguments = ("backup", "--json", f"--tag={','.join(tags)}", *names)
+        arguments = ("backup", "--json", "--quiet", f"--tag={','.join(tags)}", *names)
         # Should we be killed, restic goes on. Its share of the lock keeps the staging folder from the sweep.
-        with using(folder.parent) as lock, self._running(*arguments, cwd=folder, pass_fds=[lock]) as output:
-            summaries = [line for line in output if b'"snapshot_id"' in line]
+        with using(folder.parent) as lock:
+            said = self._run_with_its_lock(*arguments, cwd=folder, pass_fds=[lock])
+        summaries = [line for line in said.splitlines() if b'"snapshot_id"' in line]
         return replace(snapshot, restic_id=json.loads(summaries[-1])["snapshot_id"])
 
     def snapshots(self) -> list[Snapshot]:
-        with self._running("snapshots", "--json", "--no-lock", f"--tag={_TAG}") as output:
-            listed = output.read()
+        listed = self._run("snapshots", "--json", "--no-lock", f"--tag={_TAG}")
         return [snapshot for row in json.loads(listed) or () if (snapshot := self._snapshot(row))]
 
     def unpack(self, snapshot: Snapshot, folder: Path, max_size: int) -> None:
@@ -69,10 +69,21 @@ class Repository:
             raise cut_short
 
     def remove(self, snapshots: Sequence[Snapshot]) -> None:
-        # `unlock` removes only the locks of processes that have died.
-        for arguments in (("unlock",), ("forget", "--prune", *(str(one.restic_id) for one in snapshots))):
-            with self._running(*arguments) as output:
-                output.read()
+        self._run_with_its_lock("forget", "--prune", *(str(one.restic_id) for one in snapshots))
+
+    def _run_with_its_lock(self, *arguments: str, **options: Any) -> bytes:
+        """A restic that was killed leaves its lock behind. `unlock` removes only those of dead processes."""
+        try:
+            return self._run(*arguments, **options)
+        except HermesError as error:
+            if "already locked" not in error.detail:
+                raise
+        self._run("unlock")
+        return self._run(*arguments, **options)
+
+    def _run(self, *arguments: str, **options: Any) -> bytes:
+        with self._running(*arguments, **options) as output:
+            return output.read()
 
     def _snapshot(self, row: dict[str, Any]) -> Snapshot | None:
         tags = dict(tag.split(":", 1) for tag in row["tags"] if ":" in tag)

@@ -1,10 +1,13 @@
 import json
+import os
 import random
+import signal
 
 import pytest
 
 from driver import MODEL_KEY, Hermes, holds, plant, tree
 from orchestrator.snapshots.snapshot import latest_snapshot_time
+from standins import eventually
 
 
 @pytest.mark.slow
@@ -50,3 +53,29 @@ def test_a_missing_password_or_program_is_named(coder, empty_repository):
     assert "restic_password_file" in coder.refused("snapshot", "create")
     coder.env["PATH"] = str(coder.home)
     assert "restic is not installed" in coder.refused("snapshot", "create")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("command", ["create", "prune", "restore"])
+def test_a_power_cut_while_restic_holds_its_lock_loses_nothing_and_blocks_nothing(
+    coder, use_restic, tmp_path, command
+):
+    restic, locks = use_restic(coder), tmp_path / "restic/repository/locks"
+    arguments = {"create": (), "prune": ("--keep-last=1", "--yes"), "restore": ("coder", "--yes")}[command]
+    for seed in range(2):
+        plant(coder.workspace("coder"), {"large": random.Random(seed).randbytes(20_000_000)})
+        newest = coder.json("snapshot", "create")["id"]
+    before = tree(coder.workspace("coder"))
+
+    process = coder.spawn("snapshot", command, *arguments, start_new_session=True)
+    # A restore takes no lock, so its moment is when the first file has come.
+    begun = (coder.root / "staging").glob if command == "restore" else locks.glob
+    eventually(lambda: any(begun("*/unpacked/*" if command == "restore" else "?" * 64)), pause=0.002)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+
+    assert tree(coder.workspace("coder")) == before
+    coder.ok("snapshot", "verify", newest)
+    coder.ok("snapshot", "create")
+    coder.ok("snapshot", "prune", "--keep-last=1", "--yes")
+    restic("check")
