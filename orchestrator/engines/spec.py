@@ -130,3 +130,5 @@ class EngineFacts(NamedTuple):
     architecture: str
     remote: bool = False
     """Containers run on other machines, which share no folder, port or image with this one."""
+    has_cgroups: bool = True
+    """Without them, as on some rootless engines, no container is limited, measured or frozen."""

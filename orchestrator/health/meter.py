@@ -38,6 +38,8 @@ class Meter:
 
     def read(self, engine: Engine, container: str) -> tuple[float | None, int | None]:
         """Percent of one core since the last call, and memory."""
+        if not engine.facts().has_cgroups:
+            return None, None  # the container would read the machine's figures
         try:
             reading = parse_reading(capture(engine, container, _READ, timeout=5).stdout)
         except HermesError:

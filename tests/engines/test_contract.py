@@ -93,10 +93,13 @@ def test_an_attached_container_ends_when_its_caller_hangs_up(engine, spec):
     eventually(lambda: engine.find(spec.name) is None)
 
 
-def test_a_held_container_thaws_when_its_holder_is_killed(engine, store, spec):
+@pytest.mark.parametrize("hold", ["engine.hold(name)", "held_by(engine.exec(name, HOLDER), name)"])
+def test_a_held_container_thaws_when_its_holder_is_killed(engine, store, spec, hold):
     holding = (
         "import sys; from orchestrator.profiles.store import Store\n"
-        "with Store(sys.argv[1]).engine.hold(sys.argv[2]): print(flush=True); input()"
+        "from orchestrator.engines.freezing import HOLDER, held_by\n"
+        "engine, name = Store(sys.argv[1]).engine, sys.argv[2]\n"
+        f"with {hold}: print(flush=True); input()"
     )
     with closing(engine.attach(replace(spec, command=("cat",)))) as channel, ThreadPoolExecutor() as pool:
         channel.send(b"before")

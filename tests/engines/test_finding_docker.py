@@ -72,6 +72,7 @@ def test_the_host_user_is_uid_0_on_a_rootless_engine_and_another_kernel_means_a_
 
     assert facts_from(here).user == f"{os.getuid()}:{os.getgid()}"
     assert facts_from({**here, "SecurityOptions": ["name=rootless"]}).user == "0:0"
+    assert not facts_from({**here, "CgroupDriver": "none"}).has_cgroups
     assert facts_from({"KernelVersion": "6.6.0-linuxkit"}).in_vm
 
 

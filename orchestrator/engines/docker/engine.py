@@ -19,6 +19,7 @@ from orchestrator.engines.docker.connection import Connection
 from orchestrator.engines.docker.endpoint import Endpoint, find_endpoint
 from orchestrator.engines.docker.images import Images
 from orchestrator.engines.docker.streams import Exec, Stream
+from orchestrator.engines.freezing import HOLDER, held_by
 from orchestrator.engines.protocol import Channel, NameTaken, Process
 from orchestrator.engines.spec import Container, ContainerSpec, EngineFacts, Mount, Network, Port, Vitals
 from orchestrator.errors import HermesError
@@ -107,6 +108,8 @@ class DockerEngine(Images):
         return Exec(self._connection, name, command, tty, env or {})
 
     def hold(self, name: str) -> AbstractContextManager[None]:
+        if not self.facts().has_cgroups:
+            return held_by(self.exec(name, HOLDER), name)
         from orchestrator.engines.docker.hold import hold
 
         return hold(self._connection.endpoint, name)
@@ -166,6 +169,7 @@ def facts_from(info: Mapping[str, Any]) -> EngineFacts:
         selinux="selinux" in security,
         cpus=info.get("NCPU") or 1,
         architecture=info.get("Architecture", ""),
+        has_cgroups=info.get("CgroupDriver") != "none",
     )  # fmt: skip
 
 

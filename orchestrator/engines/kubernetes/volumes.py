@@ -5,11 +5,12 @@ import json
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from orchestrator.agent import layout
+from orchestrator.engines.freezing import HOLDER, held_by
 from orchestrator.engines.kubernetes import ferry, pods, render, workloads
 from orchestrator.engines.kubernetes.api import Api, Conflict
 from orchestrator.engines.kubernetes.cluster import USER, Cluster
@@ -17,7 +18,6 @@ from orchestrator.engines.kubernetes.launcher import Launcher
 from orchestrator.engines.kubernetes.ledger import FILE, Ledger, settle
 from orchestrator.engines.kubernetes.naming import slug
 from orchestrator.engines.kubernetes.streams import Exec
-from orchestrator.engines.protocol import STDOUT
 from orchestrator.engines.reader import ChannelReader
 from orchestrator.engines.spec import PROFILE_LABEL, ROLE_LABEL, STORE_LABEL, ContainerSpec, Mount, Resources
 from orchestrator.errors import HermesError
@@ -26,23 +26,10 @@ from orchestrator.files.atomic import remove_tree
 _COURIER = "courier"
 """The role of a pod that has the volume only while files move."""
 _COURIER_RESOURCES = Resources(memory=2 * 2**30, cpus=1, pids=64)
-_HOLD_SECONDS = 600
-# In a pod, -1 is every process but its init and the caller. The input ends however we die.
-_HOLD = f"trap 'kill -CONT -1' EXIT; kill -STOP -1 && echo held && timeout {_HOLD_SECONDS} cat >/dev/null"
 
 
-@contextmanager
-def hold(api: Api, pod: str) -> Iterator[None]:
-    with closing(Exec(api, pod, ("sh", "-c", _HOLD))) as holder:
-        if (answer := holder.receive()) is None or answer[0] != STDOUT:
-            raise HermesError(
-                f"the cluster could not pause {pod}", fix="Try again, or stop the profile first."
-            )
-        yield
-        with suppress(OSError):
-            holder.close_input()
-        if holder.exit_code() != 0:
-            raise HermesError(f"{pod} did not stay paused", fix="Try again, or stop the profile first.")
+def hold(api: Api, pod: str) -> AbstractContextManager[None]:
+    return held_by(Exec(api, pod, HOLDER), pod)
 
 
 class Volumes:

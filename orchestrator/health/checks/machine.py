@@ -23,6 +23,11 @@ def engine(store: Store) -> Iterator[Finding]:
     facts = store.engine.facts()
     machine = f"{facts.architecture}, {facts.cpus} CPUs{', in a VM' * facts.in_vm}"
     yield Finding("ok", "engine", f"the engine answers ({store.place if facts.remote else machine})")
+    if not facts.has_cgroups:
+        what = "the engine has no cgroups, so it keeps no limit on memory, CPU or processes"
+        yield Finding(
+            "warning", "engine.limits", what, "A rootless engine needs cgroup v2 and systemd for that."
+        )
     if orphans := find_orphans(store):
         what = f"nothing owns these containers: {', '.join(orphans)}"
         yield Finding("warning", "orphans", what, f"Remove them: {command('doctor --fix')}")
