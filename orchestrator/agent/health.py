@@ -23,6 +23,7 @@ CHECK_COMMAND = (
     f"http://127.0.0.1:{layout.API_PORT}/health",
 )
 HEARTBEAT = "GATEWAY_HEARTBEAT"
+_RESTART_SECONDS = 120
 _MAX_REPLY_BYTES = 2**20
 
 
@@ -83,6 +84,13 @@ def came_up_since(data_dir: Path, moment: float) -> bool:
         told = json.loads(untrusted.read_bytes(data_dir, "gateway_state.json") or b"{}")
         written = datetime.fromisoformat(told["updated_at"]).timestamp()
         return bool(told["gateway_state"] == "running" and written >= moment)
+    return False
+
+
+def was_asked_to_restart(data_dir: Path, now: float) -> bool:
+    """Whether someone has just sent /restart. The gateway then exits, as it would in a crash."""
+    with suppress(OSError):
+        return now - (data_dir / ".restart_last_processed.json").lstat().st_mtime < _RESTART_SECONDS
     return False
 
 

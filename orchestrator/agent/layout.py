@@ -18,6 +18,7 @@ CONFIG = "config.yaml"
 SOUL = "SOUL.md"
 AUTH = "auth.json"
 JOBS = "cron/jobs.json"
+SHELL_HOME = "home"
 INSTALL_METHOD = ".install_method"
 """Holding "docker", it stops the agent's check for updates."""
 GATEWAY_STATE = ("gateway.pid", "gateway.lock", "gateway_state.json")

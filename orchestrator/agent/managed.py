@@ -1,6 +1,6 @@
 """The managed layer: settings in /etc/hermes that win over the profile's own, key by key.
 
-It prevents drift and leaves the user's files untouched. It is no security boundary.
+It prevents drift, and is no security boundary. See `forced` for what it costs the user's own file.
 """
 
 from dataclasses import dataclass, field
@@ -46,10 +46,12 @@ def containerised(home: Home, *, timezone: str, offline: bool, has_scanner: bool
     # The container is the sandbox. With the docker backend and no socket, the agent's tools vanish.
     managed.force("terminal.backend", "local")
     managed.force("terminal.cwd", layout.WORKSPACE)
-    managed.force("timezone", timezone)
+    if home.setting("timezone") not in ("", timezone):  # the gateway would prefer it to the variable
+        managed.force("timezone", timezone)
     # Both of these start workers that the machine's cap would not count.
     managed.force("kanban.dispatch_in_gateway", False)
-    disable_toolsets(managed, home, "delegation")
+    # A managed list replaces the user's, so theirs is carried over.
+    managed.force("agent.disabled_toolsets", sorted({*disabled_toolsets(home), "delegation"}))
     # The root file system is read-only, so a lazy install can only fail slowly.
     managed.force("security.allow_lazy_installs", False)
     if offline:
@@ -60,11 +62,9 @@ def containerised(home: Home, *, timezone: str, offline: bool, has_scanner: bool
     return managed
 
 
-def disable_toolsets(managed: Managed, home: Home, *names: str) -> None:
-    """A managed list replaces the user's, so theirs is carried over."""
-    key = ("agent", "disabled_toolsets")
-    current = lookup(managed.config, *key) or lookup(home.config, *key)
-    managed.force(".".join(key), sorted({*map(str, current if isinstance(current, list) else ()), *names}))
+def disabled_toolsets(home: Home) -> set[str]:
+    listed = lookup(home.config, "agent", "disabled_toolsets")
+    return set(map(str, listed)) if isinstance(listed, list) else set()
 
 
 def serve_api(managed: Managed) -> None:

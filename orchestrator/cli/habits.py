@@ -53,6 +53,10 @@ def afterword(arguments: list[str], profile: str) -> str:
     match arguments:
         case ["update", *_]:
             return f"Here, use: {command(f'profile upgrade {profile} --agent-version VERSION')}"
+        case ["tools", "enable", *names] if "delegation" in names:
+            return (
+                "That toolset stays off here. The agent delegates with start_tasks, under the machine's cap."
+            )
         case ["uninstall", *_]:
             return f"Here, use: {command(f'profile delete {profile}')}"
         case ["backup" | "import", *_]:

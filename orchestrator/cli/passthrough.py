@@ -6,8 +6,8 @@ from contextlib import closing
 from orchestrator.cli import habits
 from orchestrator.cli import help as help_text
 from orchestrator.cli.output import log_to_stderr, note
-from orchestrator.cli.terminal import connect, has_terminal
-from orchestrator.errors import HermesError, UsageError
+from orchestrator.cli.terminal import KILLED, connect, has_terminal
+from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.fleet.session import container_for
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.profile import Profile
@@ -33,6 +33,11 @@ def pass_through(name: str | None, arguments: list[str]) -> int:
         code = connect(process, tty=tty)
     if code == _WRONG_USAGE:
         hint = habits.guess(arguments, store.names()) or habits.misplaced_profile(arguments, store.names())
+    elif code == KILLED:
+        hint = (
+            f"It was killed: '{profile.name}' was stopped or restarted, or ran out of memory.\n"
+            f"A chat goes on with: {command(f'-p {profile.name} chat --continue')}"
+        )
     else:
         hint = habits.afterword(arguments, profile.name)
     if hint:

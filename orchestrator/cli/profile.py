@@ -14,6 +14,7 @@ from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.edit import set_profile
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots.snapshot import latest_snapshot_time
+from orchestrator.subagents.history import require_no_live_run
 
 
 def use(name: options.Name) -> None:
@@ -50,6 +51,7 @@ def rename(
 ) -> None:
     """A running profile is started again under its new name."""
     store = Store()
+    require_no_live_run(store, name)
     rename_profile(store, name, new_name)
     say(f"'{name}' is now '{new_name}'.")
     if latest_snapshot_time(store, name):

@@ -17,7 +17,7 @@ from orchestrator.cli.run_report import say_run
 from orchestrator.errors import HermesError, command
 from orchestrator.profiles.store import Store
 from orchestrator.subagents import history, running
-from orchestrator.subagents.applying import apply_run
+from orchestrator.subagents.applying import applied_tasks, apply_run
 from orchestrator.subagents.journal import find_run, runs
 from orchestrator.subagents.report import summary
 
@@ -95,13 +95,17 @@ def apply(
     run_id: RunId,
     tasks: Tasks = None,
     to: Annotated[Path | None, Option(metavar="DIR", help="Another folder than the run's workspace.")] = None,
+    again: Annotated[
+        bool, Option("--again", help="Also patches that landed before, and were undone.")
+    ] = False,
     dry_run: options.DryRun = False,
     yes: Habit = False,
     as_json: options.AsJson = False,
 ) -> None:
     """By default those of the tasks that succeeded. Either all of them land, or nothing changes."""
     store = Store()
-    applied = apply_run(store, find_run(store, run_id), tasks or (), to=to, dry_run=dry_run)
+    run = find_run(store, run_id)
+    applied = apply_run(store, run, tasks or (), to=to, dry_run=dry_run, again=again)
     if applied.left_out:
         log.warning(
             "left out, since they did not succeed: %s. Name a task to apply it", ", ".join(applied.left_out)
@@ -113,6 +117,8 @@ def apply(
         say("\n".join(f"  {path}" for path in applied.files))
     else:
         say("There is no patch left to apply.")
+        if before := applied_tasks(run).get(str(applied.folder)):
+            say(f"  Applied before: {', '.join(before)}. If you have undone that, add --again.")
 
 
 def prune(

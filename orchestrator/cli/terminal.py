@@ -12,6 +12,9 @@ from functools import partial
 from orchestrator.engines.protocol import Process
 from orchestrator.errors import HermesError
 
+KILLED = 128 + signal.SIGKILL
+# What a program that is killed cannot undo: bracketed paste, a hidden or changed cursor, colours.
+_PLAIN_AGAIN = b"\x1b[?2004l\x1b[?25h\x1b[0 q\x1b[0m\r\n"
 _STDIN, _STDOUT = 0, 1
 _FORWARDED = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 
@@ -41,7 +44,10 @@ def connect(process: Process, *, tty: bool) -> int:
         except OSError:
             process.signal("TERM")  # nobody reads it any more
             raise
-        return process.exit_code()
+        code = process.exit_code()
+        if tty and code == KILLED:
+            _write(_STDOUT, _PLAIN_AGAIN)
+        return code
 
 
 def _forward_input(process: Process) -> None:

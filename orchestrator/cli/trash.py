@@ -12,10 +12,12 @@ from orchestrator.errors import command
 from orchestrator.fleet.retire import delete_profile
 from orchestrator.profiles import trash
 from orchestrator.profiles.store import Store
+from orchestrator.subagents.history import require_no_live_run
 
 
 def delete(name: options.Name, yes: options.Yes = False) -> None:
     store = Store()
+    require_no_live_run(store, name)
     confirm(f"Stop '{store.profile(name).name}' and move it to the trash?", yes=yes)
     folder = delete_profile(store, name)
     say(f"Deleted '{name}'. Its data, keys included, is in {folder}")

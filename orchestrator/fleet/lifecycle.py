@@ -60,7 +60,7 @@ def launch(store: Store, profile: Profile, plan: Plan) -> None:
     store.note_place(profile)
     grants.revoke_profile(store, profile.name)
     grant = grants.Grant(profile, plan.route) if plan.route else None
-    preflight.lay_out(profile, plan, grant.key if grant else None)
+    preflight.lay_out(store, profile, plan, grant.key if grant else None)
     try:
         _connect(store, profile, plan)
         if grant:

@@ -62,7 +62,7 @@ def plan_session(store: Store, name: str) -> Plan:
     return session_plan(_plan(store, profile, delegates=False))
 
 
-def lay_out(profile: Profile, plan: Plan, stand_in: str | None = None) -> None:
+def lay_out(store: Store, profile: Profile, plan: Plan, stand_in: str | None = None) -> None:
     """Write what the agent reads at its start. No container has the profile's folders at this point."""
     make_private_folder(profile.managed_dir)
     env = edit_env(plan.managed_files[layout.ENV], {relaying.STAND_IN: stand_in})
@@ -80,6 +80,15 @@ def lay_out(profile: Profile, plan: Plan, stand_in: str | None = None) -> None:
     write_file(profile.data_dir / layout.INSTALL_METHOD, "docker\n")
     for name in layout.GATEWAY_STATE:
         (profile.data_dir / name).unlink(missing_ok=True)
+    _furnish_shell_home(profile)
+    store.keep_own_values(profile)
+
+
+def _furnish_shell_home(profile: Profile) -> None:
+    """Where this folder exists, the agent's shell has it for a HOME. Git commits nothing without a name."""
+    if not os.path.lexists(home := profile.data_dir / layout.SHELL_HOME):
+        identity = f"[user]\n\tname = {profile.name}\n\temail = {profile.name}@hermesctl.invalid\n"
+        write_file(make_private_folder(home) / ".gitconfig", identity)
 
 
 def _check_files(store: Store, profile: Profile) -> None:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from orchestrator.fleet.lifecycle import down, up
 from orchestrator.fleet.roles import is_live_gateway
+from orchestrator.fleet.session import require_no_session
 from orchestrator.profiles import active, trash
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
@@ -27,6 +28,7 @@ def rename_profile(store: Store, name: str, new_name: str) -> Profile:
     store.vacancy(new_name)
     with store.profile_locked(name):
         container = store.container(profile)
+        require_no_session(profile, container)
         _leave_engine(store, name)
         with store.locked():
             was_active = active.active_name(store) == name

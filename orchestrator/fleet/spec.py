@@ -36,6 +36,7 @@ from orchestrator.profiles.timezones import timezone_of
 _KEEPER = ("sh", "-c", "while sleep 15 && pgrep -P 0 | grep -qvx -e 1 -e $$; do :; done")
 # The agent notes these in config.yaml as it runs. They call for no restart.
 _BOOKKEEPING = ("_config_version", "onboarding", "command_allowlist")
+_HOME_CHANNEL = "_HOME_CHANNEL"  # /sethome writes it to .env
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,9 @@ def gateway_plan(
     )
     files = managed.files()
     config = {key: value for key, value in home.config.items() if key not in _BOOKKEEPING}
+    env = {name: value for name, value in home.env.items() if _HOME_CHANNEL not in name}
     spec = spec.stamped(
-        image.id, repr(files), repr(home.env), repr(config), route.account.base_url if route else ""
+        image.id, repr(files), repr(env), repr(config), route.account.base_url if route else ""
     )
     return Plan(spec, files, private, route, proxy_spec(profile, private, network, user))
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
 from orchestrator.agent import layout
-from orchestrator.agent.health import Health, PlatformHealth, ask_health, came_up_since
+from orchestrator.agent.health import Health, PlatformHealth, ask_health, came_up_since, was_asked_to_restart
 from orchestrator.agent.platforms import API_KEY
 from orchestrator.agent.secrets import Redactor, secrets_of
 from orchestrator.agent.telegram_log import read_trouble
@@ -123,6 +123,8 @@ def _status(store: Store, profile: Profile, container: Container | None) -> Stat
         health = health and _with_the_log(health, profile, now)
         came_up = vitals is not None and health is None and came_up_since(profile.data_dir, vitals.started)
         status = judge(vitals, health, wanted=profile.wanted_marker.exists(), now=now, came_up=came_up)
+        if status.fault == "crashed" and was_asked_to_restart(profile.data_dir, now):
+            status = Status("starting")
         if status.state == "healthy" and _reaches_no_model(store, profile):
             status = Status("degraded", "the relay no longer has a key for it", "manual")
         if health and health.troubled:

@@ -25,8 +25,9 @@ def check(
     for holder, fingerprints, other_way in _holders(store, name, running, adopted_from):
         for bot in own:
             if bot.fingerprint in fingerprints:
+                verb = "set" if store.exists(name) else "create"
                 fix = (
-                    f"Give it its own: {command(f'profile set {name} --bot-token-stdin')}"
+                    f"Give it its own: {command(f'profile {verb} {name} --bot-token-stdin')}"
                     if bot.platform == "telegram"
                     else f"Give it its own in {store.profiles_dir / name / 'data/.env'}"
                 )

@@ -12,7 +12,7 @@ from orchestrator.engines.spec import Container
 from orchestrator.errors import HermesError, command
 from orchestrator.files.text import as_typed, read_text
 from orchestrator.files.tomlfile import edit_toml
-from orchestrator.profiles import bots, external_memory, mounts, ports
+from orchestrator.profiles import bots, external_memory, mounts, own_values, ports
 from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.inside import make_way, undisturbed
 from orchestrator.profiles.profile import RECORD, Profile
@@ -58,6 +58,8 @@ def save(
         files[profile.folder / RECORD] = _edited_record(profile, record)
         parse_record(files[profile.folder / RECORD], Path("the request"))
     store.write(files)
+    if home is not None:
+        own_values.note_edit(profile, home)
     return store.profile(profile.name)
 
 

@@ -66,3 +66,8 @@ class Profile:
     def wanted_marker(self) -> Path:
         """Exists from `up` until `down`, whatever becomes of the container meanwhile."""
         return self.folder / "wanted"
+
+    @property
+    def own_values_file(self) -> Path:
+        """Exists while a container has its data; see `own_values`."""
+        return self.folder / "own-values.json"

@@ -133,21 +133,30 @@ class Store(StoreFolder):
     def collect(self, profile: Profile, *only: str) -> float:
         """Bring its folders, or some paths in data/, up to date. Returns the seconds its agent was held."""
         self.check_place(profile)
-        if not (self.is_remote and _place_file(profile).exists()):
-            return 0.0
-        with self.profile_locked(profile.name):
-            paths = [f"{DATA}/{path}" for path in only]
-            return self.engine.collect(self.container_name(profile.name), profile.folder, paths)
+        held = 0.0
+        if self.is_remote and _place_file(profile).exists():
+            with self.profile_locked(profile.name):
+                paths = [f"{DATA}/{path}" for path in only]
+                held = self.engine.collect(self.container_name(profile.name), profile.folder, paths)
+        self.keep_own_values(profile)
+        return held
+
+    def keep_own_values(self, profile: Profile) -> None:
+        if _place_file(profile).exists():
+            from orchestrator.profiles import own_values
+
+            own_values.keep(self, profile)
 
     def with_fresh_settings(self, name: str, *more: str) -> Profile:
-        """The profile, with whatever its agent has written to its settings on a remote engine."""
+        """The profile, with whatever its agent has written to its settings, here or on a remote engine."""
         self.collect(self.profile(name), layout.ENV, layout.CONFIG, layout.SOUL, layout.AUTH, *more)
         return self.profile(name)
 
     def take_home(self, profile: Profile) -> None:
         """Its container is gone."""
         self.collect(profile)
-        _place_file(profile).unlink(missing_ok=True)
+        for path in (profile.own_values_file, _place_file(profile)):
+            path.unlink(missing_ok=True)
 
 
 def _place_file(profile: Profile) -> Path:

@@ -17,6 +17,7 @@ from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, UsageError, command, did_you_mean
 from orchestrator.files import untrusted
 from orchestrator.fleet.relay import ensure_relay, relay_image, remove_relay
+from orchestrator.profiles.edit import save
 from orchestrator.profiles.keyring import (
     Account,
     HeldKey,
@@ -139,10 +140,8 @@ def move_keys(store: Store, name: str) -> list[str]:
                 "An OAuth login cannot be moved.",
                 f"Give the relay a key: {command('keys add PROVIDER --base-url URL')}",
             )
-        files = relaying.without_model_keys(home).files()
-        if auth := relaying.auth_without_model_keys(home, read_json(home, layout.AUTH)):
-            files[layout.AUTH] = auth
-        store.write({profile.data_dir / file: text for file, text in files.items()})
+        auth = relaying.auth_without_model_keys(home, read_json(home, layout.AUTH))
+        save(store, profile, relaying.without_model_keys(home), more={layout.AUTH: auth} if auth else None)
     return secrets
 
 

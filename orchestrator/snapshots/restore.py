@@ -67,6 +67,7 @@ def swap(store: Store, staged: Profile) -> None:
     """Exchange a stopped profile's folders whole, so that no old -wal file meets a restored database."""
     folder, old = store.profile(staged.name).folder, staged.folder.with_name("replaced")
     old.mkdir()
+    store.profile(staged.name).own_values_file.unlink(missing_ok=True)  # they were the old settings'
     moves = [(folder / part, old / part) for part in PARTS if os.path.lexists(folder / part)]
     store.move([*moves, *((staged.folder / part, folder / part) for part in PARTS)])
 

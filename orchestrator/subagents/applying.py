@@ -33,7 +33,13 @@ class Applied:
 
 
 def apply_run(
-    store: Store, run: Run, only: Sequence[str] = (), *, to: Path | None = None, dry_run: bool = False
+    store: Store,
+    run: Run,
+    only: Sequence[str] = (),
+    *,
+    to: Path | None = None,
+    dry_run: bool = False,
+    again: bool = False,
 ) -> Applied:
     """By default the tasks that succeeded. A task named in `only` is applied however it ended."""
     folder = _target(store, run, to)
@@ -42,6 +48,8 @@ def apply_run(
         atomic.finish_moves(run.apply_journal)
         atomic.remove_tree(scratch)
         chosen, left_out = _chosen(run, only)
+        done = () if again else applied_tasks(run).get(str(folder), ())
+        chosen = [task for task in chosen if task.id not in done]
         try:
             return _land(run, folder, scratch / "new", chosen, left_out, dry_run)
         except HermesError as error:
@@ -62,12 +70,15 @@ def _land(
 ) -> Applied:
     record, draft, landed = run.folder / _RECORD, run.folder / "applied.draft", applied_tasks(run)
     done = landed.get(str(folder), [])
-    patches = {task.id: run.files(task).patch for task in chosen if task.id not in done}
+    patches = {task.id: run.files(task).patch for task in chosen}
     paths = _patch_aside(run, folder, new, patches)
     moves = list(swap_moves(folder, new, paths))
     if patches and not dry_run:
         atomic.write_file(
-            draft, json.dumps({"format": 1, "folders": landed | {str(folder): [*done, *patches]}})
+            draft,
+            json.dumps(
+                {"format": 1, "folders": landed | {str(folder): list(dict.fromkeys([*done, *patches]))}}
+            ),
         )
         atomic.move_together(run.apply_journal, [*moves, (draft, record)])
         drop_emptied_folders(folder, paths)

@@ -12,7 +12,6 @@ from typing import Any
 from pydantic import ValidationError
 
 from orchestrator.agent import layout
-from orchestrator.agent.lending import DEFAULT_TOOLSETS
 from orchestrator.agent.outcome import failure_of
 from orchestrator.agent.secrets import Redactor
 from orchestrator.engines.protocol import EngineUnavailable
@@ -127,7 +126,7 @@ class Attempt:
         box.send_file("unpack", self._loan.data_archive(), into=layout.DATA)
         managed = self._loan.managed_archive(image, self._settings.retries, self._allowance.key)
         box.send_file("unpack", managed, into=MANAGED)
-        toolsets = DEFAULT_TOOLSETS if task.toolsets is None else task.toolsets
+        toolsets = self._loan.toolsets if task.toolsets is None else task.toolsets
         if job.as_profile:
             with tempfile.TemporaryFile(dir=self._files.folder) as personal:
                 self._loan.pack_memory_and_skills(personal)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime, timedelta
 
+from orchestrator.errors import HermesError, command
 from orchestrator.profiles.store import Store
 from orchestrator.subagents.journal import Run, claimed, runs
 
@@ -23,6 +24,16 @@ def log_lines(run: Run, only: Sequence[str], *, follow: bool) -> Iterator[tuple[
         if not going_on:
             return
         time.sleep(0.2)
+
+
+def require_no_live_run(store: Store, name: str) -> None:
+    """A run knows its profiles by name."""
+    for run in runs(store):
+        if run.is_live and name in (run.plan.caller, *(task.profile for task in run.plan.tasks)):
+            raise HermesError(
+                f"'{name}' is at work in run {run.id}",
+                fix=f"Wait for it, or: {command(f'runs cancel {run.id}')}",
+            )
 
 
 def prunable(store: Store, *, keep: int, older_than: timedelta) -> list[Run]:

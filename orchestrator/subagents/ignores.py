@@ -1,6 +1,5 @@
-"""What git would ignore in a folder, found without running git."""
+"""What git would ignore in a folder, found without running git on it."""
 
-import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -9,16 +8,21 @@ from pathspec import GitIgnoreSpec
 
 from orchestrator.errors import HermesError
 from orchestrator.files import untrusted
+from orchestrator.subagents.checkout import Checkout, checkout_around
 
 
 class Ignores:
-    def __init__(self, folder: Path, *, look_above: bool) -> None:
+    def __init__(self, folder: Path, *, is_the_users: bool) -> None:
         self._folder = folder
         self._rules: dict[str, GitIgnoreSpec | None] = {}
-        self._outer_rules = list(_outer_rules(folder)) if look_above else []
+        checkout = checkout_around(folder, is_the_users=is_the_users)
+        self._outer_rules = list(_outer_rules(folder, checkout)) if checkout and is_the_users else []
+        self._tracked = _tracked_below(folder, checkout) if checkout else set()
 
     def match(self, spelt: str) -> bool:
         """A folder is spelt with a final slash. As in git, the nearest file with a matching rule decides."""
+        if spelt.removesuffix("/") in self._tracked:
+            return False
         prefixes = [f"{parent}/".removeprefix("./") for parent in PurePosixPath(spelt).parents]
         inner = ((self._rules_in(prefix), spelt.removeprefix(prefix)) for prefix in prefixes)
         for rules, relative in (*inner, *((rules, prefix + spelt) for rules, prefix in self._outer_rules)):
@@ -32,27 +36,34 @@ class Ignores:
         return self._rules[prefix]
 
 
-def _outer_rules(folder: Path) -> Iterator[tuple[GitIgnoreSpec | None, str]]:
+def _outer_rules(folder: Path, checkout: Checkout) -> Iterator[tuple[GitIgnoreSpec | None, str]]:
     """The rules of the checkout around the folder, each with the way from there to the folder."""
-    for depth, top in enumerate(ancestry := (folder, *folder.parents)):
-        if os.path.lexists(top / ".git"):
-            files = [
-                *((parent, ".gitignore") for parent in ancestry[1 : depth + 1]),
-                (top, ".git/info/exclude"),
-            ]
-            for parent, name in files:
-                rules, way = _read_rules(parent, name), f"{folder.relative_to(parent)}/".removeprefix("./")
-                if not (
-                    rules and way and rules.match_file(way)
-                ):  # the user chose this folder, ignored or not
-                    yield rules, way
-            return
+    above = [parent for parent in folder.parents if parent.is_relative_to(checkout.top)]
+    found = [(_read_rules(parent, ".gitignore"), parent) for parent in above]
+    for rules, parent in (*found, (_read_rules(checkout.common_dir, "info/exclude"), checkout.top)):
+        way = _way(parent, folder)
+        if not (rules and way and rules.match_file(way)):  # the user chose this folder, ignored or not
+            yield rules, way
+
+
+def _tracked_below(folder: Path, checkout: Checkout) -> set[str]:
+    """With the folders that lead to them. No rule applies to what git tracks."""
+    way, found = _way(checkout.top, folder), set()
+    for path in (path.removeprefix(way) for path in checkout.tracked() if path.startswith(way)):
+        while path and path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
+    return found
+
+
+def _way(top: Path, folder: Path) -> str:
+    return f"{folder.relative_to(top)}/".removeprefix("./")
 
 
 def _read_rules(root: Path, name: str) -> GitIgnoreSpec | None:
     try:
         raw = untrusted.read_bytes(root, name)
-    except HermesError:
+    except (HermesError, OSError):
         return None  # git does not follow a linked .gitignore either
     lines = []
     for line in _lines(raw or b""):

@@ -6,7 +6,8 @@ from typing import IO
 from orchestrator.agent import layout, relaying
 from orchestrator.agent.auth import login_provider
 from orchestrator.agent.home import Home
-from orchestrator.agent.lending import for_the_relay, lent, lent_files
+from orchestrator.agent.lending import DEFAULT_TOOLSETS, for_the_relay, lent, lent_files
+from orchestrator.agent.managed import disabled_toolsets
 from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.spec import Image
@@ -32,6 +33,11 @@ class Loan:
     network: NetworkSettings
     secrets: tuple[str, ...]
     route: Route | None = None
+
+    @property
+    def toolsets(self) -> tuple[str, ...]:
+        """For a task that names none. An agent must not regain by delegating what its user switched off."""
+        return tuple(name for name in DEFAULT_TOOLSETS if name not in disabled_toolsets(self.profile.home))
 
     def data_archive(self) -> IO[bytes]:
         return archive_of(lent_files(self.home, relayed=bool(self.route)))

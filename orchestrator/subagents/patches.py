@@ -30,13 +30,18 @@ def apply_in(scratch: Path, patch: Path) -> str | None:
     return (os.fsdecode(done.stderr[-2000:]).strip() or "git failed") if done.returncode else None
 
 
-def _git_apply(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    env = {
+def git_environment() -> dict[str, str]:
+    """With no repository, and none of the machine's settings."""
+    return {
         "PATH": os.environ.get("PATH", os.defpath),
         "GIT_DIR": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_CONFIG_GLOBAL": os.devnull,
     }
+
+
+def _git_apply(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    env = git_environment()
     try:
         return subprocess.run(["git", "apply", *arguments], cwd=folder, env=env, capture_output=True)
     except FileNotFoundError:

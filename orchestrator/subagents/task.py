@@ -57,7 +57,7 @@ class Options(Model):
     profile: str | None = Field(None, description="Lends its model settings, keys and SOUL.md.")
     model: str | None = Field(None, min_length=1, description="In place of the profile's model.")
     toolsets: Annotated[Words, AfterValidator(_toolsets)] | None = Field(
-        None, description="The agent's toolsets; by default file, terminal and web."
+        None, description="The agent's toolsets; by default file, terminal and web, if the profile has them."
     )
     timeout: Seconds | None = Field(None, ge=1, le=86400, description='The deadline, such as 90 or "15m".')
     max_turns: int | None = Field(None, ge=1, strict=True, description="The most model calls.")

@@ -37,7 +37,7 @@ class Workspace:
     def __init__(self, folder: Path, store_root: Path) -> None:
         self._folder = folder
         self._store = store_root.stat() if store_root.exists() else None
-        self._ignores = Ignores(folder, look_above=not folder.is_relative_to(store_root))
+        self._ignores = Ignores(folder, is_the_users=not folder.is_relative_to(store_root))
         self._secrets: set[str] = set()
 
     def check_size(self) -> None:

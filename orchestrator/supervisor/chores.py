@@ -45,3 +45,9 @@ def ping(heartbeat: Heartbeat, store: Store) -> float | None:
     if not alerts.ping(url):
         raise HermesError("[supervisor] ping_url did not take the ping", fix="Check it in settings.toml.")
     return _PING_SECONDS
+
+
+def keep_own_values(store: Store) -> None:
+    for profile in store.profiles():
+        if profile.wanted_marker.exists():
+            store.keep_own_values(profile)

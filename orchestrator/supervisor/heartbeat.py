@@ -5,7 +5,7 @@ import threading
 import time
 from dataclasses import replace
 
-from orchestrator.agent.health import has_heartbeat
+from orchestrator.agent.health import has_heartbeat, was_asked_to_restart
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
 from orchestrator.fleet.lifecycle import up
@@ -64,7 +64,8 @@ class Heartbeat:
 
     def _attend(self, store: Store, profile: Profile, status: Status) -> None:
         name, crashes = profile.name, status.vitals.restarts if status.vitals else 0
-        if crashes > self._crashes.get(name, crashes) and status.fault is None:
+        has_exited = crashes > self._crashes.get(name, crashes)
+        if has_exited and status.fault is None and not was_asked_to_restart(profile.data_dir, time.time()):
             status = Status("degraded", "its gateway exited, and the engine started it again", "crashed")
         self._crashes[name] = crashes
         if self._alarm.observe(store, name, f"'{name}'", status):

@@ -39,6 +39,7 @@ def supervise(root: Path, *, for_ever: bool = False) -> None:
         Periodic(chores.send_alerts, 1),
         Periodic(partial(chores.ping, heartbeat), 10, first=5),
         Periodic(chores.take_snapshots, 30, first=10),
+        Periodic(chores.keep_own_values, 5),
         Periodic(SettingsWatch().look, 10),
         Periodic(watch_budgets, 30, first=15),
         Periodic(ClockChanges().retime, 600, first=20),

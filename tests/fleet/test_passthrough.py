@@ -83,6 +83,17 @@ def test_chat_has_a_terminal_of_the_right_size(coder, model):
     assert termios.tcgetattr(theirs) == modes
 
 
+def test_a_command_whose_profile_is_stopped_under_it_is_told_so(coder, model):
+    model.script("Take your time", say("Late.", delay=300))
+    chat = coder.spawn("chat", "-Q", "-q", "Take your time")
+    eventually(lambda: model.requests("Take your time"), 120)
+
+    assert "is using it" in coder.refused("profile", "rename", "coder", "writer")
+    coder.ok("down")
+
+    assert "hermes -p coder chat --continue" in chat.communicate()[1]
+
+
 def test_a_model_on_localhost_is_pointed_at_the_host_and_explained(live):
     live.create("local", "--model", "m", "--base-url", "http://localhost:11434/v1")
 

@@ -299,3 +299,18 @@ def test_a_resume_that_is_stopped_early_hides_nothing_and_tokens_add_up(coder, m
     model.script("Draft", "Done.")
     (second,) = coder.json("runs", "resume", "last")["tasks"]
     assert (second["patch"], second["usage"]["api_calls"]) == (None, first["usage"]["api_calls"] + 1)
+
+
+def test_a_subagent_lacks_what_its_profile_has_switched_off_and_holds_on_to_its_name(coder, model, task_file):
+    coder.append("coder", "config.yaml", "agent: {disabled_toolsets: [terminal]}")
+    model.script("Think", say("Late.", delay=600))
+    process = coder.spawn("fanout", task_file("Think"))
+
+    (request,) = eventually(lambda: model.requests("Think"), 300)
+
+    tools = {tool["function"]["name"] for tool in request["body"]["tools"]}
+    assert ("read_file" in tools, "terminal" in tools) == (True, False)
+    assert "runs cancel" in coder.refused("profile", "rename", "coder", "writer")
+    assert "runs cancel" in coder.refused("profile", "delete", "coder", "--yes")
+    coder.ok("runs", "cancel", "last")
+    process.communicate()

@@ -1,6 +1,9 @@
 """What is refused, and what is shown, before anything is spent."""
 
+import io
 import json
+import subprocess
+import tarfile
 import tracemalloc
 
 import pytest
@@ -9,6 +12,7 @@ from driver import plant
 from orchestrator.subagents.pace import Pace
 from orchestrator.subagents.taskfile import read_plan
 from orchestrator.subagents.verdict import FORMAT, read_verdict
+from orchestrator.subagents.workspace import Workspace
 
 
 @pytest.fixture(autouse=True)
@@ -167,3 +171,26 @@ def test_only_one_clear_verdict_counts(answer, approves):
     verdict = read_verdict(answer)
 
     assert (verdict and verdict.approves) is approves
+
+
+@pytest.mark.parametrize("place", ["main", "main/src", "worktree"])
+def test_what_git_tracks_is_copied_even_if_ignored_and_what_it_excludes_is_not(hermes, tmp_path, place):
+    def git(*arguments):
+        identity = ("-c", "user.name=Ada", "-c", "user.email=ada@example.org")
+        subprocess.run(["git", *identity, *arguments], cwd=main, check=True, capture_output=True)
+
+    tracked = {"src/golden.log": "", "src/build/keep.py": ""}
+    main = plant(tmp_path / "main", {".gitignore": "*.log\nbuild/\n", **tracked})
+    git("init")
+    git("add", "--force", ".")
+    git("commit", "--message=Start")
+    git("worktree", "add", "../worktree")
+    plant(main, {".git/info/exclude": "private*\n"})
+    for checkout in ("main", "worktree"):
+        plant(tmp_path / checkout, {"src/new.log": "", "src/build/out.o": "", "src/private.txt": ""})
+
+    Workspace(tmp_path / place, hermes.root).pack(archive := io.BytesIO())
+
+    with tarfile.open(fileobj=io.BytesIO(archive.getvalue())) as copy:
+        files = {member.name.removeprefix("src/") for member in copy if member.isfile()}
+    assert files - {".gitignore"} == {"golden.log", "build/keep.py"}

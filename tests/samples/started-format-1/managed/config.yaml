@@ -1,0 +1,4 @@
+agent:
+  disabled_toolsets:
+  - delegation
+  - terminal
