@@ -36,9 +36,13 @@ def mended(home: Home, forced: Iterable[Key], own: Mapping[Key, object]) -> Home
         return home
     lost = {key: value for key, value in own.items() if lookup(home.config, *key) is None}
     # Of an entry of ours, such as the MCP server, the agent leaves an empty shell that it later trips over.
-    shells = {key[:2]: None for key in forced if key[2:] and lookup(home.config, *key[:2]) == {}}
+    shells = {key[:2]: None for key in forced if key[2:] and _is_hollow(lookup(home.config, *key[:2]))}
     edited = home.edited(config={**shells, **lost})
     return replace(edited, config_text=_MARK + edited.config_text) if lost else edited
+
+
+def _is_hollow(node: object) -> bool:
+    return isinstance(node, dict) and all(map(_is_hollow, node.values()))
 
 
 def _has_comments(text: str) -> bool:

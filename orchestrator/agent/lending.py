@@ -7,11 +7,11 @@ from dataclasses import replace
 import yaml
 
 from orchestrator.agent import layout
+from orchestrator.agent.account import without_model_keys
 from orchestrator.agent.auth import static_keys
 from orchestrator.agent.envfile import edit_env
 from orchestrator.agent.home import Home
 from orchestrator.agent.platforms import without_platforms
-from orchestrator.agent.relaying import without_model_keys
 
 TOOLSETS = (
     "file", "terminal", "web", "search", "x_search", "browser", "vision", "video", "image_gen", "video_gen",

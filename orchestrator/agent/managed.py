@@ -3,6 +3,7 @@
 It prevents drift, and is no security boundary. See `forced` for what it costs the user's own file.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -65,6 +66,15 @@ def containerised(home: Home, *, timezone: str, offline: bool, has_scanner: bool
 def disabled_toolsets(home: Home) -> set[str]:
     listed = lookup(home.config, "agent", "disabled_toolsets")
     return set(map(str, listed)) if isinstance(listed, list) else set()
+
+
+def hand_down(managed: Managed, home: Home, variables: Mapping[str, str]) -> None:
+    """Set these for the agent, and for its MCP servers, whose environment it empties."""
+    managed.env |= variables
+    servers = home.config.get("mcp_servers")
+    for name in servers if isinstance(servers, dict) else ():
+        if variables and lookup(servers, name, "command"):
+            managed.config.setdefault("mcp_servers", {})[name] = {"env": dict(variables)}
 
 
 def serve_api(managed: Managed) -> None:

@@ -1,201 +1,85 @@
-"""Where a profile's main model is, with which keys, and how the agent is sent to the relay instead."""
+"""Sends every call that the agent would make to its main model's account to the relay."""
 
 import json
-import re
-from dataclasses import dataclass
 from typing import Any
 
 from orchestrator.agent import cron, layout
-from orchestrator.agent.auth import login_provider, read_json
-from orchestrator.agent.configfile import Key, lookup
+from orchestrator.agent.account import API_MODES, Endpoint, provider_name, same_url
+from orchestrator.agent.auth import read_json
 from orchestrator.agent.home import Home
 from orchestrator.agent.managed import Managed
-from orchestrator.agent.providers import PROVIDERS, base_url, guess_provider, model_name
+from orchestrator.agent.providers import base_url, model_name
 
 STAND_IN = "HERMESCTL_RELAY_API_KEY"
 PORT = 8790
 HOST = "hermesctl-relay"
 OPENROUTER_HOST = f"{HOST}.openrouter.ai"
 """The agent sends OpenRouter's cache markers and routing options only to a host in that domain."""
-OFFICIAL_URLS = {
-    "openai": "https://api.openai.com/v1",
-    "anthropic": "https://api.anthropic.com",
-    "openrouter": "https://openrouter.ai/api/v1",
-}
 CATALOG_HOSTS = ("openrouter.ai", "models.dev")
 """The agent asks these about its model at the start and after each call, and waits for them."""
-_API_MODES = {"openai": "codex_responses", "anthropic": "anthropic_messages"}
-_CARRIED_OVER = ("default_model", "models", "context_length", "max_output_tokens", "extra_body")
-_URL_KEYS = ("api", "url", "base_url")
-_VARIABLE = re.compile(r"\$\{([^}]+)}")
-_FALLBACKS = ("fallback_model", "fallback_providers")
+FALLBACKS = ("fallback_model", "fallback_providers")
+_PROVIDER = f"custom:{HOST}"
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    provider: str
-    url: str
-    """Empty for a provider whose address only the agent knows."""
-    api_mode: str
-    options: dict[str, Any]
-    """What else the user has set for that provider."""
-
-
-def same_url(one: str, other: str) -> bool:
-    return one.rstrip("/").removesuffix("/v1").lower() == other.rstrip("/").removesuffix("/v1").lower()
-
-
-def endpoint_of(home: Home) -> Endpoint | None:
-    """None when there is no model, or a login takes the place of a key."""
-    if login_provider(home):
-        return None
-    provider, mode, entry = _provider(home), home.setting("model", "api_mode"), _own_entry(home)
-    if entry and provider != "custom":
-        provider, url, mode = (
-            "custom",
-            _text(home, entry, *_URL_KEYS),
-            _text(home, entry, "api_mode", "transport"),
-        )
-    elif provider == "custom":
-        url = base_url(home)
-    else:
-        url = home.env.get(f"{provider.upper()}_BASE_URL") or home.setting("model", "base_url")
-    if not provider:
-        return None
-    url = url or OFFICIAL_URLS.get(provider, "")
-    provider = next((name for name, known in OFFICIAL_URLS.items() if same_url(url, known)), provider)
-    if re.search(r"/anthropic(/v1)?/?$", url):
-        mode = mode or _API_MODES["anthropic"]
-    speaks_chat = provider == "openai" and not same_url(url, OFFICIAL_URLS[provider])
-    mode = mode or (not speaks_chat and _API_MODES.get(provider)) or "chat_completions"
-    return Endpoint(provider, url, mode, {key: entry[key] for key in _CARRIED_OVER if key in entry})
-
-
-def point_at_relay(managed: Managed, home: Home, endpoint: Endpoint, *, has_budget: bool) -> None:
+def point_at_relay(managed: Managed, home: Home, endpoint: Endpoint) -> None:
     """As a provider of our own: a built-in one would note the key in auth.json, and shelve it after a 402."""
     host = OPENROUTER_HOST if endpoint.provider == "openrouter" else HOST
-    url = f"http://{host}:{PORT}" + ("" if endpoint.api_mode == _API_MODES["anthropic"] else "/v1")
+    url = f"http://{host}:{PORT}" + ("" if endpoint.api_mode == API_MODES["anthropic"] else "/v1")
     # Both ways to name the key: a cron job looks `key_env` up in the profile's own .env alone.
-    named = {"key_env": STAND_IN, "api_key": f"${{{STAND_IN}}}"}
+    key = {"key_env": STAND_IN, "api_key": f"${{{STAND_IN}}}"}
     managed.force(
-        f"providers.{HOST}", {**endpoint.options, **named, "base_url": url, "api_mode": endpoint.api_mode}
+        f"providers.{HOST}", {**endpoint.options, **key, "base_url": url, "api_mode": endpoint.api_mode}
     )
-    managed.force("model.provider", f"custom:{HOST}")
+    managed.force("model.provider", _PROVIDER)
     managed.force("model.base_url", url)
     managed.force("model.api_key", "")
     managed.force("model.api_mode", endpoint.api_mode)
     if isinstance(home.config.get("model"), str):
         managed.force("model.default", model_name(home))
-    # The agent would answer a spent budget by going on with a fallback, which nothing counts.
-    for key in _FALLBACKS if has_budget and has_fallbacks(home) else ():
-        managed.force(key, [])
+    for task in auxiliaries_at(home, endpoint):
+        for name, value in {"provider": _PROVIDER, "base_url": "", "api_key": "", "key_env": ""}.items():
+            managed.force(f"auxiliary.{task}.{name}", value)
 
 
-def jobs_through_relay(home: Home) -> str | None:
-    """The agent skips a job whose provider has changed since it was made. The relay is no such change.
-
-    The new text of the jobs file, or None if it is right as it is.
-    """
-    provider, listed = _agent_name(home), cron.jobs(home)
-    moved = [
-        {**job, "provider_snapshot": "custom"} if job.get("provider_snapshot") == provider else job
-        for job in listed
+def auxiliaries_at(home: Home, endpoint: Endpoint) -> list[str]:
+    """Side jobs, such as approvals, whose settings name the main model's account."""
+    tasks = home.config.get("auxiliary")
+    return [
+        task
+        for task, block in (tasks.items() if isinstance(tasks, dict) else ())
+        if isinstance(block, dict) and str(task).isidentifier() and _is_at(home, block, endpoint.url)
     ]
-    return None if moved == listed else json.dumps({**read_json(home, layout.JOBS), "jobs": moved}, indent=2)
+
+
+def jobs_with_provider(home: Home, *, relayed: bool, was_relayed: bool) -> str | None:
+    """The new text of the jobs file, or None if it is right as it is.
+
+    A job notes its provider, or pins it, and the agent skips or fails one whose provider has changed.
+    Joining or leaving the relay is no such change.
+    """
+    own, listed = provider_name(home), cron.jobs(home)
+
+    def moved(job: dict[str, Any]) -> dict[str, Any]:
+        changes: dict[str, str | None] = {}
+        if relayed and job.get("provider_snapshot") == own:
+            changes["provider_snapshot"] = "custom"
+        elif was_relayed and not relayed and job.get("provider_snapshot") == "custom":
+            changes["provider_snapshot"] = own
+        if relayed and _is_at(home, job, base_url(home)):
+            changes |= {"provider": _PROVIDER, "base_url": None}
+        elif not relayed and job.get("provider") == _PROVIDER:
+            changes["provider"] = own or None
+        return job | changes
+
+    jobs = list(map(moved, listed))
+    return None if jobs == listed else json.dumps({**read_json(home, layout.JOBS), "jobs": jobs}, indent=2)
 
 
 def has_fallbacks(home: Home) -> bool:
-    return any(home.config.get(key) for key in _FALLBACKS)
+    return any(home.config.get(key) for key in FALLBACKS)
 
 
-def model_keys(home: Home) -> list[str]:
-    """The real keys for the main model, wherever the agent would look for one."""
-    found = [
-        *(home.env.get(name, "") for name in _key_variables(home)),
-        *(_text(home, block, "api_key") for block in _key_blocks(home)),
-        *(str(entry.get("access_token") or "") for entry in _pooled(home, read_json(home, layout.AUTH))),
-    ]
-    return list(dict.fromkeys(key for key in found if key and not key.startswith("${")))
-
-
-def without_model_keys(home: Home) -> Home:
-    config: dict[Key, object] = {("model", "api_key"): None}
-    if "api_key" in (entry := _own_entry(home)):
-        table, listed = home.config.get("providers"), home.config.get("custom_providers")
-        if isinstance(listed, list) and entry in listed:
-            keyless = {key: value for key, value in entry.items() if key != "api_key"}
-            config["custom_providers",] = [keyless if one == entry else one for one in listed]
-        elif isinstance(table, dict):
-            config |= {("providers", name, "api_key"): None for name, one in table.items() if one == entry}
-    return home.edited(dict.fromkeys(_key_variables(home)), config)
-
-
-def auth_without_model_keys(home: Home, auth: dict[str, Any]) -> str | None:
-    """The text of auth.json, or None if it holds none of them."""
-    if not (doomed := _pooled(home, auth)):
-        return None
-    pools = {
-        name: [entry for entry in pool if entry not in doomed] if isinstance(pool, list) else pool
-        for name, pool in auth["credential_pool"].items()
-    }
-    return json.dumps({**auth, "credential_pool": pools}, indent=2)
-
-
-def _provider(home: Home) -> str:
-    named = home.setting("model", "provider").lower()
-    if named in ("", "auto"):
-        if url := base_url(home):
-            return "openrouter" if same_url(url, OFFICIAL_URLS["openrouter"]) else "custom"
-        guess = guess_provider(model_name(home))
-        named = guess.agent_name if guess else ""
-    return next((ours for ours, known in PROVIDERS.items() if known.agent_name == named), named)
-
-
-def _agent_name(home: Home) -> str:
-    return PROVIDERS[provider].agent_name if (provider := _provider(home)) in PROVIDERS else provider
-
-
-def _own_entry(home: Home) -> dict[str, Any]:
-    """The user's entry under `providers` or `custom_providers` that the model means, or an empty one."""
-    provider = _provider(home)
-    for name, entry in _entries(home):
-        if provider == "custom":
-            is_meant = same_url(_text(home, entry, *_URL_KEYS), base_url(home))
-        else:
-            is_meant = provider not in PROVIDERS and provider.removeprefix("custom:") in (
-                name,
-                name.replace(" ", "-"),
-            )
-        if is_meant:
-            return entry
-    return {}
-
-
-def _entries(home: Home) -> list[tuple[str, dict[str, Any]]]:
-    table, listed = home.config.get("providers"), home.config.get("custom_providers")
-    named = list(table.items()) if isinstance(table, dict) else []
-    named += [(lookup(entry, "name"), entry) for entry in listed] if isinstance(listed, list) else []
-    return [(str(name).lower(), entry) for name, entry in named if isinstance(entry, dict)]
-
-
-def _text(home: Home, block: object, *keys: str) -> str:
-    """The first of these that is set, with ${NAME} expanded."""
-    return home.expanded(next(filter(None, (lookup(block, key) for key in keys)), ""))
-
-
-def _key_blocks(home: Home) -> list[Any]:
-    return [home.config.get("model"), _own_entry(home)]
-
-
-def _key_variables(home: Home) -> list[str]:
-    provider = _provider(home)
-    names = [PROVIDERS[provider].key_variable if provider in PROVIDERS else f"{provider.upper()}_API_KEY"]
-    for block in _key_blocks(home):
-        names += [_text(home, block, "key_env"), *_VARIABLE.findall(str(lookup(block, "api_key")))]
-    return [name for name in names if name in home.env]
-
-
-def _pooled(home: Home, auth: dict[str, Any]) -> list[dict[str, Any]]:
-    pool = lookup(auth, "credential_pool", _agent_name(home))
-    entries = pool if isinstance(pool, list) else []
-    return [entry for entry in entries if isinstance(entry, dict) and entry.get("auth_type") != "oauth"]
+def _is_at(home: Home, block: dict[str, Any], url: str) -> bool:
+    if named := home.expanded(block.get("base_url")):
+        return same_url(named, url)
+    return bool(block.get("provider")) and block["provider"] == provider_name(home)

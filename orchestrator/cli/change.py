@@ -1,6 +1,7 @@
 """`profile set`"""
 
 import logging
+from collections.abc import Iterable
 from typing import Annotated
 
 from typer import Option
@@ -10,6 +11,7 @@ from orchestrator.cli import options
 from orchestrator.cli.asking import key_and_token
 from orchestrator.cli.output import say, say_json
 from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.finding import Finding
 from orchestrator.fleet.status import status_of
 from orchestrator.health.summary import described
 from orchestrator.profiles import active
@@ -98,7 +100,13 @@ def set_(
         )
     changed = set_profile(store, name, changes)
     if memory_provider or share_memory_with or own_memory:
-        _advise_on_memory(store, changed)
+        from orchestrator.knowledge.checks import provider_findings
+
+        _advise(changed, provider_findings(store, changed))
+    if changes.model != ModelChoice():
+        from orchestrator.relay.checks import profile_findings
+
+        _advise(changed, profile_findings(store, changed))
     if as_json:
         say_json(described(store, changed, status_of(store, changed)))
     else:
@@ -109,9 +117,7 @@ def _egress(text: str) -> str | tuple[str, ...]:
     return text if text in ("open", "none") else options.words(text)
 
 
-def _advise_on_memory(store: Store, profile: Profile) -> None:
-    from orchestrator.knowledge.checks import provider_findings
-
-    for finding in provider_findings(store, profile):
+def _advise(profile: Profile, findings: Iterable[Finding]) -> None:
+    for finding in findings:
         if finding.level != "ok":
             log.warning("%s", HermesError(f"'{profile.name}': {finding.what}", fix=finding.fix))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from orchestrator.agent.relaying import model_keys, same_url
+from orchestrator.agent.account import model_keys, same_url
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm, read_secrets
 from orchestrator.cli.batch import each

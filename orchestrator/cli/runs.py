@@ -11,6 +11,7 @@ from typer import Argument, Option
 from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.asking import confirm
+from orchestrator.cli.budget import ForARun, amount
 from orchestrator.cli.output import say, say_json, say_table
 from orchestrator.cli.progress import execute
 from orchestrator.cli.run_report import say_run
@@ -82,11 +83,14 @@ def cancel(run_id: RunId, yes: Habit = False) -> None:
 def resume(
     run_id: RunId,
     failed: Annotated[bool, Option("--failed", help="Also try the tasks that failed again.")] = False,
+    budget: ForARun = None,
     as_json: options.AsJson = False,
 ) -> int:
     """Tasks see the workspace as it was when the run began."""
     store = Store()
     run = find_run(store, run_id)
+    if limit := amount("--budget", budget):
+        run = running.with_budget(store, run, limit)
     execute(store, run, again_if_failed=failed)
     return say_run(run, as_json)
 

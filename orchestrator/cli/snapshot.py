@@ -26,6 +26,7 @@ def create(
     as_json: options.AsJson = False,
 ) -> int:
     """A running agent is paused only while its latest changes are copied. A snapshot holds secrets."""
+    from orchestrator.fleet.grants import started_on_relay
     from orchestrator.snapshots.take import take_snapshot
 
     store, rows = Store(), []
@@ -41,6 +42,8 @@ def create(
             )
             say(f"Took {snapshot.id}: {units.size(snapshot.size)}{paused}.")
             say(f"  It holds secrets, and is in {snapshot.path or 'restic'}")
+            if started_on_relay(store.profile(snapshot.profile)):
+                say("  Its model key is at the relay, and not in the snapshot.")
             if special := [path for path, why in taken.skipped.items() if why == "special file"]:
                 say(f"  Skipped sockets, pipes and devices: {', '.join(special[:10])}")
     if as_json and (rows or everyone):

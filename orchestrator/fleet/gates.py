@@ -2,9 +2,9 @@
 
 from orchestrator.engines.spec import ContainerSpec, Network
 from orchestrator.fleet import grants
-from orchestrator.fleet.proxy import ensure_proxy
+from orchestrator.fleet.proxy import ensure_proxy, proxy_name
 from orchestrator.fleet.relay import ensure_relay
-from orchestrator.profiles.keyring import Route
+from orchestrator.profiles.keyring import Route, load_keyring
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
@@ -18,3 +18,16 @@ def connect(
     if proxy:
         ensure_proxy(store, proxy)
     store.engine.prepare_network(network)
+
+
+def has_lost_its_proxy(store: Store, profile: Profile) -> bool:
+    if "HTTP_PROXY" not in profile.started_with():
+        return False
+    proxy = store.engine.find(proxy_name(store.container_name(profile.name)))
+    return proxy is None or proxy.state != "running"
+
+
+def has_lost_its_key(store: Store, profile: Profile) -> bool:
+    """Whether its stand-in is for an account whose last key has been removed."""
+    granted = grants.granted_accounts(store, profile.name)
+    return bool(granted) and granted.isdisjoint(one.base_url for one in load_keyring(store).accounts)

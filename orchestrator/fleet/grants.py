@@ -11,11 +11,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from orchestrator.agent import layout, relaying
 from orchestrator.engines.kubernetes.refusals import no_gates
 from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.fleet.localhost import as_seen_from_a_container
-from orchestrator.profiles.keyring import Route, config_dir, load_keyring, route_of
+from orchestrator.profiles.keyring import Route, config_dir, route_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
@@ -68,7 +69,23 @@ def checked_route(store: Store, profile: Profile) -> Route | None:
         raise no_gates()
     if route is None and profile.record.budget.is_set:
         raise not_relayed(profile.name, "has a budget")
+    if profile.record.budget.is_set:
+        require_no_fallback(profile)
     return route
+
+
+def require_no_fallback(profile: Profile) -> None:
+    """The gateway reads these from the profile's own file, so they cannot be forced off."""
+    if relaying.has_fallbacks(profile.home):
+        raise HermesError(
+            f"'{profile.name}' has a fallback model, so it cannot be held to a budget",
+            "Once the budget was spent, the agent would go on with that model, and nothing would count it.",
+            f"Take {' and '.join(relaying.FALLBACKS)} out of {profile.data_dir / layout.CONFIG}",
+        )
+
+
+def started_on_relay(profile: Profile) -> bool:
+    return relaying.STAND_IN in profile.started_with()
 
 
 def not_relayed(name: str, need: str) -> HermesError:
@@ -76,7 +93,8 @@ def not_relayed(name: str, need: str) -> HermesError:
         f"'{name}' {need}, but its model does not go through the relay",
         "Only the relay can hold an agent to a budget.",
         f"Move its key there: {command(f'keys move {name}')}\n"
-        f"If it has none, give the relay one: {command('keys add PROVIDER')}",
+        f"If it has none, give the relay one: {command('keys add PROVIDER')}\n"
+        f"Or do without: {command(f'budget {name} --daily off --monthly off')}",
     )
 
 
@@ -101,10 +119,8 @@ def has_stand_in(store: Store, name: str) -> bool:
     return bool(_grants(store, profile=name, run=None))
 
 
-def has_lost_its_account(store: Store, name: str) -> bool:
-    """Whether its stand-in is for an account whose last key has been removed."""
-    granted = {grant["account"] for grant in _grants(store, profile=name, run=None).values()}
-    return bool(granted) and granted.isdisjoint(one.base_url for one in load_keyring(store).accounts)
+def granted_accounts(store: Store, name: str) -> set[str]:
+    return {grant["account"] for grant in _grants(store, profile=name, run=None).values()}
 
 
 def _grants(store: Store, **spender: str | None) -> dict[Path, dict[str, Any]]:

@@ -10,7 +10,7 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.profiles.store import Store
 
 FORMAT = 1
-Fault = Literal["gone", "hung", "offline", "crashed", "engine", "manual"]
+Fault = Literal["gone", "cut-off", "hung", "offline", "crashed", "engine", "manual"]
 """Only a person can mend a "manual" one. The engine itself restarts what "crashed"."""
 
 

@@ -3,8 +3,10 @@
 import logging
 import os
 import stat
+from contextlib import suppress
 
 from orchestrator.agent import layout, relaying
+from orchestrator.agent.account import model_keys
 from orchestrator.agent.envfile import edit_env
 from orchestrator.agent.providers import NO_PROVIDER, lacks_provider, missing_key, model_name, provider_fix
 from orchestrator.engines.spec import Container
@@ -12,7 +14,7 @@ from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import decode
-from orchestrator.fleet.grants import checked_route
+from orchestrator.fleet.grants import checked_route, started_on_relay
 from orchestrator.fleet.images import ensure_image
 from orchestrator.fleet.localhost import explain_if_unreachable
 from orchestrator.fleet.spec import Plan, gateway_plan, network_settings, session_plan
@@ -40,9 +42,9 @@ def plan_gateway(store: Store, name: str) -> Plan:
     if not model_name(profile.home):
         log.warning("'%s' has no model yet. Set one: %s", name, command(f"profile set {name} --model MODEL"))
     elif route_of(store, profile.home):
-        if relaying.model_keys(profile.home):
+        if model_keys(profile.home):
             log.warning(
-                "'%s' uses the relay, but can still read a key of its own. Move it: %s",
+                "'%s' uses the relay's key, not its own, which it can still read. Move it: %s",
                 name,
                 command(f"keys move {name}"),
             )
@@ -64,11 +66,12 @@ def plan_session(store: Store, name: str) -> Plan:
 
 def lay_out(store: Store, profile: Profile, plan: Plan, stand_in: str | None = None) -> None:
     """Write what the agent reads at its start. No container has the profile's folders at this point."""
+    was_relayed = started_on_relay(profile)
     make_private_folder(profile.managed_dir)
     env = edit_env(plan.managed_files[layout.ENV], {relaying.STAND_IN: stand_in})
     for name, text in {**plan.managed_files, layout.ENV: env}.items():
         write_file(profile.managed_dir / name, text)
-    if plan.route and (jobs := relaying.jobs_through_relay(profile.home)):
+    if jobs := _jobs(profile, relayed=bool(plan.route), was_relayed=was_relayed):
         write_file(profile.data_dir / layout.JOBS, jobs)
     # The agent would lose the first key after a byte-order mark, and cannot read UTF-16.
     for name in (layout.ENV, layout.CONFIG, layout.SOUL):
@@ -82,6 +85,12 @@ def lay_out(store: Store, profile: Profile, plan: Plan, stand_in: str | None = N
         (profile.data_dir / name).unlink(missing_ok=True)
     _furnish_shell_home(profile)
     store.keep_own_values(profile)
+
+
+def _jobs(profile: Profile, *, relayed: bool, was_relayed: bool) -> str | None:
+    with suppress(HermesError):  # a broken jobs file is doctor's to report, and keeps no bot offline
+        return relaying.jobs_with_provider(profile.home, relayed=relayed, was_relayed=was_relayed)
+    return None
 
 
 def _furnish_shell_home(profile: Profile) -> None:

@@ -66,7 +66,8 @@ def proxy_spec(
     """Its own network holds nothing else, so it leads to no other profile."""
     if isinstance(settings.egress, str):
         return None
-    name, patterns = proxy_name(served.name), map(_pattern, allowed_hosts(settings.egress))
+    # With the services, for clients that pay no heed to NO_PROXY, such as the agent's for Telegram.
+    name, hosts = proxy_name(served.name), (*allowed_hosts(settings.egress), *settings.services)
     spec = ContainerSpec(
         name=name,
         image=profile.record.image,
@@ -74,7 +75,7 @@ def proxy_spec(
         user=user,
         resources=Resources(memory=128 * 2**20, cpus=1, pids=256),
         labels={**served.labels, ROLE_LABEL: PROXY, SERVES_LABEL: profile.name},
-        env={"CONFIG": _CONFIG, "FILTER": "".join(patterns), "TZ": "UTC"},
+        env={"CONFIG": _CONFIG, "FILTER": "".join(map(_pattern, hosts)), "TZ": "UTC"},
         network=Network(name, served.labels, "open", served.pool),
         aliases=(_HOST,),
         lasting=True,

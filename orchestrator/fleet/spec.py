@@ -8,7 +8,7 @@ from typing import Literal
 
 from orchestrator.agent import health, layout, relaying
 from orchestrator.agent.home import Home
-from orchestrator.agent.managed import Managed, containerised, serve_api
+from orchestrator.agent.managed import Managed, containerised, hand_down, serve_api
 from orchestrator.engines.spec import (
     BOTS_LABEL,
     ROLE_LABEL,
@@ -72,7 +72,7 @@ def agent_settings(home: Home, network: NetworkSettings, image: Image) -> Manage
         home, timezone=timezone_of(home), offline=offline, has_scanner=images.has_scanner(image)
     )
     point_at_host(managed, home)
-    managed.env |= proxy_variables(network)
+    hand_down(managed, home, proxy_variables(network))
     return managed
 
 
@@ -85,7 +85,7 @@ def gateway_plan(
     managed = agent_settings(home, network, image)
     serve_api(managed)
     if route:
-        relaying.point_at_relay(managed, home, route.endpoint, has_budget=record.budget.is_set)
+        relaying.point_at_relay(managed, home, route.endpoint)
     if delegates:
         offer_delegation(managed)
     private = private_network(store, name, labels, network, route)

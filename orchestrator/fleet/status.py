@@ -125,8 +125,8 @@ def _status(store: Store, profile: Profile, container: Container | None) -> Stat
         status = judge(vitals, health, wanted=profile.wanted_marker.exists(), now=now, came_up=came_up)
         if status.fault == "crashed" and was_asked_to_restart(profile.data_dir, now):
             status = Status("starting")
-        if status.state == "healthy" and _reaches_no_model(store, profile):
-            status = Status("degraded", "the relay no longer has a key for it", "manual")
+        if health and health.started:
+            status = _trouble_at_the_gates(store, profile) or status
         if health and health.troubled:
             status = status._replace(reason=redactor_for(profile)(status.reason))
         if status.fault == "gone" and (incident := load_incident(store, profile.name)) and incident.failure:
@@ -137,10 +137,14 @@ def _status(store: Store, profile: Profile, container: Container | None) -> Stat
         return Status("unknown", error.what, "manual")
 
 
-def _reaches_no_model(store: Store, profile: Profile) -> bool:
-    from orchestrator.fleet.grants import has_lost_its_account  # a list of stopped profiles does without
+def _trouble_at_the_gates(store: Store, profile: Profile) -> Status | None:
+    from orchestrator.fleet import gates  # a list of stopped profiles does without
 
-    return has_lost_its_account(store, profile.name)
+    if gates.has_lost_its_proxy(store, profile):
+        return Status("degraded", "the proxy of its allow-list is not running", "cut-off")
+    if gates.has_lost_its_key(store, profile):
+        return Status("degraded", "the relay no longer has a key for it", "manual")
+    return None
 
 
 def _with_the_log(health: Health, profile: Profile, now: float) -> Health:

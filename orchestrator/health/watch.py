@@ -10,10 +10,10 @@ MAX_BACK_OFF_SECONDS = 1800
 # How long a fault lasts before anyone is told. A crash is over by the time it is seen, and at boot the
 # engine may come up after us.
 _ALERT_AFTER: dict[Fault, int] = {
-    "crashed": 0, "gone": 10, "offline": 10, "manual": 10, "hung": 20, "engine": 45,
+    "crashed": 0, "gone": 10, "cut-off": 10, "offline": 10, "manual": 10, "hung": 20, "engine": 45,
 }  # fmt: skip
 # The gateway retries a platform by itself for some minutes.
-_RESTART_AFTER: dict[Fault, int] = {"gone": 10, "hung": 30, "offline": 300}
+_RESTART_AFTER: dict[Fault, int] = {"gone": 10, "cut-off": 10, "hung": 30, "offline": 300}
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def next_step(incident: Incident | None, status: Status, now: float, relapses: i
 
 
 def advice(fault: Fault | None) -> str:
-    return "It will be restarted." if fault in ("gone", "hung") else ""
+    return "It will be restarted." if fault in ("gone", "cut-off", "hung") else ""
 
 
 def _is_restart_due(incident: Incident, now: float) -> bool:

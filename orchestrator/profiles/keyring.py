@@ -5,8 +5,8 @@ from pathlib import Path
 
 from pydantic import Field
 
+from orchestrator.agent.account import OFFICIAL_URLS, Endpoint, endpoint_of, same_url
 from orchestrator.agent.home import Home
-from orchestrator.agent.relaying import OFFICIAL_URLS, Endpoint, endpoint_of, same_url
 from orchestrator.digest import short_digest
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import Model, load_json

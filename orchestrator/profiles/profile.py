@@ -49,6 +49,12 @@ class Profile:
 
         return Home.load(self.data_dir)
 
+    def started_with(self) -> dict[str, str]:
+        """The variables that we forced at its last start."""
+        from orchestrator.agent.home import Home
+
+        return Home.load(self.managed_dir).env
+
     @property
     def data_dir(self) -> Path:
         return self.folder / DATA

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
-from orchestrator.agent.relaying import model_keys
+from orchestrator.agent.account import model_keys
+from orchestrator.agent.providers import model_name
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, command
 from orchestrator.finding import Finding
-from orchestrator.fleet.grants import not_relayed
+from orchestrator.fleet.grants import checked_route
 from orchestrator.fleet.relay import relay_name
 from orchestrator.profiles.keyring import load_keyring, route_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 from orchestrator.relay.keys import list_keys
+from orchestrator.relay.limits import require_price
 from orchestrator.relay.usage import standings
 
 
@@ -56,11 +58,14 @@ def _keys(store: Store) -> Iterator[Finding]:
 
 
 def profile_findings(store: Store, profile: Profile) -> Iterator[Finding]:
-    name, route = profile.name, route_of(store, profile.home)
-    if route is None and profile.record.budget.is_set:
-        error = not_relayed(name, "has a budget")
+    name, route, budget = profile.name, route_of(store, profile.home), profile.record.budget
+    try:
+        checked_route(store, profile)
+        if route and any(isinstance(limit, str) for _, limit in budget):
+            require_price(route, model_name(profile.home))
+    except HermesError as error:
         yield Finding("error", "budget.enforced", error.what, error.fix)
     if route and model_keys(profile.home):
-        what = f"'{name}' uses the relay, but can still read a key of its own"
+        what = f"'{name}' uses the relay's key, not its own, which it can still read"
         yield Finding("warning", "relay.own-key", what, f"Move it: {command(f'keys move {name}')}")
     yield from _budgets(store, profile)

@@ -8,8 +8,16 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from orchestrator.agent import layout, relaying
-from orchestrator.agent.auth import read_json
+from orchestrator.agent import layout
+from orchestrator.agent.account import (
+    OFFICIAL_URLS,
+    auth_without_model_keys,
+    endpoint_of,
+    model_keys,
+    same_url,
+    without_model_keys,
+)
+from orchestrator.agent.auth import login_provider, read_json
 from orchestrator.agent.providers import check_is_a_base, is_plain_url
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.kubernetes.refusals import no_gates
@@ -55,13 +63,13 @@ def address_for(provider: str, base_url: str | None) -> str:
         raise UsageError(
             "that is not a provider's name", fix="Name the provider, such as openai. The key goes on stdin."
         )
-    if base_url is None and provider not in relaying.OFFICIAL_URLS:
+    if base_url is None and provider not in OFFICIAL_URLS:
         raise UsageError(
             f"the address of '{provider}' is not known",
-            fix=f"{did_you_mean(provider, relaying.OFFICIAL_URLS)}"
-            f"Add --base-url, or choose from {', '.join(relaying.OFFICIAL_URLS)}.",
+            fix=f"{did_you_mean(provider, OFFICIAL_URLS)}"
+            f"Add --base-url, or choose from {', '.join(OFFICIAL_URLS)}.",
         )
-    url = (base_url or relaying.OFFICIAL_URLS[provider]).strip().rstrip("/")
+    url = (base_url or OFFICIAL_URLS[provider]).strip().rstrip("/")
     if not is_plain_url(url) or re.search(r"[\s?#@]", url):
         raise UsageError(
             "the base URL is not a plain http or https address",
@@ -77,9 +85,15 @@ def add_keys(store: Store, provider: str, url: str, secrets: Sequence[str]) -> N
         raise no_gates()
     with store.locked():
         accounts = list(load_keyring(store).accounts)
-        account = next((one for one in accounts if relaying.same_url(one.base_url, url)), None)
+        account = next((one for one in accounts if same_url(one.base_url, url)), None)
         if account is None:
             accounts.append(account := Account(provider=provider, base_url=url, keys=()))
+        if account.provider != provider and {account.provider, provider} <= OFFICIAL_URLS.keys():
+            raise HermesError(
+                f"the relay has {account.base_url} as an address of {account.provider}",
+                "One address is one account, whose keys stand in for one another.",
+                f"Give {provider} an address of its own, such as another host name of that gateway.",
+            )
         added = (HeldKey(id=key_id(secret), secret=secret) for secret in secrets)
         grown = account.model_copy(update={"keys": tuple(dict.fromkeys((*account.keys, *added)))})
         save_keyring(store, Keyring(accounts=tuple(grown if one is account else one for one in accounts)))
@@ -126,22 +140,22 @@ def move_keys(store: Store, name: str) -> list[str]:
     with store.locked():
         profile = store.profile(name)
         home = profile.home.checked()
-        endpoint, secrets = relaying.endpoint_of(home), relaying.model_keys(home)
+        endpoint, secrets = endpoint_of(home), model_keys(home)
         if route := route_of(store, home):
             add_keys(store, route.account.provider, route.account.base_url, secrets)
         elif endpoint and endpoint.url and secrets:
             # Under a provider's name, this profile's own address would get the other profiles' calls.
-            is_official = relaying.same_url(endpoint.url, relaying.OFFICIAL_URLS.get(endpoint.provider, ""))
+            is_official = same_url(endpoint.url, OFFICIAL_URLS.get(endpoint.provider, ""))
             provider = endpoint.provider if is_official else "custom"
             add_keys(store, provider, address_for(provider, None if is_official else endpoint.url), secrets)
         else:
             raise HermesError(
                 f"'{name}' has no model key at a known address to move",
-                "An OAuth login cannot be moved.",
+                "An OAuth login cannot be moved." if login_provider(home) else "",
                 f"Give the relay a key: {command('keys add PROVIDER --base-url URL')}",
             )
-        auth = relaying.auth_without_model_keys(home, read_json(home, layout.AUTH))
-        save(store, profile, relaying.without_model_keys(home), more={layout.AUTH: auth} if auth else None)
+        auth = auth_without_model_keys(home, read_json(home, layout.AUTH))
+        save(store, profile, without_model_keys(home), more={layout.AUTH: auth} if auth else None)
     return secrets
 
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Mapping
 
-from orchestrator.agent import layout, relaying
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import HermesError, command
 from orchestrator.fleet import grants
@@ -23,11 +22,16 @@ def set_budget(store: Store, name: str, changes: Mapping[str, int | str | None])
         if any(changes.values()):
             if route is None:
                 raise grants.not_relayed(name, "would have a budget")
+            grants.require_no_fallback(before)
             if any(isinstance(limit, str) for limit in changes.values()) and model_name(before.home):
                 require_price(route, model_name(before.home))
         profile = save(store, before, record={f"budget.{period}": limit for period, limit in changes.items()})
         grants.publish_budget(store, profile)
-    if profile.record.budget.is_set and profile.wanted_marker.exists() and _can_get_round_it(before):
+    if (
+        profile.record.budget.is_set
+        and profile.wanted_marker.exists()
+        and not grants.started_on_relay(before)
+    ):
         log.warning("'%s' is not held to it until it restarts: %s", name, command(f"restart {name}"))
     return profile
 
@@ -39,10 +43,3 @@ def require_price(route: Route, model: str) -> None:
         raise HermesError(
             f"the price of {model} is unknown, so a budget in dollars cannot be kept", fix="Set it in tokens."
         )
-
-
-def _can_get_round_it(running: Profile) -> bool:
-    """Whether it was started without the relay, or with a fallback model."""
-    managed = running.managed_dir / layout.ENV
-    is_relayed = managed.exists() and relaying.STAND_IN in managed.read_text()
-    return not is_relayed or (relaying.has_fallbacks(running.home) and not running.record.budget.is_set)

@@ -121,6 +121,9 @@ def _claim(store: Store, snapshot: Snapshot, staged: Profile, current: Record | 
         changes["mounts"] = [mount.model_dump(exclude_defaults=True) for mount in kept] or None
     if (network := _network(snapshot, record, current, notes)) != record.network:
         changes["network"] = network.model_dump(exclude_defaults=True) or None
+    if current and current.budget != record.budget:
+        changes["budget"] = current.budget.model_dump(exclude_defaults=True) or None
+        notes.append(f"It keeps its present budget, not the snapshot's: {command(f'budget {staged.name}')}")
     lenders = current.delegation.profiles if current else ()
     if not snapshot.own and record.delegation.profiles not in ((), lenders):
         changes["delegation.profiles"] = list(lenders) or None

@@ -56,7 +56,8 @@ class Attempt:
         self._files = bench.run.files(job.task)
         self._loan = bench.loan(job.task)
         self._allowance = bench.allowance(job.task)
-        self._redact = Redactor(self._loan.secrets)
+        self._secrets = (*self._loan.secrets, *filter(None, [self._allowance.key]))
+        self._redact = Redactor(self._secrets)
         self._settings = bench.store.settings.subagents
         self._timeout = job.task.timeout or self._settings.timeout
         self._max_turns = job.task.max_turns or self._settings.max_turns
@@ -105,7 +106,7 @@ class Attempt:
                     self._bench.slots.adjust(Pace.after_success)
                 box.rename(self._bench.spare_name("done"))  # its agent is dead, so the slot is free
             chunks = (message.payload for message in takewhile(lambda next_: next_.kind == "chunk", messages))
-            save_patch(self._files.patch, chunks, self._loan.secrets)
+            save_patch(self._files.patch, chunks, self._secrets)
         return status, reason
 
     def _warm_sandbox(self, stack: ExitStack) -> Sandbox:

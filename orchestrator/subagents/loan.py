@@ -45,7 +45,9 @@ class Loan:
     def managed_archive(self, image: Image, retries: int, stand_in: str | None = None) -> IO[bytes]:
         managed = agent_settings(self.home, self.network, image)
         if self.route and stand_in:
-            relaying.point_at_relay(managed, self.home, self.route.endpoint, has_budget=True)
+            relaying.point_at_relay(managed, self.home, self.route.endpoint)
+            for key in relaying.FALLBACKS:  # it would answer a spent budget by going on with one, uncounted
+                managed.force(key, [])
             managed.env[relaying.STAND_IN] = stand_in
         managed.force("agent.api_max_retries", retries + 1)
         # Each of these would make model calls of its own, after the task or beside it.

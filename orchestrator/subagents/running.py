@@ -57,7 +57,7 @@ def prepare(store: Store, plan: Plan) -> Run:
     store.engine.facts()
     with store.staging() as staging:
         draft = Run(make_private_folder(staging / "run"))
-        write_file(draft.folder / PLAN, plan.model_dump_json(indent=1, exclude_none=True))
+        _write_plan(draft, plan)
         _freeze_workspace(store, plan, draft)
         return Run(draft.folder.rename(make_private_folder(store.runs_dir) / new_run_id()))
 
@@ -104,6 +104,15 @@ def carry_out(store: Store, run: Run, watch: Watcher | None = None, *, again_if_
             status_file.refresh()
 
 
+def with_budget(store: Store, run: Run, budget: int | str) -> Run:
+    """What the run has spent so far counts against the new one."""
+    plan = run.plan.model_copy(update={"budget": budget})
+    loans_for(store, plan)
+    with store.locked(), claimed(store, run):
+        _write_plan(run, plan)
+    return Run(run.folder)
+
+
 def cancel(run: Run) -> bool:
     """Return once it has stopped. False if it was not going."""
     if not run.is_live:
@@ -118,6 +127,10 @@ def cancel(run: Run) -> bool:
             )
         time.sleep(0.1)
     return True
+
+
+def _write_plan(run: Run, plan: Plan) -> None:
+    write_file(run.folder / PLAN, plan.model_dump_json(indent=1, exclude_none=True))
 
 
 def _freeze_workspace(store: Store, plan: Plan, draft: Run) -> None:

@@ -98,11 +98,11 @@ class Heartbeat:
 def _revive(store: Store, profile: Profile) -> None:
     """Looks again under the profile's lock, since the user may have stopped or mended it meanwhile."""
     fault = status_of(store, profile).fault
-    if not profile.wanted_marker.exists() or fault not in ("gone", "hung", "offline"):
+    if not profile.wanted_marker.exists() or fault not in ("gone", "cut-off", "hung", "offline"):
         return
     if fault == "hung":
         store.engine.remove(store.container_name(profile.name), _HUNG_GRACE_SECONDS)
-    up(store, profile.name, restart=True)
+    up(store, profile.name, restart=fault != "cut-off")
 
 
 def _is_relayed(store: Store, profile: Profile) -> bool:

@@ -91,6 +91,9 @@ def test_no_task_starts_once_the_run_has_spent_its_budget_and_the_lender_is_char
     assert relayed.json("budget", "coder", "--daily", "1m")["daily"]["spent"] == 30_000
     assert list((relayed.root / "relay" / "config" / "grants").iterdir()) == []
 
+    relayed.refused("runs", "resume", done["run"], "--budget", "40k")
+    assert len(provider.calls()) == 4
+
 
 @pytest.mark.xdist_group("slots")
 @pytest.mark.long

@@ -9,11 +9,9 @@ import pytest
 from driver import holds, plant
 from images.relay.admission import Refusal, identify
 from images.relay.books import Books
-from orchestrator.agent.relaying import jobs_through_relay
-from orchestrator.engines.spec import Image
+from orchestrator.agent.relaying import jobs_with_provider
 from orchestrator.files.atomic import make_private_folder
 from orchestrator.fleet.grants import Grant, owner_of
-from orchestrator.fleet.spec import gateway_plan
 from orchestrator.health import alerts
 from orchestrator.profiles.keyring import config_dir, key_id, ledger_dir, route_of
 from orchestrator.relay.ledger import Entry, Spender, Tokens
@@ -127,22 +125,58 @@ def test_one_profile_without_a_key_does_not_stop_the_others_from_moving(coder):
     assert holds(coder.root, KEY) == ["relay/config/keys.json"]
 
 
-def test_a_budget_turns_fallback_models_off_and_scheduled_jobs_follow_the_relay(coder):
-    coder.append("coder", "config.yaml", "fallback_model: {provider: openrouter, model: other}")
-    plant(coder.data("coder"), {"cron/jobs.json": '{"jobs": [{"provider_snapshot": "anthropic"}]}'})
+def test_a_budget_and_a_fallback_model_exclude_each_other(coder):
     coder.ok("keys", "move", "coder")
-
-    def forced():
-        profile = coder.store.profile("coder")
-        route = route_of(coder.store, profile.home)
-        plan = gateway_plan(coder.store, profile, Image("", {}), "1:1", delegates=False, route=route)
-        return plan.managed_files["config.yaml"]
-
-    assert "fallback_model" not in forced()
     coder.ok("budget", "coder", "--daily", "1m")
-    assert "fallback_model: []" in forced()
-    jobs = json.loads(jobs_through_relay(coder.store.profile("coder").home))
-    assert jobs == {"jobs": [{"provider_snapshot": "custom"}]}
+    coder.append("coder", "config.yaml", "fallback_model: {provider: openrouter, model: other}")
+
+    assert "has a fallback model" in coder.refused("up")
+    assert "has a fallback model" in coder.run("doctor").stdout
+    coder.ok("budget", "coder", "--daily", "off")
+    assert "has a fallback model" in coder.refused("budget", "coder", "--daily", "1m")
+
+
+def test_a_change_of_model_that_a_budget_in_dollars_cannot_follow_is_pointed_out(coder):
+    coder.ok("keys", "move", "coder")
+    coder.ok("budget", "coder", "--daily", "$5")
+
+    assert "price of my-finetune is unknown" in coder.ok("profile", "set", "--model", "my-finetune").stderr
+
+
+def test_a_restore_keeps_the_present_budget(coder):
+    coder.ok("keys", "move", "coder")
+    coder.ok("snapshot", "create")
+    coder.ok("budget", "coder", "--daily", "1m")
+
+    assert "present budget" in coder.ok("snapshot", "restore", "coder", "--yes").stdout
+    assert coder.json("budget")["daily"]["limit"] == 10**6
+
+
+def test_two_providers_cannot_be_one_account(hermes):
+    hermes.ok("keys", "add", "anthropic", "--base-url", "http://gateway", stdin=KEY)
+
+    refusal = hermes.refused("keys", "add", "openai", "--base-url", "http://gateway/v1", stdin=OTHER)
+
+    assert "as an address of anthropic" in refusal
+
+
+@pytest.mark.parametrize(
+    ("relayed", "was_relayed", "noted", "wanted"),
+    [
+        (True, False, "anthropic", "custom"),
+        (False, True, "custom", "anthropic"),
+        (False, False, "custom", "custom"),
+    ],
+)
+def test_joining_or_leaving_the_relay_is_no_change_of_provider_to_a_job(
+    coder, relayed, was_relayed, noted, wanted
+):
+    before = json.dumps({"jobs": [{"provider_snapshot": noted}]})
+    plant(coder.data("coder"), {"cron/jobs.json": before})
+
+    after = jobs_with_provider(coder.store.profile("coder").home, relayed=relayed, was_relayed=was_relayed)
+
+    assert json.loads(after or before) == {"jobs": [{"provider_snapshot": wanted}]}
 
 
 def test_a_stand_in_key_runs_out_by_itself(coder):

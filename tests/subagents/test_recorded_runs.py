@@ -51,6 +51,8 @@ def test_patches_on_one_file_land_together_once_and_keep_its_mode(hermes, folder
     assert stat.S_IMODE((folder / "lines.txt").stat().st_mode) == 0o600
     assert "did not succeed: late" in done.stderr
     assert "no patch left" in hermes.ok("runs", "apply", RUN, "--to", folder).stdout
+    plant(folder, {"lines.txt": LINES})
+    assert hermes.json("runs", "apply", RUN, "--to", folder, "--again")["tasks"] == ["top", "bottom"]
 
 
 def test_a_conflict_names_both_tasks_and_changes_nothing(hermes, folder):

@@ -7,12 +7,14 @@ from orchestrator.engines.capture import capture
 from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.fleet.session import container_for
+from orchestrator.profiles.keyring import route_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 
 _SECONDS = 120
 # It warns of every optional feature that is not in use, and of an install that is not its own kind.
 _OPTIONAL = ("Auth Providers", "Command Installation", "External Tools", "Tool Availability", "Skills Hub")
+_NO_KEY = "no API key is configured"
 _HARMLESS = re.compile(r"not configured|\(optional|Config version outdated|will be created")
 
 
@@ -25,7 +27,8 @@ def own_doctor(store: Store, profile: Profile) -> Iterator[Finding]:
     if done.exit_code != 0:
         cause = f"exited with {done.exit_code}" if done.exit_code else f"took over {_SECONDS} s"
         yield Finding("warning", "agent", f"the agent's own doctor {cause}", fix)
-    yield from read_report(done.stdout, fix)
+    is_relayed = route_of(store, profile.home) is not None  # it then has no key, as it should
+    yield from (one for one in read_report(done.stdout, fix) if not (is_relayed and _NO_KEY in one.what))
 
 
 def read_report(text: str, fix: str) -> Iterator[Finding]:

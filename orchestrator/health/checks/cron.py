@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 
 from orchestrator import units
 from orchestrator.agent.cron import Job, misread_keys, scheduled
-from orchestrator.agent.home import Home
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import command
 from orchestrator.finding import Finding
@@ -38,7 +37,7 @@ def jobs(store: Store, profile: Profile) -> Iterator[Finding]:
 
 
 def _zone(profile: Profile, zone: str, *, running: bool) -> Finding:
-    if running and (actual := Home.load(profile.managed_dir).env.get(VARIABLE, zone)) != zone:
+    if running and (actual := profile.started_with().get(VARIABLE, zone)) != zone:
         what = f"its settings say {zone}, but its container runs on {actual}"
         return Finding("error", "cron.timezone", what, f"Restart it: {command(f'restart {profile.name}')}")
     for where, other in (

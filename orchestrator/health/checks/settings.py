@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from orchestrator.agent import layout, providers
 from orchestrator.agent.exposure import texts
+from orchestrator.agent.relaying import auxiliaries_at
 from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.profiles.keyring import route_of
@@ -16,9 +17,12 @@ _IN_EVERY_CONTAINER = ("HOME", "PATH", "TZ", "LANG", "HERMES_HOME")
 
 
 def variables(store: Store, profile: Profile) -> Iterator[Finding]:
-    home = profile.home
+    home, route = profile.home, route_of(store, profile.home)
+    relayed = (
+        [("model",), *(("auxiliary", task) for task in auxiliaries_at(home, route.endpoint))] if route else []
+    )
     for key, text in texts(home.config):
-        if key == ("model", "api_key") and route_of(store, home):
+        if key[-1] == "api_key" and key[:-1] in relayed:
             continue
         for name in re.findall(r"\$\{(?:env:)?(\w+)}", text):
             if name not in home.env and name not in _IN_EVERY_CONTAINER:
