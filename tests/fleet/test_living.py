@@ -72,6 +72,7 @@ def test_remembered_values_of_format_1_are_still_read(hermes):
     assert config_of(hermes, "clone")["agent"] == {"disabled_toolsets": ["terminal"]}
 
 
+@pytest.mark.long
 def test_the_agents_shell_can_commit_and_its_home_outlasts_a_stop(live, model):
     live.create("coder", model=model)
     model.script("Begin", call("terminal", command="echo KEPT >~/note"), "Begun.")

@@ -34,6 +34,7 @@ def jobs_of(hermes):
     return json.loads((hermes.data("coder") / "cron/jobs.json").read_text())["jobs"]
 
 
+@pytest.mark.long
 def test_side_jobs_and_pinned_jobs_follow_the_key_there_and_back_and_no_setting_is_lost(coder, provider):
     side = {"model": "gpt-4o-mini", "base_url": provider.base_url, "api_key": "${LLM_API_KEY}"}
     config = coder.data("coder") / "config.yaml"
