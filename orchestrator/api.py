@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.agent.providers import ModelChoice
 from orchestrator.files.text import as_typed
 from orchestrator.fleet import lifecycle
-from orchestrator.fleet.status import Status
+from orchestrator.fleet.judging import Status
 from orchestrator.profiles.changes import Changes
 from orchestrator.profiles.create import Clone, create_profile
 from orchestrator.profiles.store import Store

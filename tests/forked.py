@@ -12,7 +12,7 @@ from pathlib import Path
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload(
     ["__main__", "orchestrator.cli.create", "orchestrator.cli.parser", "orchestrator.cli.entry", "docker",
-     "filelock", "psutil", "ruamel.yaml", "tomli_w", "tomlkit", "tzlocal", "pytest"]
+     "dotenv", "psutil", "ruamel.yaml", "tomli_w", "tomlkit", "tzlocal", "pytest"]
 )  # fmt: skip
 
 

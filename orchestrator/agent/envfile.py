@@ -5,15 +5,18 @@ characters from credentials. So do we, except that names resolve within the file
 caller's environment never reaches a container.
 """
 
+from __future__ import annotations
+
 import io
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-
-from dotenv.parser import Binding, parse_stream
-from dotenv.variables import parse_variables
+from typing import TYPE_CHECKING
 
 from orchestrator.errors import HermesError
+
+if TYPE_CHECKING:
+    from dotenv.parser import Binding
 
 _MAX_VALUE = 128 * 1024  # the kernel's limit on one variable
 _CREDENTIAL_SUFFIXES = ("_TOKEN", "_SECRET", "_KEY")
@@ -28,6 +31,8 @@ _ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "\n": "\\n", "\r": "\\r"})
 def parse_env(text: str, path: Path) -> dict[str, str]:
     if _PLAIN_FILE.fullmatch(text):
         return dict(re.findall(r"^(\w+)=(.*)", text, re.M))
+    from dotenv.variables import parse_variables
+
     values: dict[str, str] = {}
     for binding in _bindings("\n".join(line.strip() for line in text.split("\n"))):
         key, value = binding.key, binding.value
@@ -70,6 +75,8 @@ def edit_env(text: str, changes: Mapping[str, str | None]) -> str:
 
 
 def _bindings(text: str) -> Iterator[Binding]:
+    from dotenv.parser import parse_stream
+
     return parse_stream(io.StringIO(text))
 
 

@@ -77,7 +77,7 @@ def create(
         store, name, changes, clone=how if cloning else None, template=template, template_skills=not no_skills
     )
     if as_json:
-        from orchestrator.fleet.status import Status
+        from orchestrator.fleet.judging import Status
         from orchestrator.health.summary import described
 
         row = described(store, created.profile, Status("stopped"))

@@ -6,7 +6,8 @@ from orchestrator.cli import options
 from orchestrator.cli.output import report, say, say_json
 from orchestrator.errors import HermesError
 from orchestrator.fleet import lifecycle
-from orchestrator.fleet.status import Status, address_of, status_of
+from orchestrator.fleet.judging import Status
+from orchestrator.fleet.status import address_of, status_of
 from orchestrator.health.summary import described
 from orchestrator.profiles.store import Store
 

@@ -12,7 +12,7 @@ from orchestrator.cli.asking import confirm
 from orchestrator.cli.batch import each
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.errors import HermesError, command
-from orchestrator.fleet.status import Status
+from orchestrator.fleet.judging import Status
 from orchestrator.health.summary import described
 from orchestrator.profiles.active import choose
 from orchestrator.profiles.store import Store

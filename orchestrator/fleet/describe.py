@@ -3,8 +3,8 @@
 from orchestrator.agent.configfile import parse_config
 from orchestrator.engines.capture import capture
 from orchestrator.errors import HermesError, command
+from orchestrator.fleet.probing import redactor_for
 from orchestrator.fleet.session import container_for
-from orchestrator.fleet.status import redactor_for
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 

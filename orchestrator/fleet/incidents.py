@@ -4,14 +4,12 @@ import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Literal
 
 from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.fleet.judging import Fault
 from orchestrator.profiles.store import Store
 
 FORMAT = 1
-Fault = Literal["gone", "cut-off", "hung", "offline", "crashed", "engine", "manual"]
-"""Only a person can mend a "manual" one. The engine itself restarts what "crashed"."""
 
 
 @dataclass(frozen=True)

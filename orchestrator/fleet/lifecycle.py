@@ -10,11 +10,13 @@ from typing import TypeVar
 from orchestrator.engines.spec import STOP_SECONDS, Container
 from orchestrator.errors import HermesError, command
 from orchestrator.fleet import gates, grants, preflight
+from orchestrator.fleet.judging import START_SECONDS, Status, exit_cause
+from orchestrator.fleet.probing import health_of, redactor_for
 from orchestrator.fleet.proxy import proxy_name, remove_proxy
 from orchestrator.fleet.roles import GATEWAY, role_of
 from orchestrator.fleet.session import require_no_session
 from orchestrator.fleet.spec import Plan
-from orchestrator.fleet.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
+from orchestrator.fleet.status import status_of
 from orchestrator.fleet.supervision import ensure_supervisor
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store

@@ -8,7 +8,8 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.errors import HermesError
-from orchestrator.fleet.status import Status, statuses
+from orchestrator.fleet.judging import Status
+from orchestrator.fleet.status import statuses
 from orchestrator.health.meter import Meter
 from orchestrator.health.summary import described
 from orchestrator.profiles.profile import Profile

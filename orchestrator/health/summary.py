@@ -8,7 +8,7 @@ from orchestrator.agent.cron import scheduled
 from orchestrator.agent.platforms import bots
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import HermesError
-from orchestrator.fleet.status import Status
+from orchestrator.fleet.judging import Status
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
 

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from orchestrator.fleet.incidents import Fault, Incident
-from orchestrator.fleet.status import Status
+from orchestrator.fleet.incidents import Incident
+from orchestrator.fleet.judging import Fault, Status
 
 MAX_BACK_OFF_SECONDS = 1800
 # How long a fault lasts before anyone is told. A crash is over by the time it is seen, and at boot the

@@ -14,9 +14,9 @@ from orchestrator.engines.capture import capture
 from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.files.schema import Model
+from orchestrator.fleet.probing import redactor_for
 from orchestrator.fleet.programs import probe
 from orchestrator.fleet.session import container_for
-from orchestrator.fleet.status import redactor_for
 from orchestrator.knowledge.vaults import checkout_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store

@@ -6,7 +6,6 @@ so it happens whole or not at all.
 
 import logging
 import os
-import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
@@ -122,7 +121,7 @@ class StoreFolder:
             with self.locked():
                 for abandoned in [left for left in area.iterdir() if not locks.in_use(left)]:
                     atomic.remove_tree(abandoned)
-                folder = Path(tempfile.mkdtemp(dir=area))
+                folder = atomic.make_private_folder(area / os.urandom(6).hex())
                 stack.enter_context(locks.using(folder))
             try:
                 yield folder

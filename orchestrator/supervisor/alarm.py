@@ -8,7 +8,7 @@ from collections.abc import Collection
 
 from orchestrator.errors import HermesError, command
 from orchestrator.fleet.incidents import Incident, load_incident, save_incident, subjects
-from orchestrator.fleet.status import Status
+from orchestrator.fleet.judging import Status
 from orchestrator.health import alerts
 from orchestrator.health.redaction import store_redactor
 from orchestrator.health.watch import advice, next_step

@@ -8,9 +8,10 @@ from dataclasses import replace
 from orchestrator.agent.health import has_heartbeat, was_asked_to_restart
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
+from orchestrator.fleet.judging import Status
 from orchestrator.fleet.lifecycle import up
 from orchestrator.fleet.relay import ensure_relay, relay_name
-from orchestrator.fleet.status import Status, status_of, statuses
+from orchestrator.fleet.status import status_of, statuses
 from orchestrator.health.redaction import store_redactor
 from orchestrator.profiles.keyring import route_of
 from orchestrator.profiles.profile import Profile

@@ -15,7 +15,7 @@ from orchestrator.agent.health import Health, came_up_since
 from orchestrator.agent.telegram_log import hidden_trouble
 from orchestrator.engines.spec import Vitals
 from orchestrator.fleet.incidents import load_incident
-from orchestrator.fleet.status import Status, judge
+from orchestrator.fleet.judging import Status, judge
 from orchestrator.health import alerts
 from orchestrator.health.meter import Reading, parse_reading
 from orchestrator.health.page.address import load_address

@@ -1,7 +1,7 @@
 """The way to the engine, with its failures told in our shape.
 
-Most calls go through the SDK. The few that a passed-through command needs are made by `ask`,
-so that such a command never loads it.
+Most calls go through the SDK. The few that `ps` and a passed-through command need are made by `ask`,
+so that those never load it.
 """
 
 import json
@@ -21,6 +21,10 @@ _FIRST_CONTACT_SECONDS = 10
 
 class Refused(HermesError):
     """The engine answered, with an error."""
+
+
+class Missing(Refused):
+    """The engine has no such thing."""
 
 
 class Connection:
@@ -48,8 +52,9 @@ class Connection:
             with self.endpoint.connect(seconds) as connection, connection.makefile("rb") as reply:
                 connection.sendall(http_request(f"{request} HTTP/1.0", body))
                 head, _, content = reply.read().partition(b"\r\n\r\n")
-            if int(head[9:12]) >= 400:
-                raise _refused(action, content.decode(errors="replace").strip()[:1000])
+            if (status := int(head[9:12])) >= 400:
+                why = content.decode(errors="replace").strip()[:1000]
+                raise _refused(action, why, Missing if status == 404 else Refused)
             return json.loads(content or "null")
         except (OSError, ValueError) as error:
             raise self._unavailable(error) from None
@@ -82,7 +87,5 @@ def http_request(opening: str, body: object) -> bytes:
     return f"{opening}\r\n{headers}\r\n\r\n{payload}".encode()
 
 
-def _refused(action: str, why: str) -> Refused:
-    return Refused(
-        f"the engine could not {action}", why, "Mend that and try again; its own log may say more."
-    )
+def _refused(action: str, why: str, kind: type[Refused] = Refused) -> Refused:
+    return kind(f"the engine could not {action}", why, "Mend that and try again; its own log may say more.")

@@ -15,7 +15,7 @@ from typing import Any
 from urllib.parse import quote
 
 from orchestrator.engines.docker import networks, render, sdk
-from orchestrator.engines.docker.connection import Connection
+from orchestrator.engines.docker.connection import Connection, Missing
 from orchestrator.engines.docker.endpoint import Endpoint, find_endpoint
 from orchestrator.engines.docker.images import Images
 from orchestrator.engines.docker.streams import Exec, Stream
@@ -45,8 +45,8 @@ class DockerEngine(Images):
         return next(iter(self._list({"name": [f"^/?{re.escape(name)}$"]})), None)
 
     def vitals(self, name: str) -> Vitals | None:
-        with self._connection.to(f"inspect {name}") as api, suppress(sdk.NotFound):
-            found = api.inspect_container(name)
+        with suppress(Missing):
+            found = self._connection.ask(f"inspect {name}", f"GET /containers/{quote(name, safe='')}/json")
             state = found["State"]
             started = datetime.fromisoformat(state["StartedAt"]).timestamp()
             return Vitals(
