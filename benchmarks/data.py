@@ -14,7 +14,7 @@ from benchmarks.comparison import Comparison, in_turns
 from benchmarks.stage import Stage, stopping
 from scripts.rehearsal import rehearsal
 
-_ROUNDS = 3
+_ROUNDS = 5
 _MB = 10**6
 _WRITER = """
 import sqlite3, time
@@ -46,7 +46,7 @@ def _clone_all(stage: Stage, data: Path) -> Comparison:
         return seconds
 
     ours, peer = in_turns(
-        _ROUNDS + 2,
+        _ROUNDS,
         lambda: settled(stage.ours("profile", "create", "copy", "--clone-all")),
         lambda: settled(stage.run("cp", "-a", data, copy)),
     )
@@ -61,7 +61,12 @@ def _snapshot(stage: Stage) -> Iterator[Comparison]:
         taken.append(json.loads(stage.output))
         return seconds
 
-    ours, peer = in_turns(_ROUNDS, snapshot, lambda: stage.agent("backup", "--output", backup))
+    def back_up() -> float:
+        seconds = stage.agent("backup", "--output", backup)
+        os.sync()  # it leaves that to the kernel, which would do it during our turn
+        return seconds
+
+    ours, peer = in_turns(_ROUNDS, snapshot, back_up)
     sizes, pauses = (
         [Path(one["path"]).stat().st_size / _MB for one in taken],
         [one["paused_seconds"] for one in taken],
