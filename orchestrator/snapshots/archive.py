@@ -20,12 +20,6 @@ else:
 
 ZSTD, GZIP, ZIP = b"\x28\xb5\x2f\xfd", b"\x1f\x8b", b"PK"
 _MAX_THREADS = 4
-# Plain level 1 is as large as zip on text. A larger table and shorter matches save 6% for 15% more time.
-_TUNING: dict[int, int] = {
-    CompressionParameter.compression_level: 1,
-    CompressionParameter.hash_log: 15,
-    CompressionParameter.min_match: 6,
-}
 
 
 def starts_with(path: Path, *magic: bytes) -> bool:
@@ -37,7 +31,8 @@ def write(folder: Path, path: Path) -> None:
     """`folder` lies in a staging folder, and is used up."""
     threads = min(os.cpu_count() or 1, _MAX_THREADS, CompressionParameter.nb_workers.bounds()[1])
     options: dict[int, int] = {
-        **_TUNING,
+        CompressionParameter.compression_level: 1,
+        CompressionParameter.min_match: 6,  # with the level's own 7, prose is as large as in a zip
         CompressionParameter.checksum_flag: 1,
         CompressionParameter.nb_workers: threads,
     }

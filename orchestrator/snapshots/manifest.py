@@ -1,22 +1,18 @@
-"""The two files that describe a snapshot: manifest.json, and SHA256SUMS as `sha256sum -c` reads it."""
+"""manifest.json, which describes a snapshot."""
 
-import hashlib
 import json
 import os
-from pathlib import Path
 from typing import Annotated
 
 from pydantic import AwareDatetime, Field
 
 from orchestrator.errors import HermesError
 from orchestrator.files.schema import M, Model, check_format, validate
-from orchestrator.files.untrusted import Entry, walk
 from orchestrator.profiles.profile import NAME
-from orchestrator.snapshots.limits import Tally
 from orchestrator.snapshots.snapshot import damaged
+from orchestrator.snapshots.sums import SUMS
 
 MANIFEST = "manifest.json"
-SUMS = "SHA256SUMS"
 MAX_MANIFEST_BYTES = 4 * 2**20
 MAX_SKIPPED = 1000
 ProfileName = Annotated[str, Field(pattern=f"^{NAME.pattern}$")]
@@ -47,29 +43,6 @@ def parse_manifest(model: type[M], raw: bytes, name: str = MANIFEST) -> M:
         return validate(model, content, f"its {name}")
     except HermesError as error:
         raise damaged(f"{error.what}: {error.detail}") from None
-
-
-def write_sums(folder: Path, tally: Tally) -> str:
-    """Adds SHA256SUMS to a folder and counts all that is then in it. Returns that file's own sum."""
-    digest = hashlib.sha256()
-    with (folder / SUMS).open("xb") as sums:
-        for entry in walk(folder, lambda entry: entry.path != SUMS):
-            tally.add(entry.path, entry.size)
-            if entry.is_file:
-                sums.write(line := sum_line(entry))
-                digest.update(line)
-        tally.add(SUMS, sums.tell())
-    return digest.hexdigest()
-
-
-def sum_line(entry: Entry) -> bytes:
-    digest = hashlib.sha256()
-    with entry.open() as file:
-        while chunk := file.read(2**18):
-            digest.update(chunk)
-    name = os.fsencode(entry.path)
-    escaped = name.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-    return b"%s%s  %s\n" % (b"\\" * (escaped != name), digest.hexdigest().encode(), escaped)
 
 
 def printable(path: str) -> str:

@@ -20,9 +20,10 @@ from orchestrator.profiles.profile import DATA, RECORD, WORKSPACE, Profile
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import archive
 from orchestrator.snapshots.limits import Tally, check_room, measure
-from orchestrator.snapshots.manifest import MANIFEST, MAX_SKIPPED, Manifest, printable, write_sums
+from orchestrator.snapshots.manifest import MANIFEST, MAX_SKIPPED, Manifest, printable
 from orchestrator.snapshots.restic import repository_of
 from orchestrator.snapshots.snapshot import RECEIPT, SUFFIX, Reason, Snapshot, make_id, parse_id
+from orchestrator.snapshots.sums import write_sums
 
 log = logging.getLogger(__name__)
 PARTS = (RECORD, DATA, WORKSPACE)

@@ -14,16 +14,10 @@ from orchestrator.profiles.record import parse_record
 from orchestrator.profiles.store import Store
 from orchestrator.snapshots import archive, databases
 from orchestrator.snapshots.limits import check_room, check_totals
-from orchestrator.snapshots.manifest import (
-    MANIFEST,
-    MAX_MANIFEST_BYTES,
-    SUMS,
-    Manifest,
-    parse_manifest,
-    sum_line,
-)
+from orchestrator.snapshots.manifest import MANIFEST, MAX_MANIFEST_BYTES, Manifest, parse_manifest
 from orchestrator.snapshots.restic import Repository
 from orchestrator.snapshots.snapshot import Damaged, Snapshot, damaged
+from orchestrator.snapshots.sums import SUMS, sum_line
 
 log = logging.getLogger(__name__)
 

@@ -21,6 +21,7 @@ def elsewhere(tmp_path):
 def test_a_snapshot_is_a_private_file_that_standard_tools_open_and_check(coder, tmp_path):
     plant(coder.data("coder").parent, {"managed/config.yaml": "", "data/gateway.pid": "7"})
     plant(coder.workspace("coder"), {"back\\slash and\nnewline": "odd"})
+    plant(coder.workspace("coder"), {"large": "summed in a thread of its own " * 200_000})
     os.mkfifo(coder.workspace("coder") / "pipe")
 
     done = coder.ok("snapshot", "create", "coder")
