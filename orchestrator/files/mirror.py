@@ -4,6 +4,7 @@ Call `sync` once while the writer runs, then again while it is held: the second 
 only what changed, which keeps the hold short.
 """
 
+import io
 import os
 import shutil
 import time
@@ -68,11 +69,11 @@ class Mirror:
             return
         settled = time.time_ns() - found.st_ctime_ns > _CLOCK_SLACK_NS
         self._remove(entry.path)
-        target = self._target / entry.path
+        target = f"{self._target}/{entry.path}"  # a Path for each file is a tenth of the copy's time
         if entry.is_link:
-            target.symlink_to(entry.link_target())
+            Path(target).symlink_to(entry.link_target())
         else:
-            with entry.open() as source, target.open("xb", buffering=0) as copy:
+            with entry.open() as source, io.FileIO(target, "x") as copy:
                 _copy_content(source.fileno(), copy.fileno())
                 os.fchmod(copy.fileno(), found.st_mode & 0o777)
                 os.utime(copy.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
