@@ -81,6 +81,8 @@ def test_real_compose_brings_the_export_up_just_as_up_would(live, model):
 
     theirs = live.inspect("coder")
     assert theirs["State"]["Health"]["Status"] == live.json("ps")[0]["state"] == "healthy"
+    for side in (ours, theirs):
+        side["HostConfig"]["ExtraHosts"].sort()  # Compose gives them in no fixed order
     for key in {*compose.HOST_KEYS, "NanoCpus", "Tmpfs", "RestartPolicy", "LogConfig", "Privileged"}:
         assert (theirs["HostConfig"][key] or None) == (ours["HostConfig"][key] or None), key
     mounts = [
