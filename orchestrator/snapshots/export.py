@@ -10,7 +10,7 @@ from pydantic import Field
 
 from orchestrator.agent import auth, layout
 from orchestrator.errors import HermesError
-from orchestrator.files.atomic import make_private_folder, replacing, write_file
+from orchestrator.files.atomic import make_private_folder, replacing, sync_folder, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import Model
 from orchestrator.files.untrusted import walk
@@ -71,6 +71,7 @@ def export_profile(store: Store, name: str, path: Path, contents: Contents | Non
             notes += _add_secrets(profile, copy) if contents.secrets else _scrub(profile, copy)
             with replacing(path) as file, gzip.GzipFile("", "wb", 6, file) as stream:
                 pack(walk(copy.parent), stream)
+            sync_folder(path.parent)
     except HermesError as error:
         raise error.within(f"'{name}' was not exported") from None
     return notes
