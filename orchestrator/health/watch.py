@@ -13,7 +13,7 @@ _ALERT_AFTER: dict[Fault, int] = {
     "crashed": 0, "gone": 10, "cut-off": 10, "offline": 10, "manual": 10, "hung": 20, "engine": 45,
 }  # fmt: skip
 # The gateway retries a platform by itself for some minutes.
-_RESTART_AFTER: dict[Fault, int] = {"gone": 10, "cut-off": 10, "hung": 30, "offline": 300}
+RESTART_AFTER: dict[Fault, int] = {"gone": 10, "cut-off": 10, "hung": 30, "offline": 300}
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def advice(fault: Fault | None) -> str:
 
 
 def _is_restart_due(incident: Incident, now: float) -> bool:
-    patience = _RESTART_AFTER.get(incident.fault)
+    patience = RESTART_AFTER.get(incident.fault)
     if patience is None or now - incident.fault_since < patience:
         return False
     back_off = min(patience << max(incident.restarts - 1, 0), MAX_BACK_OFF_SECONDS)

@@ -13,6 +13,7 @@ from orchestrator.fleet.lifecycle import up
 from orchestrator.fleet.relay import ensure_relay, relay_name
 from orchestrator.fleet.status import status_of, statuses
 from orchestrator.health.redaction import store_redactor
+from orchestrator.health.watch import RESTART_AFTER
 from orchestrator.profiles.keyring import route_of
 from orchestrator.profiles.profile import Profile
 from orchestrator.profiles.store import Store
@@ -99,7 +100,7 @@ class Heartbeat:
 def _revive(store: Store, profile: Profile) -> None:
     """Looks again under the profile's lock, since the user may have stopped or mended it meanwhile."""
     fault = status_of(store, profile).fault
-    if not profile.wanted_marker.exists() or fault not in ("gone", "cut-off", "hung", "offline"):
+    if not profile.wanted_marker.exists() or fault not in RESTART_AFTER:
         return
     if fault == "hung":
         store.engine.remove(store.container_name(profile.name), _HUNG_GRACE_SECONDS)
