@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from orchestrator.cli.catalog import COMMANDS
-from orchestrator.cli.dispatch import build_command
+from orchestrator.cli.parsing import build_command
 from orchestrator.fleetfile.format import Entry
 from orchestrator.fleetfile.schemas import Kind, render_schema, schema_name
 from orchestrator.fleetfile.secrets import Reference

@@ -11,7 +11,7 @@ import pytest
 
 from driver import PROGRAM, plant
 from orchestrator.cli.catalog import COMMANDS, GROUPS
-from orchestrator.cli.dispatch import build_command
+from orchestrator.cli.parsing import build_command
 from orchestrator.files.schema import validate
 from orchestrator.fleetfile.format import Entry
 from orchestrator.store.profile import ProfileConfig

@@ -12,8 +12,9 @@ from typer._completion_classes import BashComplete
 
 from orchestrator.agent.layout import AGENT_COMMANDS
 from orchestrator.cli.catalog import COMMANDS
-from orchestrator.cli.dispatch import CatalogGroup, split_profile
+from orchestrator.cli.dispatch import split_profile
 from orchestrator.cli.options import profile_names
+from orchestrator.cli.parsing import CatalogGroup
 from orchestrator.errors import command
 from orchestrator.machine import Machine
 

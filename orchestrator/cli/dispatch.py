@@ -1,9 +1,8 @@
-"""Makes typer commands of the catalog, and sends every other command line to the agent.
+"""Decides whether a command line is ours or the agent's, and hands it on.
 
-Typer does the parsing, the help and the completion. A command's module is imported only when it is used.
+A command's module is imported only when it is used, and the parser only for a command of ours.
 """
 
-import inspect
 import re
 import sys
 from collections.abc import Callable
@@ -11,33 +10,16 @@ from importlib import import_module
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-import typer
-from typer.core import TyperCommand, TyperGroup
-
 from orchestrator.agent.layout import LOG_NAMES
-from orchestrator.cli.catalog import COMMANDS, GROUPS, listed_below
-from orchestrator.errors import UsageError, command, did_you_mean
+from orchestrator.cli.catalog import COMMANDS, GROUPS
+from orchestrator.errors import UsageError, command
 
 if TYPE_CHECKING:
     from orchestrator.machine import Machine
 
-_HELP = ["-h", "--help"]
-# What pydantic adds to typer's complaints, and stray arguments, since one may be a key.
-_UNSAID = re.compile(r"Value error, |Input (?=should)|, unable to parse .*|(?<=extra argument)\(s\).*", re.S)
+HELP = ["-h", "--help"]
 # The options of the agent's `logs` and `dashboard` that take a value. It accepts any prefix of a long one.
 _TAKES_VALUE = re.compile(r"-f?n|--(l|se|si|c|po|ho|op)[a-z-]*")
-_EPILOG = """\b
-Any other command goes to the agent in the profile's container:
-  {hermes} -p coder chat
-  {hermes} -p coder --help
-So does whatever follows `agent`, also where we have a command of that name:
-  {hermes} -p coder agent doctor
-
-\b
-From nothing to a reply:
-  {hermes} profile create coder --model MODEL --api-key-stdin
-  {hermes} up coder
-  {hermes} -p coder chat"""
 
 
 def dispatch(arguments: list[str], machine: "Machine | None") -> int:
@@ -64,7 +46,7 @@ def dispatch(arguments: list[str], machine: "Machine | None") -> int:
         case ["-h" | "--help", *_] if profile is None:
             return _run_ours(words[:1], None, machine)
     profile, words = split_profile(arguments, leading_only=False)
-    return _call("passthrough.pass_through", {"name": profile, "arguments": words}, machine)
+    return call_command("passthrough.pass_through", {"name": profile, "arguments": words}, machine)
 
 
 def split_profile(arguments: list[str], *, leading_only: bool) -> tuple[str | None, list[str]]:
@@ -88,7 +70,7 @@ def _is_for_the_agent(name: str, words: list[str], profile: str | None) -> bool:
         return False
     named, words = split_profile(words, leading_only=False)
     has_profile = (profile or named) is not None
-    if set(_HELP) & set(words):
+    if set(HELP) & set(words):
         return has_profile
     flags = {word.partition("=")[0] for word in words if word.startswith("-")}
     given = [
@@ -101,79 +83,13 @@ def _is_for_the_agent(name: str, words: list[str], profile: str | None) -> bool:
     return given[0] == "register" if given else not flags <= {"--port", "--no-open"}
 
 
-class CatalogGroup(TyperGroup):
-    """The commands whose names start with `path`, such as "profile". With no path, all of them."""
-
-    def __init__(self, path: str = "") -> None:
-        self._path = path
-        super().__init__(
-            name=path,
-            help=GROUPS.get(path, "Runs Hermes Agent profiles side by side, each in a container of its own."),
-            epilog=None if path else _EPILOG.format(hermes=command("")),
-            options_metavar="" if path else "[-p PROFILE]",
-            context_settings={"help_option_names": _HELP, "max_content_width": 110},
-            rich_markup_mode=None,
-            suggest_commands=False,
-        )
-
-    def list_commands(self, ctx: Any) -> list[str]:
-        return list(listed_below(self._path))
-
-    def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        name = f"{self._path} {cmd_name}".strip()
-        if name in COMMANDS:
-            return build_command(name)
-        return CatalogGroup(name) if listed_below(name) else None
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        """List the catalog's summaries. Typer would load every command to ask for its own."""
-        with formatter.section("Commands"):
-            formatter.write_dl(list(listed_below(self._path).items()))
-
-
-def build_command(name: str) -> TyperCommand:
-    """Make a typer command of a function in the catalog. Its first parameter, the machine, is passed in."""
-    function = load(COMMANDS[name].function)
-
-    def call(typer_context: typer.Context, **options: Any) -> int:
-        profile, machine = typer_context.obj
-        if "profile" in options:
-            options["profile"] = options["profile"] or profile
-        return _call(COMMANDS[name].function, options, machine)
-
-    _, *parameters = inspect.signature(function).parameters.values()
-    first = inspect.Parameter(
-        "typer_context", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=typer.Context
-    )
-    vars(call)["__signature__"] = inspect.Signature([first, *parameters])
-    call.__annotations__ = {one.name: one.annotation for one in (first, *parameters)}
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
-    text = f"{COMMANDS[name].summary}\n\n{inspect.getdoc(function) or ''}".strip()
-    app.command(name.split()[-1], help=text)(call)
-    built = typer.main.get_command(app)
-    assert isinstance(built, TyperCommand)
-    return built
-
-
 def _run_ours(words: list[str], profile: str | None, machine: "Machine | None") -> int:
-    root, words = CatalogGroup(), words + _HELP[:1] * (" ".join(words) in GROUPS)
-    name = next(filter(COMMANDS.__contains__, (" ".join(words[:2]), words[0])), words[0])
-    if name in GROUPS and words[1] not in _HELP:
-        known = listed_below(name)
-        fix = f"{did_you_mean(words[1], known)}Choose from {', '.join(known)}."
-        raise UsageError(f"`{name}` has no command {words[1][:80]!r}", fix=fix)
-    try:
-        with root.make_context(command(""), words, obj=(profile, machine)) as context:
-            return int(root.invoke(context))
-    except typer.Exit:
-        return 0  # it has printed the help
-    except typer.TyperException as error:
-        what = _UNSAID.sub("", error.format_message()).rstrip(".")
-        raise UsageError(what[0].lower() + what[1:], fix=f"See: {command(f'{name} --help')}") from None
+    return int(load("parsing.run_command")(words, profile, machine))
 
 
-def _call(function: str, options: dict[str, Any], machine: "Machine | None") -> int:
-    return int(load("options.call_command")(load(function), options, machine))
+def call_command(function: str, options: dict[str, Any], machine: "Machine | None") -> int:
+    """Call a command's function, named as in the catalog. Return its exit code."""
+    return int(load("startup.prepare_and_call")(load(function), options, machine))
 
 
 def load(function: str) -> Callable[..., Any]:

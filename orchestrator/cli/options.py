@@ -1,18 +1,14 @@
-"""The options that several commands share, and the steps that come before every command."""
+"""The options that several commands share."""
 
-import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 from orchestrator.agent.providers import PROVIDERS
 from orchestrator.cli.output import note
-from orchestrator.cli.prompts import require_utf8
 from orchestrator.errors import HermesError, UsageError, command
-from orchestrator.files.text import expand_user
-from orchestrator.host.supervision import replace_outdated_supervisor
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
 from orchestrator.operations.selection import Selection
@@ -20,7 +16,6 @@ from orchestrator.store.profile import Profile
 from orchestrator.store.settings import read_amount
 from orchestrator.store.store import Store
 
-log = logging.getLogger(__name__)
 AMOUNT_HELP = "Tokens such as 500k, dollars such as '$2', or off."
 _LESS_THAN_A_CALL = 1000
 
@@ -142,20 +137,3 @@ def warn_if_settings_are_broken(machine: Machine) -> None:
 
 def restart_hint(profile: Profile) -> str:
     return f" To apply it: {command(f'up {profile.name}')}" if profile.wanted_marker.exists() else ""
-
-
-def call_command(
-    function: Callable[..., int | None], options: dict[str, Any], machine: Machine | None
-) -> int:
-    """Do what every command does first, and then call it. Return its exit code."""
-    machine = machine or Machine()
-    if "arguments" not in options:  # those are the agent's
-        require_utf8(options)
-    if function.__name__ != "run_supervisor" and not options.get("dry_run"):
-        try:
-            replace_outdated_supervisor(machine)
-        except (HermesError, OSError) as error:  # such as a full disk, which must not stop the command
-            log.warning("the supervisor may be of another release, and was not replaced: %s", error)
-    # The shell leaves the ~ of --to=~/work alone.
-    paths = {key: expand_user(value) for key, value in options.items() if isinstance(value, Path)}
-    return function(machine, **options | paths) or 0

@@ -4,7 +4,7 @@ import pytest
 
 from driver import PROGRAM
 from orchestrator.cli.catalog import COMMANDS, GROUPS
-from orchestrator.cli.dispatch import build_command
+from orchestrator.cli.parsing import build_command
 from scripts.reference import arguments_of, options_of
 
 
