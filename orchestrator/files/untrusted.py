@@ -1,16 +1,14 @@
-"""Reads and archives the files below a folder that an agent can write.
+"""Reads the files below a folder that an agent can write.
 
 No link is followed and no special file is opened, even if the agent swaps one in meanwhile: every step is
-taken relative to a folder that is already open. Archives name no owner, so whoever unpacks the files owns
-them.
+taken relative to a folder that is already open.
 """
 
 import errno
 import io
 import os
 import stat
-import tarfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -101,37 +99,6 @@ def read_text(root: Path, relative: str, limit: int = MAX_SETTINGS_BYTES) -> str
 def is_gone(error: OSError) -> bool:
     """Tell whether the error means that an entry was removed or replaced since it was listed."""
     return error.errno in (errno.ENOENT, errno.EINVAL, *_SWAPPED)
-
-
-def archive_of(files: Mapping[str, str]) -> io.BytesIO:
-    """Return a tar archive of these files. It is in memory, with private modes, as they may hold keys."""
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w") as archive:
-        for name, content in files.items():
-            add_bytes(archive, name, content.encode(), 0o600)
-    buffer.seek(0)
-    return buffer
-
-
-def add_bytes(archive: tarfile.TarFile, name: str, content: bytes, mode: int = 0o644) -> None:
-    member = tarfile.TarInfo(name)
-    member.size, member.mode = len(content), mode
-    archive.addfile(member, io.BytesIO(content))
-
-
-def add_entry(archive: tarfile.TarFile, entry: Entry, mode: int) -> None:
-    """Add an entry to an archive. A link stays a link; a socket, pipe or device is left out."""
-    member = tarfile.TarInfo(entry.path)
-    member.mode, member.mtime = mode, max(0, int(entry.stat.st_mtime))
-    if entry.is_file:
-        with entry.open() as content:
-            member.size = os.fstat(content.fileno()).st_size
-            archive.addfile(member, content)
-    elif entry.is_dir or entry.is_link:
-        member.type = tarfile.DIRTYPE if entry.is_dir else tarfile.SYMTYPE
-        member.linkname = entry.link_target() if entry.is_link else ""
-        archive.addfile(member)
-    vars(archive)["members"].clear()  # tarfile would keep every header
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from orchestrator.engines.kubernetes.cluster import no_builds
 from orchestrator.engines.protocol import Engine, PullFailed
 from orchestrator.engines.spec import Image
 from orchestrator.errors import HermesError, NotFound, command
-from orchestrator.files.untrusted import add_bytes
+from orchestrator.files.tar import add_bytes
 from orchestrator.images.inputs import SCANNER_VERSION, choose_base, fetch_scanner, host_files
 from orchestrator.images.probe import AgentImage, require_agent
 from orchestrator.images.recipe import REPOSITORY, Recipe, recipe_named

@@ -15,15 +15,16 @@ from contextlib import suppress
 from io import BufferedIOBase
 from itertools import chain
 from pathlib import Path
-from typing import IO, Annotated, BinaryIO, TypeVar, cast
+from typing import Annotated, BinaryIO, TypeVar
 
 from pydantic import AwareDatetime, Field
 
 from orchestrator.errors import HermesError, InvalidFile, command
 from orchestrator.files.atomic import remove_tree, replacing, sync_folder
 from orchestrator.files.schema import M, Model, check_format, load_json, validate
+from orchestrator.files.tar import END_OF_ARCHIVE, encoded
 from orchestrator.files.text import MAX_SETTINGS_BYTES
-from orchestrator.files.untrusted import Entry, add_entry, walk
+from orchestrator.files.untrusted import Entry, walk
 from orchestrator.snapshots.encryption import NO_KEYS, Keys, encrypt, is_encrypted
 from orchestrator.snapshots.limits import SizeProgress, SizeTally, check_room
 from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, SUFFIX, Damaged, damaged
@@ -178,10 +179,10 @@ def parse_manifest(model: type[M], raw: bytes, name: str = MANIFEST) -> M:
 def pack(entries: Iterable[Entry], stream: BufferedIOBase) -> None:
     """Write the entries to `stream` as a tar archive."""
     progress = SizeProgress("packed")
-    with tarfile.TarFile(mode="w", fileobj=cast(IO[bytes], stream), copybufsize=2**20) as archive:
-        for entry in entries:
-            add_entry(archive, entry, entry.stat.st_mode & 0o777)
-            progress.advance(entry.size)
+    for entry in entries:
+        stream.writelines(encoded(entry, entry.stat.st_mode & 0o777, tarfile.PAX_FORMAT))
+        progress.advance(entry.size)
+    stream.write(END_OF_ARCHIVE)
 
 
 def write_sums(folder: Path, tally: SizeTally) -> str:

@@ -25,7 +25,7 @@ from orchestrator.engines.spec import (
     role_of,
 )
 from orchestrator.errors import HermesError, Unsupported
-from orchestrator.files.untrusted import archive_of
+from orchestrator.files.tar import archive_of
 from orchestrator.fleet.agent_data import missing_mcp_programs
 from orchestrator.fleet.plan import private_network
 from orchestrator.fleet.sidecars import connect_network, proxy_spec, proxy_variables, remove_proxy

@@ -10,7 +10,7 @@ from orchestrator.agent import releases
 from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.cluster import no_builds
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
-from orchestrator.files.untrusted import add_bytes
+from orchestrator.files.tar import add_bytes
 from orchestrator.images.build import agent_image, build_image, ensure_image
 from orchestrator.images.inputs import host_files
 from orchestrator.images.probe import AgentImage, agent_in

@@ -7,7 +7,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from orchestrator.digest import short_digest
-from orchestrator.files.untrusted import add_bytes
+from orchestrator.files.tar import add_bytes
 from orchestrator.images.inputs import choose_base, host_files
 from orchestrator.images.recipe import Recipe
 

@@ -27,7 +27,7 @@ from orchestrator.agent.providers import key_variables, missing_key, model_name
 from orchestrator.agent.releases import Installation
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.errors import HermesError, NotFound, command
-from orchestrator.files.untrusted import archive_of
+from orchestrator.files.tar import archive_of
 from orchestrator.fleet.plan import agent_settings, network_settings
 from orchestrator.machine import Machine
 from orchestrator.relay.budgets import Standing

@@ -11,11 +11,12 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from orchestrator.agent import layout
-from orchestrator.errors import HermesError, TooLarge
+from orchestrator.errors import TooLarge
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder
+from orchestrator.files.tar import END_OF_ARCHIVE, archive_of, encoded
 from orchestrator.files.text import escaped
-from orchestrator.files.untrusted import Entry, add_entry, archive_of
+from orchestrator.files.untrusted import Entry
 from orchestrator.store.store import Store
 from orchestrator.subagents.inputs.history import pack_history, require_history
 from orchestrator.subagents.inputs.ignores import Ignores
@@ -213,12 +214,11 @@ def _limited(folder: Path, entries: Iterable[Entry]) -> Iterator[Entry]:
 
 def pack(archive: IO[bytes], entries: Iterable[Entry]) -> None:
     """Write entries as a tar file. Of each mode, only the executable bit is kept, as in git."""
-    with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-        for entry in entries:
-            try:
-                add_entry(tar, entry, 0o755 if entry.is_dir or entry.stat.st_mode & 0o100 else 0o644)
-            except OSError as error:
-                if error.errno is None:
-                    raise HermesError(f"{entry.path} shrank while it was copied", fix="Try again.") from None
-                if not untrusted.is_gone(error):
-                    raise
+    for entry in entries:
+        mode = 0o755 if entry.is_dir or entry.stat.st_mode & 0o100 else 0o644
+        try:
+            archive.writelines(encoded(entry, mode, tarfile.GNU_FORMAT))
+        except OSError as error:
+            if not untrusted.is_gone(error):
+                raise
+    archive.write(END_OF_ARCHIVE)

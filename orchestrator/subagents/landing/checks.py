@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from orchestrator.agent import layout
 from orchestrator.agent.secrets import Redactor
 from orchestrator.errors import HermesError, command
-from orchestrator.files.untrusted import archive_of
+from orchestrator.files.tar import archive_of
 from orchestrator.machine import Machine
 from orchestrator.subagents.context import RunContext
 from orchestrator.subagents.inputs.workspace import freeze_for
