@@ -1,14 +1,13 @@
 """What a large checkout adds to a task that changes one file."""
 
 import json
-import shutil
 from collections.abc import Iterator
 
 from benchmarks.comparison import Comparison, in_turns
-from benchmarks.stage import Stage
+from benchmarks.stage import Stage, discard
 from scripts.rehearsal import rehearsal
 
-_ROUNDS = 3
+_ROUNDS = 5
 _TASK = '[[task]]\ngoal = "Change a file."\ncontext = "A benchmark."\ndone_when = "It is changed."\n'
 _STEPS = [{"call": "terminal", "arguments": {"command": "echo '# new' >> 0/0.py"}}, {"say": "Changed."}]
 
@@ -22,8 +21,9 @@ def large_checkout(stage: Stage, files: int = 50_000) -> Iterator[Comparison]:
         return seconds
 
     def clone() -> float:
-        shutil.rmtree(stage.folder / "clone", ignore_errors=True)
-        return stage.run("git", "clone", "--quiet", stage.folder / "large", stage.folder / "clone")
+        seconds = stage.run("git", "clone", "--quiet", stage.folder / "large", stage.folder / "clone")
+        discard(stage.folder / "clone")
+        return seconds
 
     _make_checkout(stage, "small", 1)
     _make_checkout(stage, "large", files)

@@ -11,7 +11,7 @@ from contextlib import closing
 from pathlib import Path
 
 from benchmarks.comparison import Comparison, in_turns
-from benchmarks.stage import Stage, stopping
+from benchmarks.stage import Stage, discard, stopping
 from scripts.rehearsal import rehearsal
 
 _ROUNDS = 5
@@ -50,7 +50,7 @@ def _clone_all(stage: Stage, data: Path) -> Comparison:
     copy = stage.machine.store.profiles_dir / "copy"
 
     def settled(seconds: float) -> float:
-        _discard(copy)
+        discard(copy)
         return seconds
 
     ours, peer = in_turns(
@@ -94,22 +94,16 @@ def _restore(stage: Stage) -> Comparison:
 
     def restore() -> float:
         seconds = stage.ours("snapshot", "restore", snapshot, "--as", "back")
-        _discard(stage.machine.store.profiles_dir / "back")
+        discard(stage.machine.store.profiles_dir / "back")
         return seconds
 
     def import_() -> float:
         seconds = stage.agent("profile", "import", export, "--name", "back")
-        _discard(stage.agent_home / "profiles/back")
+        discard(stage.agent_home / "profiles/back")
         return seconds
 
     ours, peer = in_turns(_ROUNDS, restore, import_)
     return Comparison("restore, verified", "`hermes profile import`", ours, peer, 0.5)
-
-
-def _discard(folder: Path) -> None:
-    """Neither side pays for writing out what the other left in the page cache."""
-    shutil.rmtree(folder)
-    os.sync()
 
 
 def _fill(data: Path) -> None:

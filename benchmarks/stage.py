@@ -1,6 +1,7 @@
 """A scratch folder with a store for us and a home for Hermes Agent, and the commands of both."""
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -63,3 +64,9 @@ def stopping(stage: Stage) -> Iterator[None]:
         yield
     finally:
         stage.ours("down", "--all")
+
+
+def discard(folder: Path) -> None:
+    """Remove what a turn wrote, so that the other side does not pay for writing it to disk."""
+    shutil.rmtree(folder)
+    os.sync()
