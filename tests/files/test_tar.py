@@ -34,7 +34,7 @@ def test_tar_itself_unpacks_files_of_any_size_and_name(tmp_path, tar_format):
     subprocess.run(["tar", "-xf", "-"], input=archive(tmp_path / "in", tar_format), cwd=out, check=True)
 
     assert {name: (out / name).read_bytes() for name in files} == files
-    assert os.readlink(out / "link") == "x" * 150
+    assert str((out / "link").readlink()) == "x" * 150
 
 
 def test_a_file_that_grows_meanwhile_is_cut_at_the_size_in_its_header(tmp_path):
