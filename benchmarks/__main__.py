@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 
-from benchmarks import checkout, commands, console, containers, data
+from benchmarks import checkout, commands, console, containers, data, fanout
 from benchmarks.comparison import HEADER, Comparison
 from benchmarks.stage import Stage, staged
 
@@ -16,7 +16,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Iterator[Comparison]]] = {
     "doctor": commands.doctor,
     "data": data.large_profile,
     "up": containers.ten_profiles,
-    "fanout": containers.fan_out,
+    "fanout": fanout.fan_out,
     "checkout": checkout.large_checkout,
     "console": console.pages,
     "idle": console.idle_supervisor,
