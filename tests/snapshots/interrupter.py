@@ -13,6 +13,7 @@ import sys
 from orchestrator.cli.entry import main
 
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.chmod")
+GIT_CHANGES = {"update-index", "update-ref"}
 LOADED = ("tomlkit", "orchestrator.cli.snapshot_restore")
 
 
@@ -21,7 +22,8 @@ def become_command(step, signal, arguments):
 
     def watch(event, details):
         needless = event == "os.mkdir" and os.access(details[0], os.F_OK)
-        if event in CHANGES and not needless and next(steps) == step:
+        by_git = event == "subprocess.Popen" and GIT_CHANGES.intersection(details[1])
+        if (by_git or (event in CHANGES and not needless)) and next(steps) == step:
             os.kill(os.getpid(), signal)
 
     for descriptor in (0, 1, 2):

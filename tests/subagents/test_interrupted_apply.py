@@ -78,6 +78,44 @@ class Project:
             source.rename(target)
 
 
+class Checkout(Project):
+    """The project as a git checkout, with an edit staged that no patch touches."""
+
+    def reset(self):
+        super().reset()
+        self.git("init", "--initial-branch=main")
+        self.git("config", "user.name", "Ada")
+        self.git("config", "user.email", "ada@example.org")
+        self.git("add", ".")
+        self.git("commit", "--message=Start")
+        plant(self.folder, {"mine": "staged\n"})
+        self.git("add", "mine")
+
+    def git(self, *arguments):
+        return subprocess.check_output(["git", *arguments], cwd=self.folder, env=self.hermes.env, text=True)
+
+    def new_states(self, how):
+        """Like `stops`, but only where the user would see something that no earlier stop showed."""
+        seen = set()
+        for _ in self.stops(how):
+            journal = sorted(path.name for path in self.run.glob("appl*"))
+            if (state := (self.git("status", "--short"), self.commits("--all"), *journal)) not in seen:
+                seen.add(state)
+                yield
+
+    def commits(self, revision):
+        return int(self.git("rev-list", "--count", revision))
+
+    def committed(self, revision):
+        names = self.git("ls-tree", "-r", "--name-only", revision).split()
+        return {name: self.git("show", f"{revision}:{name}").encode() for name in names}
+
+
+@pytest.fixture
+def checkout(hermes):
+    return Checkout(hermes)
+
+
 @pytest.fixture
 def project(hermes):
     return Project(hermes)
@@ -107,6 +145,47 @@ def test_ctrl_c_at_any_step_applies_all_or_nothing(project):
     for _ in project.stops(signal.SIGINT):
         project.clean()
         assert tree(project.folder) in (BEFORE, AFTER)
+
+
+def test_after_a_kill_at_any_step_of_commit_a_rerun_leaves_one_commit(hermes, checkout):
+    checkout.apply.append("--commit")
+    commits_at_the_kill = set()
+    for _ in checkout.new_states(signal.SIGKILL):
+        commits_at_the_kill.add(checkout.commits("main"))
+
+        hermes.ok(*checkout.apply)
+
+        assert checkout.commits("main") == 2
+        assert checkout.committed("main") == AFTER
+        assert checkout.git("status", "--short") == "A  mine\n"
+    assert commits_at_the_kill == {1, 2}
+
+
+def test_ctrl_c_at_any_step_of_commit_lands_files_index_and_commit_together(checkout):
+    checkout.apply.append("--commit")
+    for _ in checkout.new_states(signal.SIGINT):
+        checkout.clean()
+        assert checkout.committed("main") in (BEFORE, AFTER)
+        assert checkout.git("status", "--short") == "A  mine\n"
+
+
+def test_ctrl_c_just_after_the_branch_has_moved_undoes_nothing(hermes, checkout):
+    interrupt = 'grep -q refs/heads/main && [ "$1" = committed ] && kill -INT $(ps -o ppid= -p $PPID)'
+    plant(checkout.folder, {".git/hooks/reference-transaction": f"#!/bin/sh\n{interrupt}\nexit 0\n"})
+    (checkout.folder / ".git/hooks/reference-transaction").chmod(0o755)
+
+    hermes.run(*checkout.apply, "--commit")
+
+    assert checkout.committed("main") == AFTER
+    assert checkout.git("status", "--short") == "A  mine\n"
+
+
+def test_a_kill_at_any_step_of_branch_leaves_the_whole_branch_or_none(checkout):
+    checkout.apply += ["--branch", "work"]
+    for _ in checkout.new_states(signal.SIGKILL):
+        assert checkout.git("status", "--short") == "A  mine\n"
+        assert checkout.committed("main") == BEFORE
+        assert not checkout.git("branch", "--list", "work") or checkout.committed("work") == AFTER
 
 
 @pytest.mark.parametrize("moves_made", range(9))

@@ -132,14 +132,18 @@ class Repository:
         return commits
 
     def publish(self, tip: str, index: Change) -> None:
-        """Point the branch at a commit, unless it has moved meanwhile, and bring the index along."""
-        expected = "" if self.is_new_branch else self.head
-        self._stage(index)
+        """Point the branch at a commit, unless it has moved meanwhile, and bring the index along.
+
+        After an error or Ctrl-C the index is put back. Once the branch has the commit, Ctrl-C is too late.
+        """
+        ref, expected = f"refs/heads/{self.branch}", "" if self.is_new_branch else self.head
         try:
-            self._git("update-ref", "-m", "hermesctl: runs apply", f"refs/heads/{self.branch}", tip, expected)
-        except HermesError:
-            self._stage(Change(index.after, index.before))
-            raise
+            self._stage(index)
+            self._git("update-ref", "-m", "hermesctl: runs apply", ref, tip, expected)
+        except (HermesError, KeyboardInterrupt):
+            if _ask(self.checkout, "rev-parse", "--verify", ref) != tip:
+                self._stage(Change(index.after, index.before))
+                raise
 
     @contextmanager
     def _work_tree(self) -> Iterator["Repository"]:
