@@ -66,7 +66,7 @@ def _examine_profile(
     is_blocked = any(one.level == "error" and one.check.startswith(("files", "claims")) for one in found)
     if has_engine and not is_blocked:
         found += _run(IN_CONTAINER_CHECKS, machine, profile)
-    return found
+    return _distinct(found)
 
 
 def _sync(runtime: Runtime, profile: Profile) -> list[Finding]:
@@ -93,9 +93,15 @@ def _run(
 
 
 def _distinct(findings: list[Finding]) -> list[Finding]:
-    """Keep the first of findings that say the same, since one broken file stops many checks."""
+    """Keep the first of findings that say the same, since one broken file stops many checks.
+
+    That includes an error which is told again as the reason for a larger one.
+    """
     first: dict[str, Finding] = {}
-    return [one for one in findings if first.setdefault(one.what, one) is one]
+    for one in findings:
+        if one.what.partition(": ")[2] not in first:
+            first.setdefault(one.what, one)
+    return list(first.values())
 
 
 def _as_finished(tasks: Mapping[str, Callable[[], list[Finding]]]) -> Iterator[tuple[str, list[Finding]]]:

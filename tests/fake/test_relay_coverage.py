@@ -117,6 +117,15 @@ def test_a_virtual_key_opens_no_account_that_its_profile_does_not_use(coder):
         identify(config_dir(coder.machine.store), key, "0123abcd")
 
 
+def test_doctor_says_once_that_a_budget_has_no_relay(coder):
+    with (coder.data("coder").parent / "profile.toml").open("a") as file:
+        file.write("\n[budget]\ndaily = 5000\n")
+
+    findings = coder.json("doctor", "coder", code=1)["findings"]
+
+    assert [one["check"] for one in findings if "has a budget" in json.dumps(one)] == ["budget.enforced"]
+
+
 def test_doctor_names_the_models_and_jobs_that_the_relay_cannot_cover(coder):
     coder.ok("keys", "move", "coder")
     coder.append("coder", "config.yaml", "fallback_model: {provider: openai-codex, model: gpt-5}")
