@@ -78,7 +78,7 @@ def test_a_running_agent_delegates_work_on_the_files_of_its_volume(ann, namespac
     scripted.script("Copy it.", call("terminal", command="cp given.txt made.txt"), "Copied.")
     scripted.script(
         "Split this",
-        call("terminal", command="echo GIVEN-$((6*7)) >given.txt"),
+        call("terminal", command="echo GIVEN-42 >given.txt"),
         call("mcp__subagents__start_tasks", tasks=[task]),
         call("mcp__subagents__wait_for_run", run=r"{match:(\d{8}-\d{6}-\w+)}", seconds=300),
         call("terminal", command=r"git apply {match:(/workspace/[\w./-]+patch)} && cat made.txt"),
