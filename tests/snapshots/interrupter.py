@@ -14,7 +14,7 @@ from orchestrator.cli.entry import main
 
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.chmod")
 GIT_CHANGES = {"update-index", "update-ref"}
-LOADED = ("tomlkit", "orchestrator.cli.snapshot_restore")
+LOADED = ("tomlkit", *(f"orchestrator.cli.{name}" for name in ("parsing", "snapshot_restore", "landing")))
 
 
 def become_command(step, signal, arguments):

@@ -8,16 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from driver import MODEL_KEY, Hermes, bot_token, holds, plant, tree
+from driver import MODEL_KEY, bot_token, holds, plant, tree
 
 pytestmark = pytest.mark.slow
 
 SAMPLE = Path(__file__).parents[1] / "samples/snapshot-format-1"
-
-
-@pytest.fixture
-def elsewhere(tmp_path):
-    return Hermes(tmp_path / "elsewhere", f"unix://{tmp_path}/no-engine.sock")
 
 
 def test_a_snapshot_is_a_private_file_that_standard_tools_open_and_check(coder, tmp_path):
@@ -162,7 +157,6 @@ def test_a_file_restores_into_an_empty_store_but_opens_nothing_of_that_machine(c
     file = coder.data("coder").parent / "profile.toml"
     file.write_text(file.read_text().replace("[delegation]", '[delegation]\nprofiles = ["rich"]'))
     file = shutil.copy(coder.json("snapshot", "create")["path"], elsewhere.folder / "any name")
-    shutil.rmtree(elsewhere.root)
 
     said = elsewhere.ok("snapshot", "restore", file).stdout
 
