@@ -118,8 +118,7 @@ def test_a_virtual_key_opens_no_account_that_its_profile_does_not_use(coder):
 
 
 def test_doctor_says_once_that_a_budget_has_no_relay(coder):
-    with (coder.data("coder").parent / "profile.toml").open("a") as file:
-        file.write("\n[budget]\ndaily = 5000\n")
+    coder.append("coder", "../profile.toml", "[budget]\ndaily = 5000")
 
     findings = coder.json("doctor", "coder", code=1)["findings"]
 
