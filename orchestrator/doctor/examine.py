@@ -62,7 +62,7 @@ def _examine_profile(
     """Return one profile's findings. `view` reads each file once, so only checks that just read get it."""
     has_engine = machine.runtime.has_engine
     found = sync_errors or _run({"files": check_syntax}, profile)
-    found = _distinct(found + _run((ENGINE_CHECKS if has_engine else {}) | PROFILE_CHECKS, view, profile))
+    found = found + _run((ENGINE_CHECKS if has_engine else {}) | PROFILE_CHECKS, view, profile)
     is_blocked = any(one.level == "error" and one.check.startswith(("files", "claims")) for one in found)
     if has_engine and not is_blocked:
         found += _run(IN_CONTAINER_CHECKS, machine, profile)
