@@ -29,6 +29,7 @@ def test_a_profile_is_made_started_watched_restored_and_stopped(live, model, rea
     page.locator("[name=model]").fill("scripted")
     page.get_by_role("button", name="Create").click()
     page.get_by_role("button", name="Start bot").click()
+    expect(page.get_by_role("link", name="Start bot")).to_be_visible()  # Chromium cannot reload between pages
     page.reload()
     expect(state).to_have_text("healthy")
 
