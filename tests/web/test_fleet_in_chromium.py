@@ -87,6 +87,20 @@ def test_the_list_updates_by_itself_and_the_keyboard_keeps_its_place(console, fa
     expect(page.locator("#profile-other")).to_be_focused()
 
 
+def test_a_click_counts_though_an_update_arrives_while_the_button_is_down(console, fake, browse):
+    for name in ("coder", "other"):
+        fake.create(name)
+    page = browse(console)
+
+    page.get_by_role("button", name="Start coder").hover()
+    page.mouse.down()
+    fake.ok("profile", "describe", "other", "--text", "New.")
+    page.wait_for_event("response", lambda update: "New." in update.text())
+    page.mouse.up()
+
+    expect(page.locator("#fleet .badge")).to_have_text(["healthy", "stopped"])
+
+
 def test_markup_from_an_agent_never_runs_and_no_page_is_wider_than_a_phone(console, fake, browse):
     fake.create("coder")
     fake.create("n" * 64, "--model", "m" * 200)

@@ -10,8 +10,9 @@ function say(problem) {
   trouble.hidden = !problem;
 }
 
-// Whether replacing the element would take away a selection, a field being filled in, or the place in a log.
+// Whether replacing the element would lose a click, a selection, a field being filled in, or the place in a log.
 function isInUse(element) {
+  if (element.querySelector(":is(a, button, input, summary):active")) return true;
   if (element.closest(".log")?.scrollTop < -20) return true;
   const selection = getSelection();
   const field = document.activeElement.closest("textarea, select, input:not([type=checkbox], [type=radio])");
