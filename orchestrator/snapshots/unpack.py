@@ -185,7 +185,7 @@ class _TreeWriter:
 
 
 def _safe_path(name: str) -> str:
-    """Return an entry's name as a clean relative path, or refuse one that leaves the folder."""
+    """Return an entry's name as a relative path, or refuse one that leaves the folder or is too long."""
     parts = [part for part in name.split("/") if part not in ("", ".")]
     if name.startswith("/") or ".." in parts:
         raise damaged(f"its entry {name[:200]!r} leaves the folder")

@@ -151,7 +151,7 @@ class Networks:
                 yield subnet
 
     def _running_service(self, service: str) -> dict[str, Any]:
-        """Inspect a container of the user's that is to join a network, or refuse one that cannot."""
+        """Inspect a container of `[network] services`. Refuse one that is stopped, or is an agent's."""
         try:
             found = self._api.inspect_container(service)
         except NotFound:

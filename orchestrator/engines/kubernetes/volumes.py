@@ -158,7 +158,11 @@ class Volumes:
         state.after(dict(sent)).save(folder)
 
     def sync(self, name: str, folder: Path, only: Sequence[str]) -> float:
-        """Update the local folders from the volume. Return the seconds for which the agent was paused."""
+        """Copy the volume's files, or `only` some paths, to `folder`. Return the seconds paused.
+
+        A full copy pauses a running agent for its last pass. If the pod has ended, everything is copied, and
+        the next start takes the local files.
+        """
         if not (state := SyncState.load(folder)):
             return 0.0
         if self._claim_uid(name) != state.volume:

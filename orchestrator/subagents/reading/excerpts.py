@@ -24,7 +24,7 @@ class Excerpt:
 
 
 def excerpt_before(path: Path, end: int | None, mask: Mask) -> Excerpt:
-    """Return the text that leads up to an offset, by default to the log's end."""
+    """Return up to EXCERPT_BYTES of a log before a byte offset, by default its end, with secrets masked."""
     size = _size(path)
     end = size if end is None else min(end, size)
     raw = _read(path, start := max(0, end - EXCERPT_BYTES), end)
@@ -33,7 +33,10 @@ def excerpt_before(path: Path, end: int | None, mask: Mask) -> Excerpt:
 
 
 def excerpt_after(path: Path, start: int, mask: Mask) -> Excerpt:
-    """Return the text that follows an offset."""
+    """Return up to EXCERPT_BYTES of a log after a byte offset, with secrets masked.
+
+    It is cut between lines or words, so that a secret is masked whole.
+    """
     size = _size(path)
     start = min(start, size)
     raw = _read(path, start, end := min(size, start + EXCERPT_BYTES))

@@ -98,7 +98,7 @@ Work = Callable[[Action], str]
 
 
 class Actions:
-    """One console's actions, oldest first."""
+    """Starts actions in threads, and keeps the running and recent ones for pages to show."""
 
     def __init__(self) -> None:
         self._all: list[Action] = []
