@@ -9,7 +9,9 @@ from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of
 from orchestrator.engines.process import capture
 from orchestrator.errors import command
 from orchestrator.finding import Finding
+from orchestrator.fleet.agent_data import wal_databases
 from orchestrator.fleet.session import container_for
+from orchestrator.images.build import agent_image
 from orchestrator.images.programs import agent_command, probe_command
 from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles.localhost import as_seen_from_a_container
@@ -31,8 +33,16 @@ _HARMLESS = re.compile(r"not configured|\(optional|Config version outdated|will 
 
 
 def check_from_container(machine: Machine, profile: Profile) -> Iterator[Finding]:
-    """Try the model's host and, if it answers, run the agent's own doctor."""
+    """Try the model's host and, if it answers, run the agent's own doctor.
+
+    A stopped profile gets a temporary container, unless starting one would rewrite its databases.
+    """
     if machine.runtime.engine.image(profile.config.image) is None:
+        return
+    if _start_would_convert_databases(machine.runtime, profile):
+        what = "its model and the agent's own doctor were not tried, since a start converts its databases"
+        fix = f"Start it, then check again: {command(f'up {profile.name}')}"
+        yield Finding("warning", "agent", what, fix)
         return
     with container_for(machine, profile) as name:
         reach = list(check_model_host(machine, profile, name))
@@ -93,6 +103,13 @@ def read_report(text: str, fix: str) -> Iterator[Finding]:
             yield Finding("error" if is_error else "warning", "agent", what, fix)
     if passed:
         yield Finding("ok", "agent", f"{passed} checks of the agent's own doctor pass")
+
+
+def _start_would_convert_databases(runtime: Runtime, profile: Profile) -> bool:
+    if runtime.running_gateway(profile):
+        return False
+    agent = agent_image(runtime.engine, profile.config.image).agent
+    return not agent.is_wal_safe(in_vm=runtime.engine.info().in_vm) and bool(wal_databases(profile))
 
 
 def _reach(

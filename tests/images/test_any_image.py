@@ -134,6 +134,21 @@ def test_databases_in_wal_mode_are_converted_after_a_snapshot_and_stay_so(live, 
         assert db.execute("select fact from facts").fetchall() == [("tea",)]
 
 
+def test_doctor_leaves_a_stopped_profiles_wal_databases_to_the_start_that_it_advises(live, model):
+    live.create("coder", model=model)
+    with closing(sqlite3.connect(database := live.data("coder") / "memory_store.db")) as db:
+        db.executescript("pragma journal_mode = wal; create table facts(fact)")
+    before = database.read_bytes()
+
+    report = live.ok("doctor", "coder").stdout
+
+    assert database.read_bytes() == before
+    assert live.json("snapshot", "list") == []
+    assert "Start it, then check again: hermes up coder" in report
+    live.ok("up", "coder")
+    assert "checks of the agent's own doctor pass" in live.ok("doctor", "coder").stdout
+
+
 def test_a_projects_own_database_may_still_use_wal(live):
     live.create("coder")
     live.ok("up")
