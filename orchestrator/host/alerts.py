@@ -21,7 +21,7 @@ _MAX_BODY = 1500
 
 
 def post(machine: Machine, title: str, body: str, *, good: bool) -> None:
-    """Put an alert in the outbox, once for each address. `good` marks a recovery."""
+    """Put an alert in the outbox for each alert URL, its body cut to _MAX_BODY. `good` marks a recovery."""
     for url in machine.settings.supervisor.alerts:
         alert = {"format": 1, "title": title, "body": body[:_MAX_BODY], "good": good}
         folder = make_private_folder(_outbox(machine.store))
@@ -54,7 +54,7 @@ def waiting(store: Store) -> list[Path]:
 
 
 def send(url: str, title: str, body: str, *, good: bool) -> bool:
-    """Send one alert now, past the outbox. Return whether the address accepted it."""
+    """Send one alert now, bypassing the outbox. Return whether the address accepted it."""
     kind = apprise.NotifyType.SUCCESS if good else apprise.NotifyType.FAILURE
     notifier = apprise.Apprise()
     return bool(notifier.add(url)) and bool(

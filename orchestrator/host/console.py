@@ -65,7 +65,7 @@ def allow(store: Store, more: Allowed) -> None:
 
 
 def issue_code(store: Store, run: str = "") -> str:
-    """Return a new code that signs one browser in, and then shows it that run."""
+    """Save and return a code that signs one browser in within CODE_SECONDS, and opens `run` if given."""
     code = secrets.token_hex(16)
     atomic.make_private_folder(_folder(store))
     atomic.write_file(_code_file(store, code), run)
@@ -73,7 +73,10 @@ def issue_code(store: Store, run: str = "") -> str:
 
 
 def redeem_code(store: Store, code: str) -> str | None:
-    """Use a code up, and return its run, or None for a bad code. Only one caller can remove its file."""
+    """Use a code up, and return its run's id ("" for none). Return None if it is unknown, used or expired.
+
+    Of two callers at once only one succeeds, since only one can remove the code's file.
+    """
     path = _code_file(store, code)
     with suppress(FileNotFoundError):
         run = path.read_text() if _is_fresh(path) else None
@@ -87,7 +90,7 @@ def has_unused_code(store: Store) -> bool:
 
 
 def locked(store: Store) -> AbstractContextManager[None]:
-    """Hold the lock under which a console is started or ends, so that no code goes to one that is ending."""
+    """Hold the lock for starting or ending a console, so that an ending console gets no sign-in code."""
     return store.lock("console.lock")
 
 

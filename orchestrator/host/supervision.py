@@ -131,7 +131,10 @@ def ready_for_handover(store: Store) -> Iterator[None]:
 
 @contextmanager
 def taking_over(store: Store) -> Iterator[None]:
-    """Make this process the supervisor. One that `up` started sees that, and ends when its work is done."""
+    """Make this process the supervisor, as the service. Refuse if a service already runs.
+
+    A supervisor that `up` started sees the new pid, and ends when its work is done.
+    """
     pid = str(os.getpid())
     with ExitStack() as stack:
         with store.locked():
@@ -226,7 +229,7 @@ def _release_file(store: Store) -> Path:
 
 
 def _restart_file(store: Store) -> Path:
-    """Return the file that names the installation that restarted the service, until it comes back as that.
+    """Return the file naming the installation that restarted the service, kept until the service runs it.
 
     A unit that names another installation would otherwise be restarted by every command.
     """

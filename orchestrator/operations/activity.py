@@ -62,7 +62,7 @@ class RunPage:
 
 
 def show_activity(machine: Machine) -> Activity:
-    """Return who works and who waits. Without an engine, only this store's tasks are counted."""
+    """Return the tasks under way and the slots in use. Without an engine, other stores' slots count as 0."""
     runs, tasks = list_runs(machine.store), list[LiveTask]()
     for run in runs:
         with suppress(HermesError):
@@ -90,7 +90,7 @@ def search_runs(store: Store, query: str, start: int, count: int) -> RunPage:
 
 
 def heading_of(run: Run) -> Heading | None:
-    """Return None if the run's plan is damaged."""
+    """Return a run's heading, which is cached, or None if its plan is damaged."""
     with suppress(HermesError):
         return _read_heading(run.folder)
     return None

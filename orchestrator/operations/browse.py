@@ -55,11 +55,11 @@ class FleetPage:
     page: int
     pages: int
     counts: dict[Group, int]
-    """Of the whole fleet, whatever was searched for."""
+    """How many profiles each group has, whatever was searched for."""
 
 
 class FleetReader:
-    """Keeps what it has parsed from one call to the next. States are always asked for anew."""
+    """Describes profiles for the console. It caches their parsed files, but never their states."""
 
     def __init__(self) -> None:
         self._profiles = ProfileCache()

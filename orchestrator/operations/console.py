@@ -39,7 +39,7 @@ class ConsoleRequest:
 
 @dataclass(frozen=True, kw_only=True)
 class SignIn:
-    """These are the keys of `console --json`."""
+    """An address that signs one browser in. These are the keys of `console --json`."""
 
     url: str
     port: int
@@ -61,7 +61,10 @@ def open_console(machine: Machine, request: ConsoleRequest) -> SignIn:
 
 
 def stop_console(store: Store) -> bool:
-    """Close the console's port, and return whether it ran. Its process ends when its actions have."""
+    """Close the console's port, forget its codes and allowed folders and origins, and return whether it ran.
+
+    Its process ends when its actions have.
+    """
     with console.locked(store):
         if server := console.running_server(store):
             _stop(store, server)

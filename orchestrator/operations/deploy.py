@@ -26,7 +26,10 @@ class ComposeReport:
 
 
 def export_compose(machine: Machine, selection: Selection) -> str:
-    """Return a Compose file for the profiles. If one of them could not start, nothing is exported."""
+    """Return a Compose file for the profiles, and write the managed folders that it mounts.
+
+    If one of them could not start, or uses the relay or an allow-list, nothing is exported.
+    """
     names = selection.resolve(machine.store)
     if machine.runtime.is_remote:
         fix = f"For a cluster, use: {command('kubernetes export')}"

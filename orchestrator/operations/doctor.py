@@ -20,7 +20,7 @@ class DoctorRequest:
     fix: bool = False
     test_alerts: bool = False
     engine: bool = False
-    """In place of the other checks, try what the guarantees rest on in throw-away containers."""
+    """In place of the other checks, test in throw-away containers that the engine keeps the guarantees."""
 
 
 @dataclass(frozen=True, kw_only=True)

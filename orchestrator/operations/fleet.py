@@ -49,6 +49,6 @@ def export_fleet(store: Store, file: Path | None, confirm: Callable[[str], None]
 
 
 def compare_fleet(machine: Machine, request: FleetRequest) -> Report:
-    """Say what an apply would do. No command is run, so a secret that one prints counts as unchanged."""
+    """Say what an apply would do. A secret's command is not run, so that secret counts as unchanged."""
     resolver = Resolver(request.file.absolute().parent)
     return report_on(plan_fleet(machine, read_fleet(request.file), resolver, prune=request.prune), resolver)

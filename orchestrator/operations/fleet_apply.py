@@ -93,7 +93,10 @@ def _run_commands(fleet: Fleet, resolver: Resolver) -> None:
 
 
 def _converge(machine: Machine, plan: FleetPlan, resolver: Resolver) -> dict[str, HermesError]:
-    """Carry a plan out. Claims are given up before they are taken, and each step can be repeated."""
+    """Carry a plan out, and return the failures by profile. Each step can be repeated.
+
+    One profile gives up a port, bot or folder before another takes it.
+    """
     work = {one.name: one for one in plan.profiles if one.has_work}
     for name in plan.unlisted if plan.prune else ():
         delete_profile(machine, name, lambda question: None)
@@ -149,7 +152,7 @@ def _save_settings(store: Store, editors: Sequence[Editor]) -> None:
 
 
 def _release_claims(machine: Machine, plan: FleetPlan) -> None:
-    """Remove each container that still has what is now another profile's. Its profile stays wanted."""
+    """Remove each container that holds a port, bot or folder now another's. Its profile stays wanted."""
     work = [one for one in plan.profiles if one.has_work]
     containers = (
         machine.runtime.engine.containers(machine.runtime.labels()) if machine.store.is_any_wanted() else []

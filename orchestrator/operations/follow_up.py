@@ -19,7 +19,7 @@ class FollowUpRequest:
     run: str
     task: str
     message: str | None = None
-    """The next message in the task's conversation. Without one, it starts anew on the folder as it is now."""
+    """The next message in the task's conversation. None starts the task anew, on the folder as it is now."""
 
 
 @dataclass(frozen=True)

@@ -36,7 +36,10 @@ def check_image(machine: Machine, image: str | None, profile: str | None) -> ima
 
 
 def list_images(machine: Machine) -> list[ListedImage]:
-    """List our images, the official ones, those that profiles name, and others known to hold an agent."""
+    """List our images, the official ones, those that profiles name, and others known to hold an agent.
+
+    It starts a container of each one whose agent's version is not cached.
+    """
     used = machine.store.survey(lambda profile: profile.config.image)
     names = set(used.values())
     for image in machine.runtime.engine.images({}):

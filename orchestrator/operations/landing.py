@@ -16,7 +16,7 @@ class ApplyRequest(ApplyOptions):
 
 
 def apply_patches(machine: Machine, request: ApplyRequest) -> Applied:
-    """Land a run's patches: all of them, or none."""
+    """Land all of the chosen patches, or none. A task that did not succeed is left out unless named."""
     applied = apply_run(machine, find_run(machine.store, request.run), request)
     if applied.left_out:
         log.warning(

@@ -35,7 +35,7 @@ class Outcome:
 
     profile: ProfileRow
     address: str | None
-    """Of its API, if it runs."""
+    """The address of the profile's API. None if it does not run, or if there is an error."""
     error: HermesError | None
 
 

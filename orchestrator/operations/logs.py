@@ -95,7 +95,7 @@ class _ProfileLog:
         return self._safe("container", [f"The gateway has exited{cause}. Its container printed:", *output])
 
     def _safe(self, source: Source, lines: list[str]) -> list[LogLine]:
-        """Remove escapes before masking, as they could hide a secret, and shorten a line only after it."""
+        """Strip escapes, mask secrets, then shorten each line. Another order could leave a secret."""
         if not lines:
             return []
         redact = self._redactor()

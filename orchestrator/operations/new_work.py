@@ -67,13 +67,16 @@ def known_folders(store: Store, named: Collection[Path]) -> list[Path]:
 
 
 def preview_work(machine: Machine, named: Collection[Path], work: TypedWork) -> Preview:
-    """Check the work, and return what would be sent. Of several attempts it has one, as they are alike."""
+    """Check the work, and return what would be sent. Attempts are alike, so the preview shows only one."""
     _attempts(work)
     return preview_fan_out(machine, request_for(machine.store, named, replace(work, attempts="")))
 
 
 def request_for(store: Store, named: Collection[Path], work: TypedWork) -> FanoutRequest:
-    """Return the fan-out. As with `hermes run`, a single task needs only its goal."""
+    """Turn the form into a fan-out's request. Refuse a folder that is not among `known_folders`.
+
+    As with `hermes run`, a single task needs only its goal.
+    """
     folder = project_folder(store, require_known(store, named, work.folder))
     if len(work.tasks) > MAX_TASKS:
         fix = f"Put more in a task file: {command('fanout TASKS.toml')}"
@@ -92,7 +95,7 @@ def request_for(store: Store, named: Collection[Path], work: TypedWork) -> Fanou
 
 
 def land_chosen(machine: Machine, named: Collection[Path], request: ApplyRequest) -> Applied:
-    """Land the tasks that the request names, in their run's own folder."""
+    """Land the tasks that the request names in their run's own folder, which must be in `known_folders`."""
     if not request.tasks:
         raise UsageError("no task is ticked", fix="Tick the tasks that you want to keep.")
     if workspace := find_run(machine.store, request.run).plan.workspace:

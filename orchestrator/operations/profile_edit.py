@@ -183,8 +183,9 @@ def _ask_model_for_description(machine: Machine, profile: Profile) -> str:
 
 @contextmanager
 def _stopped_and_unused(machine: Machine, profile: Profile) -> Iterator[bool]:
-    """Stop a profile, hold the store's lock, and yield whether it ran. A refusal starts it again.
+    """Stop a profile, delete its remote volume, and yield whether it ran, holding the store's lock.
 
+    A profile that a live run uses is refused. After a refusal, one that was running is started again.
     A run starts under the same lock, so none can begin between the second check and the move.
     """
     require_no_live_run(machine.store, profile.name)

@@ -34,7 +34,7 @@ def list_profiles(machine: Machine) -> list[ProfileRow]:
 
 
 def show_profile(machine: Machine, name: str | None = None) -> ProfileDetails:
-    """Return the details of the named profile, or else of the default one."""
+    """Return the details of the named profile, or else of the active one."""
     profile = choose_profile(machine.store, name)
     return ProfileDetails(
         profile=profile,

@@ -19,7 +19,7 @@ from orchestrator.subagents.steering import live_status
 
 @dataclass(frozen=True)
 class OpenRun:
-    """A run, as the follow-up that is going sees it."""
+    """A run for a reviewer, read lazily and once. A follow-up under way shows as its task's result."""
 
     store: Store
     run: Run
@@ -131,7 +131,7 @@ class OpenTask:
 
     @property
     def takes_comments(self) -> bool:
-        """Whether a follow-up could carry them: the version is the task's result, and has a conversation."""
+        """Whether this version is the latest, has ended, has a conversation, and is not a pair's round."""
         is_result = self.is_present and not self.live_status
         return is_result and not self.owner.run.plan.pairing and self.shown.files.conversation.exists()
 

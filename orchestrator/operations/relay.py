@@ -38,7 +38,7 @@ class KeyAdded:
     id: str
     used_by: tuple[Profile, ...]
     is_only_key: bool
-    """Profiles join the relay at their next start. A further key of an account counts at once."""
+    """Whether its account has no other key. If so it is used from a profile's next start, else at once."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -78,7 +78,7 @@ class EgressLog:
 
 
 def add_key(machine: Machine, address: AccountAddress, secret: str) -> KeyAdded:
-    """Give the relay a key, and say which profiles use it."""
+    """Give the relay a key, start the relay if possible, and say which profiles use the key."""
     store = machine.store
     keys.add_keys(machine, address.provider, address.base_url, [secret])
     account = [key for key in keys.list_keys(store) if same_url(key.base_url, address.base_url)]

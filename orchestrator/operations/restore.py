@@ -61,7 +61,8 @@ class Restored:
 def restore_snapshot(machine: Machine, request: RestoreRequest, confirm: Callable[[str], None]) -> Restored:
     """Restore a snapshot over its own profile, in place of that profile if it is gone, or as a sibling.
 
-    `confirm` is asked before a profile's data is replaced, and raises to refuse.
+    `confirm` is asked before a profile's data is replaced, and raises to refuse. That profile is stopped,
+    saved in a snapshot of its own, and started again if it ran.
     """
     snapshot = find_snapshot(machine, request.reference, request.keys.or_configured(machine))
     if request.sibling is not None:
@@ -123,7 +124,7 @@ def _recreate(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: M
 
 
 def _create_sibling(machine: Machine, snapshot: Snapshot, staged: Profile) -> Restored:
-    """Make a new profile of the staged data, without what only the original may have."""
+    """Make a new profile of the staged data, with its own port, paused jobs, and no bot, login or mount."""
     name, profile_config = staged.name, staged.config
     notes = [mount_note(name, mount, "a sibling gets no mounts") for mount in profile_config.mounts]
     agent_config = drop_bots(staged.agent_config, name, notes).edited({PORT_VARIABLE: None})

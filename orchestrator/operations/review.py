@@ -74,7 +74,10 @@ def show_task(store: Store, name: str | None, task_id: str) -> TaskDetail:
 
 
 def diff_run(store: Store, request: DiffRequest) -> list[TaskDiff]:
-    """Return the patches of a run's tasks. A task that changed nothing has none."""
+    """Return the patches of a run's tasks. A task that changed nothing has none.
+
+    Without `allow_secrets`, secrets are masked, and an `exact` patch that holds one is refused.
+    """
     run = find_run(store, request.run)
     tasks = request.tasks
     if request.version and not tasks:

@@ -1,4 +1,4 @@
-"""Hand tasks to subagents, and review, resume, apply and remove the runs that result.
+"""Hand tasks to subagents, and show, resume and remove the runs that result.
 
 Every new run takes the steps of `fan_out`, whether its plan comes from a goal, a file, a pair or an agent.
 """
@@ -37,7 +37,7 @@ from orchestrator.subagents.taskfile import read_plan
 log = logging.getLogger(__name__)
 
 Observer = Callable[[Run], AbstractContextManager[Watcher | None]]
-"""Follows a run. Its block is entered once the run is live, and its value hears of each task's changes."""
+"""Follows a run: entered once the run is live, it may yield a callback for each task's new result."""
 
 
 @dataclass(frozen=True, kw_only=True)

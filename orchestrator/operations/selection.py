@@ -42,6 +42,6 @@ def attempt_each(names: Iterable[str], action: Callable[[str], T]) -> Iterator[t
 
 
 def attempt_at_once(names: Iterable[str], action: Callable[[str], T]) -> list[tuple[str, T | HermesError]]:
-    """Do what `attempt_each` does, side by side."""
+    """Do what `attempt_each` does in up to _AT_ONCE threads, and return once all have ended."""
     with thread_pool(_AT_ONCE) as pool:
         return list(pool.map(lambda name: next(attempt_each([name], action)), names))

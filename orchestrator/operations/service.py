@@ -97,7 +97,7 @@ def load_service_variables(machine: Machine) -> None:
 def uninstall_service(machine: Machine) -> Path | None:
     """Remove the service and its variables. Return the path of its unit, or None if there was none.
 
-    Profiles that are up get a plain supervisor, except after a system unit: it would run as root.
+    If a profile is up, start a supervisor without a service, except after a system unit: it would be root's.
     """
     if service := installed_service(machine):
         service.uninstall()

@@ -37,7 +37,7 @@ class Verified:
     problem: HermesError | None
     """None if the snapshot is good."""
     opened: bool = False
-    """Whether it passed with its content checked. Without its key, only an encrypted file's sum is."""
+    """Whether it was unpacked and passed. An encrypted file with no key at hand gets only a checksum test."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -54,7 +54,10 @@ class StoreRestoreRequest:
 def snapshot_store(
     machine: Machine, output: Path | None, recipients: Sequence[str], confirm: Callable[[str], None]
 ) -> StoreSnapshot:
-    """Write the store to a file, or to a new one in a folder. `confirm` is asked before one is replaced."""
+    """Write a snapshot of the store, secrets included. `confirm` is asked before a file is replaced.
+
+    `output` is a file, or a folder for a new file. The default is a folder in the store.
+    """
     store, recipients = machine.store, choose_recipients(machine, recipients)
     if not store.names() and not _has_relay_files(store):
         raise NotFound(f"the store {store.root} is empty", fix="If yours is elsewhere, set HERMESCTL_HOME.")
@@ -68,7 +71,7 @@ def snapshot_store(
 
 
 def restore_store(machine: Machine, request: StoreRestoreRequest) -> tuple[StoreSnapshot, list[str]]:
-    """Restore a store's snapshot as one change. Also return notes on what did not come along."""
+    """Restore a snapshot into an empty store, as one change. Also return notes on what is missing here."""
     store, path, keys = machine.store, expand_user(request.path), request.keys.or_configured(machine)
     try:
         if not path.is_file():

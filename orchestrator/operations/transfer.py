@@ -59,7 +59,7 @@ class Exported:
 
 
 def adopt_profiles(machine: Machine, request: AdoptRequest) -> Iterator[tuple[str, Imported | HermesError]]:
-    """Copy native Hermes Agent profiles into the store, and yield each outcome. They are only read."""
+    """Copy native Hermes Agent profiles into the store, and yield each outcome. No original changes."""
     if request.everyone:
         sources = adopt.not_yet_adopted(machine.store)
     else:
@@ -89,7 +89,10 @@ def import_archive(machine: Machine, request: ImportRequest) -> list[Imported]:
 
 
 def export_profile(machine: Machine, request: ExportRequest, confirm: Callable[[str], None]) -> Exported:
-    """Write a profile to a .tar.gz file. `confirm` is asked before a file is replaced."""
+    """Write a profile to a .tar.gz file, without its secrets unless the request asks for them.
+
+    `confirm` is asked before a file is replaced.
+    """
     profile, contents = choose_profile(machine.store, request.name), request.contents
     path = (request.path or Path(f"{profile.name}.tar.gz")).absolute()
     if path.is_file():

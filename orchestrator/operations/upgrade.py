@@ -1,4 +1,4 @@
-"""Moves profiles to another image. A new agent migrates its data, so a rollback restores both."""
+"""Moves profiles to another image. A new agent migrates the data, so a rollback restores image and data."""
 
 import logging
 import time
@@ -49,7 +49,10 @@ class Upgraded:
 def upgrade_profiles(
     machine: Machine, request: UpgradeRequest
 ) -> Iterator[tuple[str, Upgraded | HermesError]]:
-    """Upgrade the profiles one at a time, and yield each outcome. Each image is checked only once."""
+    """Upgrade the profiles one at a time, and yield each outcome. Each image is checked only once.
+
+    A profile gets a snapshot, is started on the new image even if it was down, and is rolled back on failure.
+    """
     if bool(request.agent_version) == bool(request.image):
         raise UsageError(
             "give either --agent-version or --image",
@@ -103,7 +106,7 @@ def _default_image(profile: Profile, recipe: Recipe) -> str:
 
 
 def _accepted_schema(machine: Machine, profile: Profile, image: str, allow_downgrade: bool) -> int | None:
-    """Return the database's schema if the image's agent is too old for it and the user allows that."""
+    """Refuse an agent that is too old for the database. With `allow_downgrade`, return the schema instead."""
     agent, data = agent_image(machine.runtime.engine, image).agent, data_versions(machine.store, profile)
     if data.schema <= agent.schema_version:
         return None

@@ -40,7 +40,7 @@ class Heartbeat:
         return fresh and not any(incident.alerted for incident in list(self._alarm.open.values()))
 
     def check(self, machine: Machine) -> None:
-        """Run one round of checks."""
+        """Check the engine, the watched profiles and the relay once, and alert or restart if due."""
         watched = list(filter(_is_watched, machine.store.wanted_profiles()))
         self._alarm.keep_only(
             machine, [_ENGINE, _RELAY, *(profile.name for profile in watched)] if watched else ()
@@ -78,7 +78,7 @@ class Heartbeat:
             threading.Thread(target=self._restart, args=(machine.reopened(), name)).start()
 
     def _check_relay(self, machine: Machine, watched: list[Profile]) -> None:
-        """Check the relay, if a profile uses it. Without it a profile looks healthy, but reaches no model."""
+        """Restart a stopped relay that a profile uses. Such a profile looks healthy, but reaches no model."""
         status = Status("healthy")
         if any(_is_relayed(machine.store, profile) for profile in watched):
             container_state = machine.runtime.engine.inspect(relay_name(machine.runtime))

@@ -31,7 +31,7 @@ _CLOCK_MARGIN = timedelta(hours=2)
 
 
 def take_snapshots(machine: Machine) -> float | None:
-    """Take the snapshots that are due. Alert once when a profile's fail, and once when they work again."""
+    """Take the due snapshots and prune old ones. Alert once per profile on failure, and on recovery."""
     outcomes = take_due_snapshots(machine)
     for name, outcome in outcomes.items():
         subject, title = f"{name}.snapshots", f"The scheduled snapshot of '{name}'"
@@ -65,7 +65,7 @@ def ping(heartbeat: Heartbeat, machine: Machine) -> float | None:
 
 
 def keep_own_values(machine: Machine) -> None:
-    """Run `Runtime.keep_own_values` for each profile that is up, since its agent may rewrite its files."""
+    """Put back the user's settings that each running agent has dropped in rewriting its files."""
     for profile in machine.store.wanted_profiles():
         machine.runtime.keep_own_values(profile)
 

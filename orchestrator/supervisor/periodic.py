@@ -17,14 +17,14 @@ log = logging.getLogger(__name__)
 ALERT_AFTER_SECONDS = 30
 
 Work = Callable[[Machine], float | None]
-"""May return the seconds until its next run, in place of the usual pause."""
+"""May return the seconds until its next run, in place of the usual pause. Only `Periodic` heeds that."""
 
 
 class Job:
     """Work that runs in the main loop, and so must return quickly. With no `pause` it runs at every tick.
 
     No exception ends it. It alerts once when it has kept failing, and once when it works again.
-    `direct` sends those alerts past the outbox, for the job that empties the outbox.
+    With `direct` those alerts bypass the outbox, for the job that empties the outbox.
     """
 
     def __init__(

@@ -1,1 +1,1 @@
-"""The read-only status page, and the metrics."""
+"""The read-only status page, the metrics, and the console."""

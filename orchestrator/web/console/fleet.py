@@ -22,7 +22,7 @@ from orchestrator.web.console.context import current_machine, kept
 blueprint = Blueprint("fleet", __name__)
 
 _KEPT_FIELDS = ("name", "description", "mode", "template", "source", "with_memory", "with_skills", "model")
-"""Those that may go into an address. A key may not, nor a base URL, which can hold a password."""
+"""The form's fields that may go into a URL. A key may not, nor a base URL, which can hold a password."""
 
 
 @blueprint.get("/")

@@ -64,7 +64,7 @@ def _lexer(name: str) -> Lexer:
 
 
 def _sides(lines: Sequence[Line]) -> Iterator[list[int]]:
-    """Yield the rows of each hunk as it was, if it loses any, and as it is."""
+    """Yield the row numbers of each hunk's old side, if it removes a line, and then of its new side."""
     for _, hunk in groupby(range(len(lines)), lambda row: lines[row].kind == "hunk"):
         rows = list(hunk)
         if any(lines[row].kind == "removed" for row in rows):

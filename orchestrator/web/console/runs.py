@@ -70,7 +70,7 @@ def show(run: str) -> str:
 
 @blueprint.get("/<run>/news")
 def news(run: str) -> Response:
-    """Reload the page once the run has changed. Until then it is left alone, with its ticks."""
+    """Tell the browser to reload only once the run has changed, since a reload clears the checkboxes."""
     has_changed = request.args.get("seen") != _state(open_run(current_machine().store, run, redact))
     return Response(status=HTTPStatus.NO_CONTENT, headers={"HX-Refresh": "true"} if has_changed else {})
 
@@ -130,7 +130,7 @@ def linking(action: Action) -> runs.Observer:
 
 
 def outcome(report: RunReport) -> str:
-    """Say how a run ended. Unless it succeeded, that is its action's error."""
+    """Return a line on a run that succeeded. For any other, raise an error, so that its action fails."""
     summary = report.summary
     said = report.pair.reason if report.pair else f"{summary.succeeded} of {summary.total} succeeded"
     if summary.status == "succeeded":

@@ -9,7 +9,7 @@ from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import UNDER_WAY, Result
 
 _LONGEST_PAUSE = 10.0
-"""Seconds. A follow-up may come a day later, and would squeeze all else into a corner."""
+"""A pause of more seconds is left out. A follow-up a day later would make the other bars too narrow."""
 
 
 class Link(NamedTuple):
@@ -37,7 +37,7 @@ class Timeline(NamedTuple):
 
 
 def draw_timeline(tasks: Sequence[Task], results: Mapping[str, Result]) -> Timeline:
-    """Return a bar for each of the tasks, which come after those that they need."""
+    """Return a bar for each task. In `tasks`, each must come after the tasks that it needs."""
     spans, omitted = _spans(results)
     whole = max((end for _, end in spans.values()), default=0)
     scale = 100 / (whole or 1)
