@@ -63,7 +63,7 @@ def same_url(one: str, other: str) -> bool:
 
 
 def endpoint_of(agent_config: AgentConfig) -> Endpoint | None:
-    """Return the main model's endpoint, or None if there is no model or it uses a login."""
+    """Return the main model's endpoint, or None if its provider cannot be told or uses an OAuth login."""
     if login_provider(agent_config):
         return None
     provider, mode, entry = (

@@ -1,6 +1,6 @@
 """The agent's auth.json, which holds static keys and OAuth logins side by side.
 
-A refresh token works once: whichever holder uses it first logs the other out. None is ever copied.
+A refresh token works once: whichever holder uses it first logs the other out. So we never copy one.
 """
 
 import json
@@ -109,7 +109,8 @@ def is_logged_in(agent_config: AgentConfig, provider: str) -> bool:
 def token_files(agent_config: AgentConfig, provider: str, token: AccessToken) -> dict[str, str]:
     """Return the files that give a subagent an access token, beside the profile's static keys.
 
-    images/subagent/login.py reads one. The agent's side calls, such as compression, look in auth.json.
+    images/subagent/login.py reads access-token.json. The agent's side calls, such as compression, look in
+    auth.json.
     """
     api_mode, usual_url = SHAREABLE_LOGINS[provider]
     base_url = token.base_url or usual_url

@@ -35,9 +35,12 @@ class Job(NamedTuple):
     """Whether it is set for a time of day, as against an interval or one moment."""
     next_run: datetime | None
     model: str
-    """The model when it was made, unless it names its own. After a change the agent skips the job."""
+    """The profile's model when the job was made; after a change the agent skips the job.
+
+    Empty if the job names its own model.
+    """
     provider: str
-    """The same for the provider."""
+    """The profile's provider when the job was made, with the same rules as `model`."""
     last_error: str
 
     def is_overdue(self, now: datetime) -> bool:
@@ -45,7 +48,7 @@ class Job(NamedTuple):
 
 
 def timezone_of(agent_config: AgentConfig) -> str:
-    """Return the time zone in the agent's .env, else in its config.yaml, else the host's. Check it too."""
+    """Return the time zone in .env, else in config.yaml, else the host's. Refuse an unknown name."""
     chosen = agent_config.env.get(TIMEZONE_VARIABLE, "").strip() or agent_config.setting("timezone")
     return check_timezone(chosen) if chosen else _host_timezone()
 
@@ -117,7 +120,7 @@ def recurring(stored: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
 def with_job(
     stored: list[dict[str, Any]], name: str, fields: Mapping[str, Any] | None
 ) -> list[dict[str, Any]]:
-    """Return the jobs with these fields set in the repeating one of that name, or for None without it."""
+    """Return the jobs with the repeating job `name` updated or added, or removed if `fields` is None."""
     if fields is None:
         return [job for job in stored if not (schedule_text(job) and _name(job) == name)]
     old = recurring(stored).get(name)

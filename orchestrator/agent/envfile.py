@@ -72,8 +72,8 @@ def ignored_lines(text: str) -> list[int]:
 def misread_names(text: str, values: Mapping[str, str]) -> list[str]:
     """Return the names among `values` that the agent's simpler parsers give another value.
 
-    It reads providers' keys and addresses, and all that a cron job needs, with parsers that know quotes
-    but no comments or variables.
+    The agent reads providers' keys and addresses, and all that a cron job needs, with parsers that know
+    quotes but no comments or variables.
     """
     lines = re.findall(r"(?m)^(?:export +)?(\w+)[ \t]*=[ \t]*(.*)$", _trimmed(_one_setting_a_line(text)))
     literal = {name: re.sub(r"""^(["'])(.*)\1$""", r"\2", value) for name, value in lines}

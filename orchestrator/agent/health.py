@@ -116,7 +116,7 @@ def was_asked_to_restart(data_dir: Path, now: float) -> bool:
 
 
 def has_heartbeat(env: Mapping[str, str]) -> bool:
-    """Tell whether GATEWAY_HEARTBEAT is on. The supervisor reads it; the agent does not."""
+    """Tell whether GATEWAY_HEARTBEAT is on, as it is by default. Only the supervisor reads it."""
     return env.get(HEARTBEAT, "").strip().lower() not in ("false", "0", "no", "off")
 
 

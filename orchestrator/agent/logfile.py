@@ -47,7 +47,7 @@ class LogReader:
         return lines[max(0, len(lines) - count) :]
 
     def new_lines(self) -> list[str]:
-        """Return the lines that were finished since the last call, also across a rotation."""
+        """Return the lines finished since the last call, also across a rotation: at most 16 MiB a file."""
         lines: list[str] = []
         newest: list[str] = []
         head, offset = self._head, self._offset

@@ -138,8 +138,8 @@ def restore_own_values(
 ) -> AgentConfig:
     """Return the settings with the user's `own` values back, if the agent removed them.
 
-    The agent keeps no comment, and a person who deletes a line does. Where a file had none to tell by,
-    a value comes back once; the mark then lets a second deletion stand.
+    The agent drops comments when it saves, so a file that has some was edited by a person and is left alone.
+    Restoring adds a comment, so a value that a person deleted comes back only once.
     """
     if _has_comments(agent_config.config_text):
         return agent_config

@@ -23,12 +23,12 @@ SETTINGS_FILES = (_MEM0, _HONCHO, _HINDSIGHT, "supermemory.json")
 
 class MemoryProvider(NamedTuple):
     variables: tuple[str, ...] = ()
-    """The first scopes what is recalled."""
+    """The .env variables that hold the identity. The first decides whose memories are recalled."""
     default: str = ""
     """The identity of an agent that was given none. Empty where the memory lies in the data directory."""
     extra: str = ""
     library: str = ""
-    """The module that this extra of the agent installs."""
+    """The module that the agent's optional dependency `extra` installs."""
 
 
 PROVIDERS = {
@@ -54,13 +54,13 @@ def with_new_memory_identity(agent_config: AgentConfig, profile: str) -> AgentCo
 
 
 def with_own_identity(agent_config: AgentConfig, identity: str) -> AgentConfig:
-    """Set the profile's own identity in .env. Write `identity_files` with it."""
+    """Set the profile's own identity in .env. The caller must also write `identity_files`."""
     variables = [name for provider in PROVIDERS.values() for name in provider.variables]
     return agent_config.edited({OWN: identity, SHARES: None, **dict.fromkeys(variables, identity)})
 
 
 def with_shared_identity(agent_config: AgentConfig, provider: str, identity: str) -> AgentConfig:
-    """Set another profile's identity in .env, for one provider. Write `identity_files` with it."""
+    """Set another profile's identity in .env, for one provider. The caller must write `identity_files`."""
     return agent_config.edited({SHARES: "true", **dict.fromkeys(PROVIDERS[provider].variables, identity)})
 
 

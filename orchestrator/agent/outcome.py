@@ -21,7 +21,10 @@ _REASON_CHARACTERS = 500
 
 
 def blocked_reason(answer: str) -> str | None:
-    """Return the first paragraph after an opening "BLOCKED:", plain or in Markdown, or None without one."""
+    """Return up to 500 characters of the paragraph after an opening "BLOCKED:", or None without that mark.
+
+    The mark may be plain or in Markdown.
+    """
     if not (mark := _BLOCKED.match(f"{answer}\n")):
         return None
     paragraph = answer[mark.end() :].strip().partition("\n\n")[0]

@@ -76,7 +76,10 @@ def entries(agent_config: AgentConfig) -> Iterator[Entry]:
 
 
 def named_entry(agent_config: AgentConfig) -> Entry | None:
-    """Return the user-defined provider that the settings name. A built-in name wins, but no alias."""
+    """Return the user-defined provider that the settings name, if any.
+
+    A built-in provider of the same name wins over it; a built-in provider's alias does not.
+    """
     requested = _requested_name(agent_config).replace(" ", "-")
     if requested in BUILT_IN and requested != "custom":
         return None

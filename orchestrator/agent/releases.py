@@ -62,7 +62,7 @@ def is_official(image: str) -> bool:
 
 
 def release_for(data: DataVersions) -> str:
-    """Return the oldest release known to read this data."""
+    """Return the oldest release known to read this data, or "latest" if none is."""
     return next((name for name, known in KNOWN_FORMATS.items() if not data.is_newer_than(known)), LATEST)
 
 

@@ -64,7 +64,7 @@ class Redactor:
         self.add(*secrets)
 
     def add(self, *secrets: str) -> None:
-        """Mask these too, from now on."""
+        """Mask these too, from now on. One of under six characters is ignored."""
         self._secrets |= {secret for secret in secrets if len(secret) >= _MIN_LENGTH}
         # Grouped by first character, or each position of a text would be tried against every secret.
         endings = defaultdict(list)

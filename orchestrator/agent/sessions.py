@@ -78,7 +78,7 @@ class Sessions:
 
 
 def read_sessions(data_dir: Path, since: float, scratch: Path) -> Sessions:
-    """Return the usage of the sessions with a call since a Unix time. The agent may be running."""
+    """Return the newest 100,000 rows of usage with a call since a Unix time. The agent may be running."""
     database = data_dir / layout.STATE_DATABASE
     if not os.path.lexists(database):
         return Sessions([], {})

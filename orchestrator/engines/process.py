@@ -66,7 +66,10 @@ class Captured:
 def capture(
     engine: Engine, container: str, command: Sequence[str], *, timeout: float, stdin: bytes = b""
 ) -> Captured:
-    """Run a command in a container until it ends or times out, and return what it printed."""
+    """Run a command in a container, and return up to MAX_OUTPUT_BYTES each of its stdout and stderr.
+
+    It is killed after `timeout` seconds.
+    """
     output = {STDOUT: bytearray(), STDERR: bytearray()}
     with closing(engine.exec(container, command)) as process:
         threading.Thread(target=_feed, args=(process, stdin), daemon=True).start()
@@ -98,7 +101,8 @@ def signal_command(pid_file: str, name: str) -> list[str]:
 def paused_by(pauser: Process, name: str) -> Iterator[None]:
     """Keep a container paused with signals, where the engine cannot freeze it.
 
-    `pauser` is the process that runs PAUSE_COMMAND in the container `name`.
+    `pauser` is the process that runs PAUSE_COMMAND in the container `name`. After ten minutes the container
+    resumes by itself, and leaving the block then raises.
     """
     with closing(pauser):
         if (answer := pauser.receive()) is None or answer[0] != STDOUT:

@@ -114,7 +114,7 @@ class Engine(Protocol):
         """Return the labels of each `on_disk` folder that has these and has outlived its container."""
 
     def remove_volumes(self, labels: Mapping[str, str]) -> None:
-        """Remove those folders. They stay behind when someone else removes their container."""
+        """Remove the folders that `volumes` lists. One stays behind if someone else removes its container."""
 
     def start(self, spec: ContainerSpec) -> None:
         """Start a container on its prepared network. On a failure nothing of it is left.
@@ -145,7 +145,7 @@ class Engine(Protocol):
         """Copy a container's owned folders back to `folder`, or `only` some paths in them.
 
         Once the container is gone, the local folders are authoritative again. Returns the seconds for which
-        the container was paused.
+        the container was paused. An engine that mounts the local folders does nothing.
         """
 
     def forget_copy(self, folder: Path) -> None:

@@ -22,7 +22,7 @@ SHARED_LABEL = "hermesctl.shared"
 HOST_ALIAS = "host.docker.internal"
 DOCKER, PODMAN = "Docker", "Podman"
 STOP_SECONDS = 30
-"""The gateway waits for an open model call before it stops."""
+"""How long a container gets to stop. The gateway first waits for an open model call."""
 
 # The values of ROLE_LABEL.
 GATEWAY = "gateway"

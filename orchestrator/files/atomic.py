@@ -70,7 +70,7 @@ def remove_tree(path: Path) -> None:
 
 
 def move_together(journal: Path, moves: Sequence[tuple[Path, Path]]) -> None:
-    """Rename each source to its target, in order, as one change.
+    """Rename each source to its target, in order, as one change. If a rename fails, the others are undone.
 
     The change is decided once the journal exists; after a crash `finish_moves` completes it.
     Callers hold a lock around both.

@@ -30,7 +30,10 @@ def is_database(entry: Entry) -> bool:
 
 
 def find_damage(folder: Path, name: str, scratch: Path) -> str | None:
-    """Check a database with its log applied, as the agent would see it. Return the damage, or None."""
+    """Check a database with its WAL or journal applied, as the agent would see it, and describe the damage.
+
+    Return None if it is sound, and also, with a warning, if it cannot be checked here.
+    """
     with tempfile.TemporaryDirectory(dir=scratch) as private:
         try:
             with closing(sqlite3.connect(_isolated_uri(folder / name, Path(private, "db")), uri=True)) as db:
@@ -47,7 +50,7 @@ def find_damage(folder: Path, name: str, scratch: Path) -> str | None:
 
 
 def read_value(database: Path, query: str, scratch: Path) -> object:
-    """Return the first value that a query gives, with the database's WAL applied. None if it gives none."""
+    """Return a query's first value, with the database's WAL applied. None if it gives no row, or fails."""
     with tempfile.TemporaryDirectory(dir=scratch) as private, suppress(sqlite3.Error, OSError):
         has_wal = _has_content(Path(f"{database}-wal"))
         uri = _isolated_uri(database, Path(private, "db")) if has_wal else f"{database.as_uri()}?immutable=1"

@@ -10,13 +10,13 @@ _SETTLED_NANOSECONDS = 2 * 10**9  # the coarsest clock of a file system
 
 
 class FileMemo(Generic[T]):
-    """Keeps one value for each key."""
+    """Caches one value for each key, until one of the files that the value was made from changes."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, tuple[object, T]] = {}
 
     def get(self, key: Hashable, paths: Iterable[str | os.PathLike[str]], make: Callable[[], T]) -> T:
-        """Call `make`, unless none of the paths has changed since it was last called for this key.
+        """Return the value cached for this key, or call `make` if there is none or one of the paths changed.
 
         Nothing is kept of a file that has only just changed, since it could change again within the same tick
         of the clock. The time compared is the inode's, which no program can set back.

@@ -66,7 +66,7 @@ def walk(root: Path, wanted: Callable[[Entry], bool] = lambda _: True) -> Iterat
 
 
 def read_bytes(root: Path, relative: str, limit: int = MAX_SETTINGS_BYTES) -> bytes | None:
-    """Return a file's content, or None if it does not exist."""
+    """Return a file's content, or None if it is missing. Refuse a link, a special file or one too large."""
     parent, _, name = relative.rpartition("/")
     try:
         with _open_folder(root, parent) as folder, _open_file(folder, name) as file:

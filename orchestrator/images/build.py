@@ -49,7 +49,10 @@ def agent_image(engine: Engine, name: str) -> AgentImage:
 
 
 def ensure_image(engine: Engine, name: str) -> Image:
-    """Return the image of that name: built if it is a release's default one, and otherwise pulled."""
+    """Return the image of that name. A missing one is built if it is a release's default, or else pulled.
+
+    A missing custom build is refused, since its name does not say what went into it.
+    """
     if image := engine.image(name):
         return image
     if recipe := recipe_named(name):
@@ -65,9 +68,10 @@ def ensure_image(engine: Engine, name: str) -> Image:
 
 
 def pinned(engine: Engine, name: str) -> str:
-    """Return a name that will always mean what `name` means now. Only `latest` has another.
+    """Pull the official `latest` image and return its name by digest. Any other name is returned as it is.
 
     A profile that kept that tag would change its agent whenever any other pulled it, with no snapshot.
+    On a cluster nothing is pulled, and the tag stays.
     """
     if name != releases.official_image(releases.LATEST) or engine.info().remote:
         return name

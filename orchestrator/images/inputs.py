@@ -1,10 +1,10 @@
-"""The image that ours starts from: the user's, the official Python one, or a Debian bootstrapped here.
+"""Gathers what an image build needs: a base image, the host's pip settings and CA bundle, and Tirith.
 
-The host's pip settings and CA bundle, as files for the stage that installs the agent.
+The base is the user's, the official Python image, or a Debian that is bootstrapped here.
 
-Only settings that say how to reach an index are carried: a path of the host means nothing in a build.
+Only pip settings that say how to reach an index are carried: a path of the host means nothing in a build.
 
-Tirith, the agent's command scanner, from its maker's npm package. PyPI's `tirith` is another program.
+Tirith, the agent's command scanner, comes from its maker's npm package. PyPI's `tirith` is another program.
 """
 
 import base64
@@ -51,7 +51,10 @@ log = logging.getLogger(__name__)
 
 
 def choose_base(engine: Engine, wanted: str | None) -> str:
-    """The name of a base that the engine now has."""
+    """Return the name of the base image, which is pulled if it is missing.
+
+    If none is `wanted` and the official one cannot be pulled, Debian is bootstrapped here, which needs root.
+    """
     name = wanted or OFFICIAL_BASE
     if engine.image(name):
         return name
@@ -168,7 +171,7 @@ def host_files() -> dict[str, bytes]:
 
 
 def pip_settings(files: Iterable[Path], environment: Mapping[str, str]) -> dict[str, str]:
-    """As pip merges them: later files win, [install] beats [global], and the environment beats both."""
+    """Merge pip's settings as pip does: later files win, [install] beats [global], variables beat both."""
     parser = configparser.RawConfigParser(strict=False)
     for file in files:
         try:
@@ -233,7 +236,7 @@ class _Unavailable(Exception):
 
 
 def fetch_scanner(architecture: str) -> bytes | None:
-    """The program, or None, with a notice, where it cannot be had."""
+    """Download Tirith with npm and return its binary. If that fails, or off x86-64, warn and return None."""
     try:
         if architecture not in ("x86_64", "amd64"):
             raise _Unavailable(f"it is pinned for x86_64 only, and the engine is {architecture}")

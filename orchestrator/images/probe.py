@@ -49,7 +49,7 @@ class AgentImage(NamedTuple):
 
 
 def agent_in(engine: Engine, image: Image, name: str) -> Installation | None:
-    """Return the agent that the image holds, or None if it holds none."""
+    """Return the image's agent, or None if it holds none. Unless cached, this runs a probe container."""
     if agent := cached_agent(image):
         return agent
     if agent := _run_probe(engine, name):
@@ -118,6 +118,6 @@ def _finder() -> str:
 
 
 def _cache_file(image: Image) -> Path:
-    """The probe's source is part of the name, so a release that asks more asks again."""
+    """Return where an image's answer is cached. The name depends on the probe, so a new probe runs again."""
     key = short_digest(image.id + _finder() + probe_source("image"), 32)
     return user_cache_path("hermesctl") / "images" / f"{key}.json"

@@ -68,7 +68,7 @@ class Recipe:
 
 
 def recipe_named(name: str) -> Recipe | None:
-    """Only a version's default recipe can be told from its name."""
+    """Return the recipe behind the name of a release's default image, and None for any other name."""
     repository, _, tag = name.partition(":")
     is_ours = repository == REPOSITORY and re.fullmatch(_VERSION, tag) and releases.is_on_pypi(tag)
     return Recipe(tag) if is_ours else None

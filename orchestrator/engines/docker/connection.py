@@ -28,7 +28,7 @@ _FIXES = {
     "podman system migrate",
     "when user namespaces are enabled": "Turn userns-remap off in daemon.json, or use rootless Docker.",
 }
-"""By some words of the engine's error."""
+"""Advice for the user, by a phrase in the engine's error."""
 
 
 class Refused(HermesError):

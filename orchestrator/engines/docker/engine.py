@@ -42,9 +42,9 @@ log = logging.getLogger(__name__)
 
 _REMOVAL_SECONDS = 60
 _NAME_TAKEN = ("already in use", "container already exists", "UNIQUE constraint failed")
-"""Docker's words, then those of Podman's two databases."""
+"""How an error says that a name is in use: Docker's phrase, then those of Podman's two databases."""
 _BEING_REMOVED = ("already been removed", "container state improper")
-"""Podman's words, where Docker answers with a conflict."""
+"""How Podman says that a container is being removed already. Docker answers with a conflict."""
 _STATES = {"initialized": "created", "stopping": "running", "stopped": "exited"}
 """Podman's own states, in Docker's words."""
 
@@ -168,10 +168,10 @@ class DockerEngine(Images):
         return 0.0  # the container has the folders themselves
 
     def forget_copy(self, folder: Path) -> None:
-        """There is no copy."""
+        """Do nothing: containers mount the local folders, so the engine has no copy."""
 
     def discard(self, name: str) -> None:
-        """There is no copy."""
+        """Do nothing: containers mount the local folders, so the engine has no copy."""
 
     def _unused_volumes(self, labels: Mapping[str, str]) -> list[dict[str, Any]]:
         with self._connection.to("list its volumes") as api:

@@ -192,7 +192,7 @@ class Networks:
                 raise
 
     def _endpoint(self, network: ExistingNetwork, container: str, aliases: list[str]) -> dict[str, Any]:
-        """Describe how a service or sidecar joins. Its default route stays on its own network."""
+        """Describe how a service or sidecar joins. From API 1.48, its default route stays where it was."""
         return {"Aliases": aliases, **({"GwPriority": -1} if self._has_route_priorities else {})}
 
     def _connect(self, container: str, network: ExistingNetwork, endpoint: dict[str, Any]) -> None:
@@ -204,13 +204,19 @@ class Networks:
         return not version_lt(self._api.api_version, "1.48")
 
     def _takes_default_route(self, network: ExistingNetwork, others: list[str]) -> bool:
-        """Without priorities, Docker routes a container through the first of its open networks by name."""
+        """Tell whether joining this network moves the default route of a user's container to it.
+
+        Without priorities, Docker routes a container through the first of its open networks by name.
+        """
         is_first = bool(others) and network.name < min(others)
         is_a_users_route = is_first and not min(others).startswith("hermesctl-")
         return is_a_users_route and not network.is_internal and not self._has_route_priorities
 
     def _remove_if_unused(self, network: ExistingNetwork) -> bool:
-        """Remove a network unless a container of ours is on it. Return whether it is gone."""
+        """Remove a network unless a container of ours, other than a sidecar, is on it. Tell if it is gone.
+
+        Its services and sidecars are disconnected first.
+        """
         with suppress(NotFound):
             members = self._api.containers(all=True, filters={"network": network.name})
             sidecars = {f"/{sidecar}" for sidecar in network.sidecars}

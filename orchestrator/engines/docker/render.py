@@ -116,7 +116,11 @@ def _health_check(command: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _storage(spec: ContainerSpec, engine_info: EngineInfo) -> dict[str, Any]:
-    """Return the mount options. Under SELinux our folders get a private label, and a user's never do."""
+    """Return the mount and security options.
+
+    Under SELinux our folders get a private label. A user's folder is never relabelled, so a container that
+    mounts one runs without SELinux confinement, as do all on an engine in a VM.
+    """
     can_relabel = engine_info.selinux and not engine_info.in_vm  # a folder shared with a VM takes no label
     confined = can_relabel and all(mount.owned for mount in spec.mounts)
     # Only the older Binds syntax can relabel. It also creates a missing source, which Mounts refuses.

@@ -46,7 +46,7 @@ class KubernetesEngine:
         return []  # none is built here
 
     def pull(self, name: str, progress: Callable[[int, int], None] = lambda done, total: None) -> None:
-        """Each node pulls for itself."""
+        """Do nothing: each node pulls for itself."""
 
     def import_image(self, root_file_system: BinaryIO, name: str) -> None:
         raise no_builds("building an image")
@@ -63,7 +63,7 @@ class KubernetesEngine:
         raise no_builds("building an image")
 
     def remove_image(self, name: str) -> None:
-        """Each node removes the images that it no longer needs."""
+        """Do nothing: each node removes the images that it no longer needs."""
 
     def containers(self, labels: Mapping[str, str] | None = None) -> list[Container]:
         return [found.container() for found in workloads.select(self._api, labels or {})]
@@ -101,7 +101,7 @@ class KubernetesEngine:
         return []  # an emptyDir always ends with its pod
 
     def remove_volumes(self, labels: Mapping[str, str]) -> None:
-        """There are none."""
+        """Do nothing: no `on_disk` folder outlives its pod."""
 
     def start(self, spec: ContainerSpec) -> None:
         check_spec(spec)

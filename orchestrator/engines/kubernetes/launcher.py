@@ -70,7 +70,10 @@ class Launcher:
             return found, channel
 
     def remove(self, found: Workload, grace: int) -> None:
-        """Stop a workload's pod, wait until it is gone, and delete the workload."""
+        """Stop a workload's pod, wait until it is gone, and delete the workload and its leases.
+
+        Refuse if the pod has a volume and its node does not answer, since it may still be running.
+        """
         self._check_not_lost(found)
         with suppress(Missing):
             self._api.patch(found.manifest, render.switch_manifest(found.manifest, on=False))

@@ -24,7 +24,7 @@ def service_addresses(api: Api, network: Network | None) -> dict[str, str]:
 
 
 def remove(api: Api, labels: Mapping[str, str]) -> None:
-    """Remove the policies with these labels whose pods have ended. A pod with none is open to all."""
+    """Remove the policies with these labels whose pods have ended. A pod with no policy is open to all."""
     for policy in api.select("NetworkPolicy", selector(labels)):
         pods = api.select("Pod", selector({NETWORK: policy["metadata"]["name"]}))
         if all(pod["status"].get("phase") in ("Succeeded", "Failed") for pod in pods):

@@ -13,7 +13,7 @@ from orchestrator.digest import short_digest
 Manifest = dict[str, Any]
 
 NAME = "hermesctl.name"
-"""The name that a workload goes by now. Its own never changes."""
+"""The label for a workload's current container name, since a Kubernetes object cannot be renamed."""
 WORKLOAD = "hermesctl.workload"
 NETWORK = "hermesctl.network"
 CLIENT = "hermesctl.client"

@@ -219,7 +219,8 @@ def _literal(words: Sequence[str]) -> list[str]:
 def _spread(labels: dict[str, str], *, by_role: bool) -> Manifest:
     """Return the constraint that spreads a store's pods over the nodes.
 
-    A volume may be bound to the node of the first pod that has it, so all such pods count as one kind.
+    A volume may be bound to the node of the first pod that has it, so pods with a volume are spread
+    regardless of their role.
     """
     alike = {key: labels[key] for key in (STORE_LABEL, *[ROLE_LABEL] * by_role) if key in labels}
     return {

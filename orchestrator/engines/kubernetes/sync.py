@@ -35,7 +35,7 @@ def is_within(path: str, only: Sequence[str]) -> bool:
 
 
 def listing(roots: Roots, only: Sequence[str] = ()) -> Listing:
-    """Return the stamp of every path below the roots."""
+    """Return the stamp of every path below the roots. One that its owner cannot access is chmod-ed first."""
     return {path: stamp for path, _, stamp in _walk(roots, only)}
 
 

@@ -64,7 +64,7 @@ class SyncState:
     folders: dict[str, str]
     """Where the agent sees each folder of the profile's."""
     known: dict[str, list[Stamp | None]]
-    """The forms in which each path is our own work. None stands for its absence."""
+    """For each path, the stamps that a sync may have left; any other is a user's edit. None means absent."""
 
     @classmethod
     def load(cls, folder: Path) -> Self | None:
@@ -107,7 +107,10 @@ class SyncState:
 
 
 def commit_arrival(arrival: Arrival, folder: Path) -> None:
-    """Apply what came from the volume, around the user's edits, even those made while it came."""
+    """Apply what came from the volume to the local folders, but keep the user's edits, however recent.
+
+    Where both sides changed a file, the agent's version goes to conflicts/ with a warning.
+    """
     state = SyncState.load(folder)
     assert state is not None
     now = listing(arrival.roots, arrival.only)
@@ -137,7 +140,10 @@ class Volumes:
         self._api, self._cluster, self._launcher = api, cluster, launcher
 
     def upload(self, spec: ContainerSpec) -> None:
-        """Make the volume match the local folders. From then on the volume is authoritative."""
+        """Create the volume if need be, and make it match the local folders. It is then authoritative.
+
+        A volume that is still authoritative from an earlier start is first copied to the local folders.
+        """
         mounts = volume_mounts(spec)
         folder = mounts[0].source.parent
         self.sync(spec.name, folder, ())

@@ -20,7 +20,7 @@ from orchestrator.errors import Unsupported
 log = logging.getLogger(__name__)
 
 _LIMITS = {"memory": ("Memory", "MemorySwap"), "cpu": ("NanoCpus",), "pids": ("PidsLimit",)}
-"""By the cgroup controller that keeps them. Docker leaves out a limit that has none; Podman fails."""
+"""The limits that each cgroup controller enforces. Without one, Docker skips its limits and Podman fails."""
 _SLOW_STORAGE = (
     "Podman's storage driver is vfs, which copies the whole image for every container and can stall it for "
     "minutes. Run `podman system reset`, which deletes all its containers and images, and then set [storage] "
@@ -33,7 +33,7 @@ class PodmanEngine(DockerEngine):
 
     @cached_property
     def _description(self) -> dict[str, Any]:
-        """Podman's own, since the Docker-compatible one of 4.3 names neither rootless mode nor SELinux."""
+        """The answer of Podman's own `info`. In 4.3 the Docker-compatible one omits rootless and SELinux."""
         with self._connection.to("describe itself") as api:
             return dict(api.call("GET", f"{LIBPOD}/info").json())
 
@@ -77,7 +77,10 @@ class PodmanEngine(DockerEngine):
                 self._warn_once(f"Podman has no {controller} controller, so that limit is not kept")
 
     def _set_hosts(self, request: dict[str, Any], network: Network) -> None:
-        """Fill /etc/hosts, as a closed network has no DNS server. Podman itself adds the host's name."""
+        """Fill /etc/hosts, as a closed network has no DNS server. Podman itself adds the host's name.
+
+        On a closed network, also give the agent its fixed address and turn IPv6 off.
+        """
         host, served, is_closed = request["HostConfig"], network.name, network.egress != "open"
         if request["Labels"].get(ROLE_LABEL) == render.FORWARDER:
             served = served.removesuffix(render.FORWARDER_SUFFIX)
@@ -103,7 +106,7 @@ def _controllers(host: Mapping[str, Any]) -> set[str]:
 
 
 def _tmpfs_options(dockers: str) -> str:
-    """Podman refuses uid= and gid=, for which it has U, and would fill the folder from the image."""
+    """Convert Docker's tmpfs options. Podman takes U for uid= and gid=, and must not copy from the image."""
     kept = [option for option in dockers.split(",") if not option.startswith(("uid=", "gid="))]
     return ",".join([*kept, "U", "notmpcopyup"])
 
