@@ -69,7 +69,10 @@ def create(
 def clone(
     name: str, *, source: str | None = None, everything: bool = False, home: Path | str | None = None
 ) -> ProfileInfo:
-    """Make a profile as `--clone` does, or with `everything` as `--clone-all` does."""
+    """Make a profile with the settings, SOUL.md and keys of `source`, but not its bot, port or mounts.
+
+    `everything` also copies its memory, history and files. With no source, one is chosen as for `--clone`.
+    """
     machine = Machine(home)
     create_profile(machine, CreateRequest(name=name, clone=Clone(source=source, everything=everything)))
     return _info(machine, name, "stopped")

@@ -85,7 +85,7 @@ def command(arguments: str) -> str:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence that ends in a space, or nothing when no choice is close."""
+    """Return "Did you mean 'X'? " for the closest choice, or "" if none is close."""
     close = get_close_matches(word.lower(), list(choices), n=1)
     return f"Did you mean '{close[0]}'? " if close else ""
 

@@ -111,7 +111,7 @@ class Runtime:
 
     @property
     def has_engine(self) -> bool:
-        """Whether an engine has answered so far."""
+        """Whether `engine` has been opened or was passed in. Asking this does not connect to it."""
         return "engine" in vars(self)
 
     def container_name(self, name: str) -> str:
@@ -121,7 +121,10 @@ class Runtime:
         return {STORE_LABEL: self.id} | ({PROFILE_LABEL: name} if name else {})
 
     def container(self, profile: Profile) -> Container | None:
-        """Return the profile's container in any state. Only a profile that may be running needs an engine."""
+        """Return the profile's container in any state, if it has one. Refuse if another engine has it.
+
+        An engine that does not answer is an error only between the profile's `up` and `down`.
+        """
         if not profile.managed_dir.exists():
             return None
         self.check_engine(profile)
@@ -149,7 +152,7 @@ class Runtime:
         atomic.write_file(_location_file(profile), self.location)
 
     def record_engine_id(self, profile: Profile) -> None:
-        """Record the engine of a profile that was started without that. Call on finding its container."""
+        """Record the engine's id for a started profile that lacks it. Call on finding its container."""
         if _location_file(profile).exists() and not _engine_id_file(profile).exists():
             with suppress(OSError):  # a full disk must not stand in the way of `down`
                 atomic.write_file(_engine_id_file(profile), self.engine.info().id)
@@ -179,7 +182,11 @@ class Runtime:
                 )
 
     def sync(self, profile: Profile, *only: str) -> float:
-        """Copy its folders, or some paths in data/, from a remote engine. Return the seconds paused."""
+        """Copy a profile's folders, or `only` some paths in data/, from a remote engine that has it.
+
+        On any engine, it also calls `check_engine` and `keep_own_values`. Return the seconds for which the
+        agent was paused.
+        """
         self.check_engine(profile)
         paused = 0.0
         if self.is_remote and _location_file(profile).exists():
@@ -195,12 +202,12 @@ class Runtime:
             own_values.keep(self._store, profile)
 
     def synced_profile(self, name: str, *more: str) -> Profile:
-        """Return the profile with what its agent has written to its settings, here or on a remote engine."""
+        """Sync a profile's settings files, and `more` paths in data/, then return the profile read anew."""
         self.sync(self._store.profile(name), layout.ENV, layout.CONFIG, layout.SOUL, layout.AUTH, *more)
         return self._store.profile(name)
 
     def sync_back(self, profile: Profile) -> None:
-        """Copy the profile's data back from the engine. Call after removing the container."""
+        """Sync the profile and delete the record of its engine. Call after removing the container."""
         self.sync(profile)
         for path in (profile.own_values_file, _location_file(profile), _engine_id_file(profile)):
             path.unlink(missing_ok=True)

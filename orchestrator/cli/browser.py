@@ -6,6 +6,6 @@ import webbrowser
 
 
 def open_in_browser(url: str) -> None:
-    """Do nothing without a desktop, where a text browser would take over the terminal."""
+    """Open the URL, but only on a desktop: elsewhere a text browser would take over the terminal."""
     if sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
         webbrowser.open(url)

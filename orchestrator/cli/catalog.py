@@ -125,11 +125,14 @@ GROUPS = {
     "image": "Build, list and check agent images.",
     "snapshot": "Back profiles up, and bring them back.",
 }
-"""Words that are ours whatever follows. Below `gateway`, what is not listed above is the agent's."""
+"""The command groups, with their summaries. A line that starts with one never goes to the agent.
+
+`gateway` is not one: its subcommands go to the agent unless COMMANDS lists them.
+"""
 
 
 def listed_below(path: str) -> dict[str, str]:
-    """Return the summary of each word that can follow `path`. The `gateway` aliases are left out."""
+    """Return the summary of each word that can follow `path`. The top level leaves `gateway` out."""
     listed = {}
     for name, known in COMMANDS.items():
         first, _, rest = name.partition(" ")

@@ -21,7 +21,7 @@ _LONGEST_LINE = 10_000
 
 
 def page_patches(diffs: Sequence[TaskDiff]) -> None:
-    """Show patches in colour, in the user's pager. They are read only as far as the pager asks."""
+    """Show patches in colour in the user's pager, read only as far as it asks. Very long lines are cut."""
     os.environ["LESS"] = f"{os.environ.get('LESS', '-FX')} -R"  # as git does: colours, and no short pages
     click.echo_via_pager(_coloured(diffs), color=True)
 

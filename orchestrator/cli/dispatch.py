@@ -50,7 +50,10 @@ def dispatch(arguments: list[str], machine: "Machine | None") -> int:
 
 
 def split_profile(arguments: list[str], *, leading_only: bool) -> tuple[str | None, list[str]]:
-    """Take -p NAME out. The agent accepts it anywhere before `--` or `--args`, so we do too."""
+    """Return the NAME of -p NAME, if given, and the other arguments.
+
+    Like the agent, it looks anywhere before `--` or `--args`; with `leading_only`, only at the first word.
+    """
     for index, word in enumerate(arguments[:1] if leading_only else arguments):
         if word in ("--", "--args"):
             break

@@ -68,7 +68,7 @@ def plan(machine: Machine, file: File, prune: Prune = False, as_json: options.As
 
 
 def show_plan(found: Report, write: Callable[[str], None]) -> None:
-    """Write the lines with their control characters spelt out, so that a command reads as it will run."""
+    """Write a fleet plan line by line. Control characters are escaped, so a command reads as it will run."""
     accesses = _accesses(found) if found.has_work else ()
     for line in (*_changes(found), *accesses, *_left_alone(found), _summary(found)):
         write("".join(one if one.isprintable() else one.encode("unicode_escape").decode() for one in line))

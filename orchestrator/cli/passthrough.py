@@ -23,7 +23,10 @@ _ALLOW_DOWNGRADE = "--allow-downgrade"
 
 
 def pass_through(machine: Machine, name: str | None, arguments: list[str]) -> int:
-    """Run the agent with these arguments on the user's terminal. Return its exit code."""
+    """Run the agent in the profile's container, on the user's terminal. Return its exit code.
+
+    A stopped profile gets a temporary container. `update`, `gateway run` and a bare `backup` are refused.
+    """
     if name is None and not arguments and not machine.store.names():
         return dispatch(["--help"], machine)
     if arguments[:1] == ["update"]:

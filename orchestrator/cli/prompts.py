@@ -94,7 +94,10 @@ def say_document(text: str, file: Path | None, next_step: str, *, yes: bool) -> 
 
 
 def save_document(text: str, file: Path, *, yes: bool, mode: int = 0o666) -> None:
-    """Save a document. Ask before replacing a file, unless the same first line shows that it is ours."""
+    """Save a document. Ask before replacing a file, unless it has the same first line as `text`.
+
+    `mode` applies only to a new file.
+    """
     content = text.encode(errors="replace")
     if file.is_file():
         with file.open("rb") as existing:

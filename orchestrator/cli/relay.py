@@ -247,7 +247,7 @@ def _budget_cells(budgets: relay.Budgets) -> list[tuple[str, str, str]]:
 
 
 def _read_price(texts: dict[str, str | None]) -> Price:
-    """Parse the options of `price`, which are given by the fields of a Price."""
+    """Parse the options of `price`, keyed by Price's field names. A cache rate defaults to the input's."""
     if texts["input"] is None or texts["output"] is None:
         raise UsageError("a price needs both --input and --output", fix="Give 0 for one that is free.")
     return Price(

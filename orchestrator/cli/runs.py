@@ -38,7 +38,7 @@ AnyRunId = Annotated[
 Tasks = Annotated[list[str] | None, Argument(metavar="TASK", help="Only these tasks.")]
 AllowSecrets = Annotated[bool, Option("--allow-secrets", help="Also land a patch that holds a secret.")]
 IgnoredYes = Annotated[bool, Option("--yes", "-y", hidden=True)]
-"""These commands ask nothing, but scripts pass it to whatever sounds destructive."""
+"""An ignored --yes for commands that ask nothing, since scripts pass it to whatever sounds destructive."""
 Goal = Annotated[str, Argument(metavar="GOAL", help="What is to be done, written out.")]
 Repo = Annotated[Path | None, Option(metavar="DIR", help="The project; by default the current folder.")]
 Check = Annotated[str | None, Option(metavar="CMD", help="Must exit 0 on the result.")]

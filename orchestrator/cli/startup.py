@@ -17,7 +17,11 @@ log = logging.getLogger(__name__)
 def prepare_and_call(
     function: Callable[..., int | None], options: dict[str, Any], machine: Machine | None
 ) -> int:
-    """Do what every command does first, and then call it. Return its exit code."""
+    """Call a command's function, and return its exit code.
+
+    First it refuses options that are not UTF-8, expands ~ in paths, and replaces a supervisor of another
+    release, except for a dry run or `service run`.
+    """
     machine = machine or Machine()
     if "arguments" not in options:  # those are the agent's
         require_utf8(options)

@@ -32,7 +32,7 @@ def run_on_terminal(engine: Engine, container: str, command: Sequence[str]) -> i
 
 
 def connect(process: Process, *, tty: bool) -> int:
-    """Returns the process's exit code."""
+    """Forward our streams and signals to a container's process until it ends. Return its exit code."""
 
     def resize() -> None:
         size = os.get_terminal_size(_STDOUT)
@@ -73,7 +73,7 @@ def _write(descriptor: int, data: bytes) -> None:
 
 @contextmanager
 def _on(number: signal.Signals, action: Callable[[], None]) -> Iterator[None]:
-    """The action talks to the engine, so it runs beside whatever the signal interrupted."""
+    """Handle a signal during the block. `action` runs in a new thread, since it talks to the engine."""
 
     def act() -> None:
         with suppress(HermesError, OSError):

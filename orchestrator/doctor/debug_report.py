@@ -37,7 +37,7 @@ _SHOWN_TEXT = (
 def render_report(
     machine: Machine, profiles: Sequence[Profile], findings: Mapping[str | None, list[Finding]]
 ) -> str:
-    """Return the report as Markdown. A section that cannot be read says so, and the rest still appear."""
+    """Return the report as Markdown, with only the end of each log. A section that cannot be read says so."""
     sections: dict[str, Callable[[], str]] = {
         "Versions": _versions,
         "Doctor": partial(_findings, findings[None]),

@@ -23,7 +23,10 @@ _CHECKS = (
 
 
 def try_engine(machine: Machine) -> Iterator[Finding]:
-    """Yield what holds. After an error, the next start tries the engine again, as if it were new."""
+    """Test the engine with throw-away containers, and yield a finding for each test. Refuse Kubernetes.
+
+    An error deletes the record that this engine has passed, so the next start tests it again.
+    """
     if machine.runtime.is_remote:
         fix = "A cluster's networks are closed by its NetworkPolicy enforcer; test that with its own tools."
         raise Unsupported(f"only Docker and Podman can be tried, not {machine.runtime.location}", fix=fix)

@@ -118,7 +118,10 @@ def check_image(machine: Machine, name: str) -> ImageReport:
 
 
 def prove_image(machine: Machine, name: str) -> str:
-    """Refuse an image that has a broken feature. Return the name by which to keep it."""
+    """Run `image check`, and refuse an image that has a broken feature. On Kubernetes, only warn.
+
+    Return the name to save in a profile: the official `latest` is pinned to its digest.
+    """
     name = pinned(machine.runtime.engine, name)
     if machine.runtime.is_remote:
         log.warning("%s is not checked first: that needs Docker", name)
@@ -132,7 +135,7 @@ def prove_image(machine: Machine, name: str) -> str:
 
 
 class _GatewayChecks:
-    """Each check returns what it saw, or raises what went wrong."""
+    """Starts the scratch profile and checks its gateway. Each check returns what it saw, or raises."""
 
     def __init__(self, machine: Machine, agent: Installation) -> None:
         self._machine, self._agent = machine, agent
@@ -250,7 +253,7 @@ class _GatewayChecks:
 
 
 class _SubagentChecks:
-    """One run of three tasks serves all of these."""
+    """Checks the image's subagents. All checks share one run of three tasks, which the first one starts."""
 
     def __init__(self, machine: Machine, agent: Installation) -> None:
         self._machine, self._agent = machine, agent

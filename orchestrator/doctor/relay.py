@@ -27,7 +27,10 @@ from orchestrator.store.store import Store
 
 
 def check_relay(machine: Machine) -> Iterator[Finding]:
-    """Check that the relay runs and that its keys work. Yields nothing if it has no key."""
+    """Check that the relay runs, its proxy settings, and that no key is recorded as rejected or exhausted.
+
+    It sends no key to a provider, and yields nothing if the relay has no key.
+    """
     try:
         has_keys = bool(load_keyring(machine.store).accounts)
         load_prices(prices_file(machine.store))
@@ -42,7 +45,7 @@ def check_relay(machine: Machine) -> Iterator[Finding]:
 
 
 def check_profile_relay(machine: Machine, profile: Profile) -> Iterator[Finding]:
-    """Check that the profile's budget can be enforced, and how much of it is spent."""
+    """Check that the profile's budget can be enforced, how much is spent, and what bypasses the relay."""
     name, route, budget = profile.name, route_of(machine.store, profile.agent_config), profile.config.budget
     try:
         checked_route(machine, profile)

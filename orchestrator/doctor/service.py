@@ -1,4 +1,4 @@
-"""Checks that the service has what the user's own commands have."""
+"""Checks that the supervisor's service has the environment variables that it needs from this shell."""
 
 from collections.abc import Iterator
 

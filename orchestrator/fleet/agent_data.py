@@ -23,7 +23,7 @@ _NOT_THE_AGENTS = (*layout.CACHE, *layout.SKILLS, layout.SHELL_HOME, "workspace"
 
 
 def data_versions(store: Store, profile: Profile) -> DataVersions:
-    """Read the formats that the profile's config.yaml and main database are in."""
+    """Read the format versions of the profile's config.yaml and main database. An unknown one is 0."""
     config, schema, database = "", None, profile.data_dir / layout.STATE_DATABASE
     with suppress(HermesError):
         config = profile.agent_config.setting("_config_version")
@@ -33,7 +33,7 @@ def data_versions(store: Store, profile: Profile) -> DataVersions:
 
 
 def upgrade_command(profile: Profile, version: str) -> str:
-    """Return the command that moves a profile to a release, keeping the tools of an image of its own."""
+    """Return the command that moves a profile to a release. For a custom image, a build comes first."""
     if recipe_named(profile.config.image) or releases.is_official(profile.config.image):
         return command(f"profile upgrade {profile.name} --agent-version {version}")
     build = command(f"image build --agent-version {version} --packages NAMES")

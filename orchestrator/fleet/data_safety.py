@@ -16,7 +16,10 @@ log = logging.getLogger(__name__)
 
 
 def check_downgrade(machine: Machine, profile: Profile, image: AgentImage, *, allow: bool) -> None:
-    """Refuse to start an older agent on a newer database. `allow` takes a snapshot, and is remembered."""
+    """Refuse to start an older agent on a newer database. Only warn if the profile is already up that way.
+
+    `allow` takes a snapshot instead, and saves the consent in profile.toml.
+    """
     data, agent = data_versions(machine.store, profile), image.agent
     if data.schema <= max(agent.schema_version, profile.config.accepted_schema):
         return
@@ -37,7 +40,10 @@ def check_downgrade(machine: Machine, profile: Profile, image: AgentImage, *, al
 
 
 def convert_databases(machine: Machine, profile: Profile) -> None:
-    """Take a snapshot, and move the databases out of WAL mode. No container has the profile's folders."""
+    """Move the databases out of WAL mode, after a snapshot. Call while the profile has no container.
+
+    A failure is only a warning, unless the engine runs in a VM.
+    """
     if not (found := wal_databases(profile)):
         return
     try:
@@ -52,7 +58,7 @@ def convert_databases(machine: Machine, profile: Profile) -> None:
 
 
 def _already_runs(runtime: Runtime, profile: Profile, image: AgentImage, data: DataVersions) -> bool:
-    """Tell whether this image was put on this database by an `up` that is still in force."""
+    """Tell whether the profile is up, and was last started with this image on this database schema."""
     if not profile.wanted_marker.exists():
         return False
     if started := last_start(profile):

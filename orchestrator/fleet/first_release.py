@@ -27,7 +27,7 @@ _HEALTH_CHECK = (
 
 
 def managed_files(folder: Path) -> dict[str, str]:
-    """Return the files of a managed folder as that release planned them, or nothing if it is not its work."""
+    """Return a managed folder's files, without the virtual key, if the first release wrote them; else {}."""
     found = {path.name for path in folder.glob("*") if path.is_file()}
     if found not in ({*_SETTINGS}, {*_SETTINGS, *_DELEGATION_FILES}):
         return {}

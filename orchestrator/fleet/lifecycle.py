@@ -35,10 +35,11 @@ _POLL_SECONDS = 0.15
 
 
 def up(machine: Machine, name: str, *, restart: bool = False, allow_downgrade: bool = False) -> Status:
-    """Start a profile, and return once its gateway answers.
+    """Start a profile and the supervisor, and return once the profile's gateway answers.
 
-    A running container is replaced only after every check has passed. If the new one then fails, the
-    gateway is started again as it was.
+    A working gateway with unchanged settings is left running, unless `restart`. A running container is
+    replaced only after every check has passed. If the new one then fails, the gateway is started again as it
+    was. A rejected bot token raises, but leaves the gateway running.
     """
     with machine.store.profile_locked(machine.store.profile(name).name):
         try:
@@ -64,7 +65,7 @@ def down(machine: Machine, name: str) -> Status:
 
 @contextmanager
 def stopped(machine: Machine, profile: Profile) -> Iterator[bool]:
-    """Keep a profile stopped during the block, and yield whether it was running. Hold its lock meanwhile.
+    """Stop a profile for the block, and yield whether it was running. The caller holds the profile's lock.
 
     If the block fails the profile is started again; otherwise the caller does that. The `wanted` marker
     stays, so after a kill the profile shows as stopped without a `down`.
@@ -105,7 +106,10 @@ def prepare_engine(runtime: Runtime, plan: GatewayPlan) -> None:
 
 
 def launch(machine: Machine, plan: GatewayPlan) -> None:
-    """Start the planned container. The caller holds the profile's lock, and has removed any earlier one."""
+    """Start the planned container with its files, sidecars and a new virtual key. Do not wait for it.
+
+    The caller holds the profile's lock, and has removed any earlier container.
+    """
     profile, route = plan.inspected.profile, plan.inspected.route
     machine.runtime.sync(profile)
     revoke_profile(machine.store, profile.name)
@@ -127,7 +131,10 @@ def launch(machine: Machine, plan: GatewayPlan) -> None:
 
 
 def remove_container(machine: Machine, name: str, container: Container | None) -> None:
-    """Remove a profile's container and all that serves it. A gateway gets time to finish a model call."""
+    """Remove a profile's container, proxy, networks and virtual key, and sync its data back.
+
+    If `container` is a gateway, it gets time to finish a model call.
+    """
     grace = STOP_SECONDS if role_of(container) == GATEWAY else 0
     machine.runtime.engine.remove(machine.runtime.container_name(name), grace)
     _disconnect(machine, name)
@@ -219,7 +226,10 @@ def _disconnect(machine: Machine, name: str) -> None:
 
 
 def _await_start(machine: Machine, profile: Profile, earlier_restarts: int = 0) -> None:
-    """Wait until the gateway answers. One that fails is removed, so that it does not crash on for ever."""
+    """Mark the profile as wanted, start the supervisor, and wait until the gateway answers.
+
+    A gateway that fails is removed, so that it does not crash on for ever.
+    """
     was_wanted = profile.wanted_marker.exists()
     profile.wanted_marker.touch(0o600)
     ensure_supervisor(machine)

@@ -58,7 +58,7 @@ _AGENTS_OWN_VARIABLES = "_HOME_CHANNEL"
 
 @dataclass(frozen=True, kw_only=True)
 class Inspection:
-    """All that a plan is made from. `preflight` reads it."""
+    """All that a plan is made from, as `preflight` found it."""
 
     profile: Profile
     image: AgentImage

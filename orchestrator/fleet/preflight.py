@@ -49,6 +49,7 @@ log = logging.getLogger(__name__)
 def inspect_gateway(machine: Machine, name: str, *, allow_downgrade: bool = False) -> Inspection:
     """Check that a profile's gateway can start, and return what its plan is made from.
 
+    It may build or pull the image, test a new engine, and save the changes that the module's docstring lists.
     The files are checked first, so that a mistake in them needs neither an engine nor an image to show.
     """
     profile = machine.runtime.synced_profile(name)

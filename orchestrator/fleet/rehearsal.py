@@ -21,7 +21,7 @@ MODEL = "scripted-rehearsal"
 @dataclass(frozen=True)
 class Rehearsal:
     name: str
-    """Of its container, and of the internal network that it starts on."""
+    """The name of the model's container, and of the internal network that it starts on."""
 
     @property
     def base_url(self) -> str:
@@ -35,7 +35,10 @@ class Rehearsal:
 
 @contextmanager
 def rehearsal(root: Path, script: str, key: str = "", **network_settings: object) -> Iterator[Rehearsal]:
-    """Run the model with a script of images/rehearsal/model.py, and write the store's settings for it."""
+    """Run the scripted model during the block, and overwrite the settings.toml of the store at `root`.
+
+    The new settings let agents reach only that model. images/rehearsal/model.py defines `script`.
+    """
     machine = Machine(root)
     engine = machine.runtime.engine
     name, labels = f"hermesctl-rehearsal-{machine.runtime.id}", {"hermesctl.rehearsal": machine.runtime.id}

@@ -42,7 +42,10 @@ def write_error(error: OSError, folder: Path) -> HermesError:
 
 
 def render_config(machine: Machine, plan: GatewayPlan, virtual_key: str | None = None) -> None:
-    """Write the managed folder, and make the data directory ready for the planned container."""
+    """Write the managed folder, prepare the data directory, and record that this engine has the profile.
+
+    If the plan forbids WAL mode, databases in that mode are converted, after a snapshot.
+    """
     # Read anew: the gateway that was just stopped may have saved its settings on the way out.
     profile = machine.store.profile(plan.inspected.profile.name)
     if plan.forbids_wal:

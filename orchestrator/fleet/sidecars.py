@@ -112,7 +112,10 @@ def remove_proxy(machine: Machine, proxy: Container) -> None:
 
 
 def blocked_requests(runtime: Runtime, profile: Profile, *, live: bool = True) -> list[Blocked]:
-    """Return the requests that were refused to a profile and its subagents, oldest first."""
+    """Return the last MAX_KEPT requests that were refused to a profile and its subagents, oldest first.
+
+    Without `live`, only those saved from removed proxies, which needs no engine.
+    """
     proxies = runtime.engine.containers({**runtime.labels(), SERVES_LABEL: profile.name}) if live else []
     refused = [*_kept(_log_file(profile)), *(one for proxy in proxies for one in _refused_by(runtime, proxy))]
     return sorted(refused, key=lambda one: one["time"])[-MAX_KEPT:]

@@ -88,7 +88,10 @@ def describe_profiles(machine: Machine, profiles: Sequence[Profile]) -> list[Pro
 
 
 def describe_profile(machine: Machine, profile: Profile, status: Status) -> ProfileRow:
-    """Return a profile's row. What a broken file would have said is left empty, with a warning."""
+    """Return a profile's row, in which a spent budget turns "healthy" into "degraded".
+
+    If a file is broken, it warns and leaves the remaining fields empty.
+    """
     row = ProfileRow(
         name=profile.name,
         state=status.state,

@@ -66,7 +66,7 @@ class _Container:
 
 
 class Trial:
-    """Each public method tries one thing. Containers start when they are first needed."""
+    """Tests an engine: each public method tests one property. Containers start when first needed."""
 
     def __init__(self, engine: Engine, model: ContainerSpec, pool: str, folder: Path, stack: ExitStack):
         self._engine = engine
@@ -162,7 +162,7 @@ class Trial:
 
     @cached_property
     def _any(self) -> _Container:
-        """One that has started already, if there is one."""
+        """A container for a test that any network suits. It reuses one that has started, if it can."""
         return self._open if "_open" in vars(self) else self._closed
 
     @cached_property
@@ -201,7 +201,10 @@ class Trial:
 
 @contextmanager
 def trial(machine: Machine, image: str, python: str) -> Iterator[Trial]:
-    """Yield a trial on an image with that Python. What it makes is removed, as is what a killed one left."""
+    """Yield a Trial whose containers run `image`, in which `python` is the interpreter.
+
+    Its containers and networks are removed afterwards, and those of a killed trial beforehand.
+    """
     engine, labels = machine.runtime.engine, machine.runtime.labels() | {ROLE_LABEL: "trial"}
     program = (python, "-I", "-S", "-c", (bundled.IMAGES / "trial/main.py").read_text())
     name = f"hermesctl-{machine.runtime.id}.trial"
@@ -219,7 +222,10 @@ def trial(machine: Machine, image: str, python: str) -> Iterator[Trial]:
 
 
 def try_new_engine(machine: Machine, image: AgentImage, network: NetworkSettings) -> None:
-    """Refuse an engine that does not keep such a profile apart. One that passes is not tried again."""
+    """Test the engine in throw-away containers, and refuse it if it cannot isolate a profile on `network`.
+
+    A pass is recorded, so each engine version is tested once for open egress and once for closed.
+    """
     engine, is_closed = machine.runtime.engine.info(), network.egress != "open"
     record = trial_records(engine) / ("closed" if is_closed else "open")
     if not engine.product or record.exists():
@@ -234,7 +240,7 @@ def try_new_engine(machine: Machine, image: AgentImage, network: NetworkSettings
 def trial_records(engine: EngineInfo) -> Path:
     """Return the folder that records which trials this version of an engine has passed.
 
-    It is the user's and not a store's, as the engine is.
+    It is in the user's cache, since all of a user's stores share the engine.
     """
     return user_cache_path("hermesctl") / "engines" / short_digest(repr((engine.id, engine.version)), 16)
 
@@ -257,7 +263,7 @@ def _reaches_host(container: _Container) -> list[str]:
 
 
 def _host_addresses() -> list[str]:
-    """Return all but the loopback's. One on a container's bridge exists once the container has started."""
+    """Return this host's non-loopback addresses. A bridge has one only once its container has started."""
     addresses = {
         address.address.partition("%")[0]
         for of_interface in psutil.net_if_addrs().values()
