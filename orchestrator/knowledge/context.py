@@ -42,7 +42,10 @@ class ContextReport(Model):
 
 
 def ask_context(machine: Machine, profile: Profile, folder: Path | None) -> ContextReport:
-    """Ask the agent, in its container, what it loads in a folder. None means the workspace."""
+    """Ask the agent which context files it loads in a folder, by default the workspace.
+
+    If the profile is stopped, a container is started for the question.
+    """
     request = json.dumps({"names": layout.CONTEXT_FILES, **_request(profile, folder)}).encode()
     with container_for(machine, profile) as container:
         result = capture(

@@ -37,7 +37,7 @@ class LintReport:
     missing_from_index: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
     alias_links: list[LinkFinding] = field(default_factory=list)
-    """Advice only: Obsidian Publish follows these, and the app does not."""
+    """Links to a note's alias. They are advice only: Obsidian Publish follows them, and the app does not."""
 
     @property
     def problems(self) -> int:

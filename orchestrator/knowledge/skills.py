@@ -62,12 +62,12 @@ class Skill:
     root: Path
     """A data directory or a template."""
     path: str
-    """Its folder below that, such as skills/research/llm-wiki."""
+    """Its folder below `root`, such as skills/research/llm-wiki."""
     text: str
     fault: str = ""
     """Why its SKILL.md could not be read."""
     is_utf16: bool = False
-    """We read that, and the agent does not."""
+    """Whether its SKILL.md is in UTF-16, which hermesctl can read and the agent cannot."""
 
     @cached_property
     def front_matter(self) -> FrontMatter:
@@ -156,7 +156,7 @@ def find_skill(profile: Profile, wanted: str) -> Skill:
 
 
 def content_of(skill: Skill) -> Content:
-    """Read a skill's files, without following a link."""
+    """Read a skill's files, without links, .env files or generated folders. Refuse one over the limits."""
 
     def wanted(entry: untrusted.Entry) -> bool:
         inside = entry.path.startswith(f"{skill.path}/") and entry.path.rpartition("/")[2] not in _GENERATED
@@ -206,7 +206,10 @@ def install_bundled(machine: Machine, profile: Profile) -> None:
 
 
 def install(machine: Machine, profile: Profile, skills: Mapping[str, Content]) -> None:
-    """Write each skill to its path in the data directory, replacing what is there, as one change."""
+    """Write each skill to its path in the data directory, replacing what is there, as one change.
+
+    A running agent is paused while the folders are moved into place.
+    """
     if not skills:
         return
     with machine.store.staging() as staging:

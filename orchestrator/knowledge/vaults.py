@@ -43,7 +43,7 @@ def require_checkout(folder: Path, why: str) -> Path:
 
 
 def detach(store: Store, name: str) -> ExtraMount:
-    """Remove a profile's vault and return its mount. The skills stay: the agent may have improved them."""
+    """Unmount a profile's vault and return the mount. Its skills stay: the agent may have improved them."""
     with store.locked():
         profile = store.profile(name)
         if (vault := profile.config.vault) is None:
@@ -73,7 +73,7 @@ def own_context_file(profile: Profile) -> str | None:
 
 
 def with_vault_variables(agent_config: AgentConfig, vault: ExtraMount | None) -> AgentConfig:
-    """Return the agent's settings with the variables that name the vault set, or for None removed."""
+    """Return the agent's settings with the vault's variables set, or removed if `vault` is None."""
     env: dict[str, str | None] = dict.fromkeys(layout.VAULT_VARIABLES, layout.VAULT if vault else None)
     # Unset, the agent's file tools write wherever the mounts allow, so the list is never started or emptied.
     if roots := [
@@ -84,10 +84,10 @@ def with_vault_variables(agent_config: AgentConfig, vault: ExtraMount | None) ->
 
 
 def link_context_file(profile: Profile, folder: Path) -> None:
-    """Link the vault's context file into the workspace, unless that has one of its own.
+    """Link the vault's context file into the workspace, unless the workspace has one of its own.
 
-    The agent loads a context file only from its working folder. That cannot be the vault, since it has to
-    be writable.
+    The agent loads a context file only from its working folder, which must be writable and so cannot be
+    the vault.
     """
     unlink_context_files(profile)
     if (name := context_file(folder)) is None:

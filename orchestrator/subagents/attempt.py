@@ -62,7 +62,7 @@ class _Withheld(Exception):
 
 
 class Attempt:
-    """One try at a task."""
+    """Runs one try at a task in containers, and saves its result, answer, patch and logs."""
 
     def __init__(
         self, context: RunContext, assignment: Assignment, watch: Watcher, stop: threading.Event | None = None
@@ -191,7 +191,10 @@ class Attempt:
     def _copy_workspace(
         self, sandbox: Sandbox, *, with_baseline: bool = False, with_result: bool = False
     ) -> None:
-        """Send the workspace and the earlier patches. The new patch is taken against the baseline."""
+        """Send the workspace and the earlier patches, and `with_result` the task's own patch too.
+
+        `with_baseline` marks the state against which the container later takes the new patch.
+        """
         run, assignment = self._context.run, self._assignment
         earlier = [run.files(task) for task in assignment.after]
         send_workspace(sandbox, run, self._task, assignment.after)

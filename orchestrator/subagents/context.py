@@ -54,7 +54,7 @@ MANAGED = "/tmp/managed"
 
 
 class RunContext:
-    """What the tasks of a live run share."""
+    """Sets up a run's images, networks and slots, and describes and starts its tasks' containers."""
 
     def __init__(self, machine: Machine, run: Run) -> None:
         self.machine = machine
@@ -72,9 +72,10 @@ class RunContext:
 
     @contextmanager
     def set_up(self) -> Iterator[None]:
-        """Make the images and networks, and remove them afterwards.
+        """Make the run's images and networks, and afterwards remove all that it has on the engine.
 
-        Whatever can fail for the whole run fails here, before anything is spent.
+        What killed runs left is removed first. Whatever can fail for the whole run fails here, before
+        anything is spent.
         """
         sweep(self.machine, also=self.run)
         try:
@@ -109,7 +110,10 @@ class RunContext:
     def send_inputs(
         self, box: sandbox.Sandbox, task: Task, virtual_key: str | None, *, as_profile: bool
     ) -> tuple[str, ...]:
-        """Send a subagent its forced settings and what its task names. Return its toolsets."""
+        """Send a subagent its forced settings, MCP servers and skills. Return its toolsets.
+
+        With `as_profile` it gets the profile's memory and all of its skills.
+        """
         inherited, retries = self.inherited(task), self.machine.settings.subagents.retries
         managed = inherited.managed_settings(self.image(task).agent, retries, virtual_key)
         servers = self._servers(task)
@@ -223,7 +227,7 @@ class RunContext:
 
 
 def sweep(machine: Machine, also: Run | None = None) -> None:
-    """Remove what killed runs left on the engine."""
+    """Remove what ended runs, and the live run `also`, left on the engine, and revoke their virtual keys."""
     ours = machine.runtime.labels()
     labelled = [
         *(container.labels for container in machine.runtime.engine.containers(ours)),

@@ -49,7 +49,7 @@ class TaskDiff:
     """Hides secrets in its names and its text. The file itself is never altered."""
 
     def lines(self) -> Iterator[str]:
-        """Yield the patch as text for a reader, without the data of binary files."""
+        """Yield the patch as text for a reader, with secrets masked and without the data of binary files."""
         in_binary = False
         with self.patch.open("rb") as file:
             for line in file:
@@ -102,7 +102,7 @@ def changed_files(patch: Path, mask: Mask = str) -> list[FileChange]:
 
 
 def secret_mask(run: Run, stored: Mask) -> Mask:
-    """Return a function that hides what `stored` does, and the secrets in the files that the tasks name."""
+    """Return a mask that adds to `stored` the secrets in the .env files that the run's tasks name."""
     tasks = [run.files(task) for task in run.plan.tasks]
     archives = [files.named for task in tasks for files in (*task.versions(), task) if files.named.exists()]
     named = Redactor((one for path in archives for one in secrets_in_env_files(path)), lookalikes=False)
@@ -110,7 +110,10 @@ def secret_mask(run: Run, stored: Mask) -> Mask:
 
 
 def _result_of(run: Run) -> set[str]:
-    """Return the tasks whose patches make up a run's result: a pair's last round, or those that succeeded."""
+    """Return the tasks whose patches make up a run's result.
+
+    That is a pair's last patch, a lone task however it ended, or else the tasks that succeeded.
+    """
     if run.plan.pairing:
         coded = [one.code.id for one in pair.rounds(run) if run.files(one.code).patch.exists()]
         return set(coded[-1:])

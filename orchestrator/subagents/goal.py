@@ -53,7 +53,10 @@ def project_folder(store: Store, repo: Path | None) -> Path:
 
 
 def goal_plan(folder: Path, keys: Mapping[str, Any], attempts: int) -> RunPlan:
-    """Return a plan with one task, which has these keys. A key whose value is None was not given."""
+    """Return a plan with one task, made of the task-file `keys` that are not None.
+
+    `attempts` decides only the task's id; `with_attempts` repeats the task.
+    """
     task = {key: value for key, value in keys.items() if value is not None}
     task |= {key: text for key, text in GOAL_DEFAULTS.items() if not task.get(key, "").strip()}
     task["id"] = "attempt-1" if attempts > 1 else "task-1"
@@ -62,7 +65,7 @@ def goal_plan(folder: Path, keys: Mapping[str, Any], attempts: int) -> RunPlan:
 
 
 def with_attempts(plan: RunPlan, attempts: int) -> RunPlan:
-    """Return the plan of one task with that task repeated, and named after its goal."""
+    """Return a one-task plan with its task repeated `attempts` times, and its goal as the title."""
     (task,) = plan.tasks
     plan = plan.model_copy(update={"title": " ".join(task.goal.split())[:80]})
     if attempts == 1:
@@ -84,7 +87,7 @@ def problems_as_flags() -> Iterator[None]:
 
 
 def _relative_to(folder: Path, names: Sequence[str]) -> list[str]:
-    """Return files' names from the project's top, also those that the shell completed from elsewhere."""
+    """Make each name relative to `folder` if, from the current folder, it names a file in there."""
     typed = {name: Path(os.path.normpath(Path.cwd() / name)) for name in names}
     return [
         str(path.relative_to(folder)) if path.is_relative_to(folder) and os.path.lexists(path) else name

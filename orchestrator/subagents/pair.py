@@ -117,7 +117,7 @@ def pair_plan(
 
 
 def run_rounds(context: RunContext, watch: Watcher) -> None:
-    """Run a pair's rounds. Each step follows from saved results, so a resume goes on where it stopped."""
+    """Run a pair's rounds and write REVIEW.md. A resume goes on from the saved results."""
     run, previous = context.run, None
     try:
         for number in range(1, len(run.plan.tasks) // 2 + 1):
@@ -140,7 +140,7 @@ def rounds(run: Run) -> list[Round]:
 
 
 def goes_on(run: Run, last: Round) -> bool:
-    """Whether a step is still due after this round, as far as it has come."""
+    """Return whether the pair has work left: the review of this round, or another round."""
     awaits_review = last.coded.status in _WORTH_REVIEWING and last.reviewed.status == "queued"
     return awaits_review or (not last.is_last and 2 * last.number < len(run.plan.tasks))
 

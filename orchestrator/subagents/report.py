@@ -214,7 +214,7 @@ def summarize(run: Run, results: Mapping[str, Result]) -> RunSummary:
 
 
 def timeline_of(results: Mapping[str, Result]) -> Timeline:
-    """Return each task's working time as a share of the whole run's."""
+    """Return when each task started and ended, as fractions of the run's working time."""
     now = datetime.now(UTC)
     times = {
         name: (one.started, one.ended or (now if one.status == "running" else one.started))

@@ -54,7 +54,7 @@ class _Started(NamedTuple):
 def resolve_plan(
     machine: Machine, plan: RunPlan, *, profile: str | None = None, concurrency: int | None = None
 ) -> RunPlan:
-    """Return the plan with each task's profile named, after the checks that need no engine and no copy."""
+    """Return the plan with each task's profile and inputs checked and filled in. It needs no engine."""
     AdaptiveLimit.starting(machine.settings.subagents.max_concurrency, concurrency)
     if any(task.profile is None for task in plan.tasks):
         defaults = Options(profile=choose_profile(machine.store, profile).name)
@@ -107,7 +107,10 @@ def run_tasks(
 def perform(
     machine: Machine, run: Run, todo: Sequence[Task], assign: Assigner, watch: Watcher | None
 ) -> None:
-    """Run these tasks of a run that the caller has locked."""
+    """Run these tasks of a run that the caller has locked, setting their last results aside first.
+
+    It returns when they have ended or are cancelled, and keeps TASK_STATUS.md up to date meanwhile.
+    """
     context = RunContext(machine, run)
     with context.set_up():
         threading.Thread(target=_await_cancel, args=(run, context.stop), daemon=True).start()
@@ -141,7 +144,7 @@ def with_budget(machine: Machine, run: Run, budget: int | str) -> Run:
 
 
 def cancel(run: Run) -> bool:
-    """Stop a run and wait for it. Return False if it was not live."""
+    """Stop a run and wait up to a minute, then raise Busy. Return False if it was not live."""
     if not run.is_live:
         return False
     run.cancel_marker.touch()
@@ -151,7 +154,7 @@ def cancel(run: Run) -> bool:
 
 
 def cancel_task(run: Run, task: Task) -> bool:
-    """Stop one task and wait for it. Return False if it was not under way."""
+    """Stop one task and wait up to a minute, then raise Busy. Return False if it was not under way."""
     if run.plan.pairing:
         raise Unsupported(
             "a pair's rounds build on each other, so none is cancelled alone",
@@ -193,7 +196,10 @@ def _schedule(context: RunContext, tasks: Sequence[Task], assign: Assigner, watc
                 started.stop.set()
 
     def has_room() -> bool:
-        """As many warm up as may work. Fewer would leave a slot idle; more would slow the first ones."""
+        """Return whether another task may start to warm up.
+
+        As many warm up as may work. Fewer would leave a slot idle; more would slow the first ones.
+        """
         limit = context.slots.concurrency.limit
         return len(active) < 2 * limit and sum(one.attempt.is_waiting for one in active.values()) < limit
 

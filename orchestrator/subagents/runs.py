@@ -274,7 +274,7 @@ class Run:
         return TaskFiles(self.folder / "drafts" / name)
 
     def in_progress(self) -> "Run":
-        """Return the run as the follow-up that is going sees it, or as it is if none is."""
+        """Return the run with a running follow-up's draft in its task's place. Without one, return `self`."""
         marker = self.follow_up_marker
         if locks.in_use(marker) and self.draft(name := marker.read_bytes().decode()).folder.exists():
             return Run(self.folder, name)
@@ -296,7 +296,10 @@ class Run:
         return self.files(task).read_result()
 
     def results(self) -> dict[str, Result]:
-        """Return each task's result in the plan's order, without a pair's rounds that never began."""
+        """Return each task's result in the plan's order, without a pair's rounds that never began.
+
+        A killed run's working tasks show as interrupted, and a running follow-up shows in its task's place.
+        """
         is_live, shown, results = self.is_live, self.in_progress(), {}
         for task in self.plan.tasks:
             result = shown.result(task)
@@ -337,7 +340,10 @@ def require_ended(run: Run) -> None:
 
 @contextmanager
 def run_locked(store: Store, run: Run) -> Iterator[None]:
-    """Lock a run, which makes it live. One process at a time executes, applies or removes it."""
+    """Lock a run, which makes it live, or raise Busy. One process at a time executes, applies or removes it.
+
+    Old requests to cancel or steer are dropped, and an interrupted change of versions is completed.
+    """
     with ExitStack() as stack:
         with store.locked():
             require_ended(run)

@@ -37,7 +37,7 @@ def command(python: str) -> tuple[str, ...]:
 
 
 class Sandbox:
-    """A running container, and the messages to and from it."""
+    """Starts a container, exchanges messages with it, and removes it when the `with` block ends."""
 
     def __init__(self, engine: Engine, clock: Clock, spec: ContainerSpec) -> None:
         self._engine = engine
@@ -84,7 +84,8 @@ class Sandbox:
     ) -> Iterator[wire.Message]:
         """Yield the container's messages, and call `meanwhile` whenever it is silent.
 
-        The runner enforces the deadline; this is the backstop.
+        Setting `stop` tells the container to stop. This never returns: it raises if the container ends,
+        reports a fault, or is long past `seconds`. The runner enforces that deadline; this is the backstop.
         """
         deadline, told_to_stop = self._clock.monotonic() + seconds + _WIND_DOWN_SECONDS, False
         while self._clock.monotonic() < deadline:

@@ -30,7 +30,7 @@ _HEAD_START_SECONDS = 0.5
 
 @dataclass(frozen=True)
 class AdaptiveLimit:
-    """How many of one run's subagents may work at once. It grows with successes and halves on a 429."""
+    """How many subagents a run may have at work. Unless pinned, success raises it and a 429 halves it."""
 
     limit: int
     ceiling: int
@@ -49,7 +49,7 @@ class AdaptiveLimit:
         return cls(pinned_at, pinned_at, pinned=True)
 
     def after_success(self) -> "AdaptiveLimit":
-        """Return the limit after a clean result: one more, once a whole round has gone well."""
+        """Count a success. After `limit` of them the limit goes up by one, as far as the ceiling."""
         if self.clean_results + 1 < self.limit:
             return replace(self, clean_results=self.clean_results + 1)
         return replace(self, limit=min(self.limit + 1, self.ceiling), clean_results=0)
@@ -63,7 +63,7 @@ class Stopped(Exception):
 
 
 class Slots:
-    """One run's access to the slots."""
+    """Makes a run's subagents wait for a free slot, within the engine's cap and the run's own limit."""
 
     def __init__(
         self, engine: Engine, clock: Clock, cap: int, concurrency: AdaptiveLimit, stop: threading.Event

@@ -17,7 +17,7 @@ _WAIT_SECONDS = 30
 
 
 class Inbox:
-    """The messages for one try at a task."""
+    """Forwards the messages of `runs steer` to a task's container, and marks those that arrived."""
 
     def __init__(self, run: Run, task: str) -> None:
         self._folder = run.requests / task
@@ -45,7 +45,7 @@ def live_status(run: Run, task: Task) -> TaskStatus | None:
 
 
 def steer(run: Run, task: Task, message: str) -> bool:
-    """Send a running task a message. Return whether its model has it, or False if it is still on its way."""
+    """Send a running task a message and wait up to 30 s. Return whether its model has it by then."""
     later = f'Once the run has ended: {command(f"runs continue {run.id} {task.id}")} "MESSAGE"'
     later = "Start a new pair, with the message in its goal." if run.plan.pairing else later
     status = live_status(run, task)

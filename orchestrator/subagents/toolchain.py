@@ -33,7 +33,7 @@ class Toolchains:
         self._made: dict[tuple[str, str | None, str | None], AgentImage] = {}
 
     def image(self, profile: Profile, own: str | None, setup: str | None) -> AgentImage:
-        """Return the profile's image or the task's `own`, after `setup`."""
+        """Return the profile's image or the task's `own`, with the agent and `setup`. This may build it."""
         if (key := (profile.config.image, own, setup)) not in self._made:
             image = agent_image(self._engine, profile.config.image)
             if own:
@@ -47,7 +47,7 @@ class Toolchains:
         return self._made[key]
 
     def _with_agent(self, name: str, wanted: AgentImage, profile: str) -> AgentImage:
-        """Return the task's image, with the profile's agent added if it has none. None is ever replaced."""
+        """Return the task's image, with the profile's agent added if it has none. Refuse another version."""
         version = wanted.agent.version
         if agent_in(self._engine, ensure_image(self._engine, name), name) is None:
             name = self._add_agent(name, wanted)

@@ -37,7 +37,7 @@ _CONVERSATION = TypeAdapter(list[dict[str, JsonValue]])
 
 
 class Log:
-    """A log file with secrets masked. Past its limit only the end is kept, where tests give their verdict."""
+    """Writes a log with secrets masked. It keeps the first MAX_LOG_BYTES and the end, where tests sum up."""
 
     def __init__(self, path: Path, redact: Redactor) -> None:
         self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0)
@@ -92,7 +92,10 @@ def save_conversation(path: Path, sent: bytes, secrets: Collection[str]) -> None
 
 
 def save_patch(path: Path, chunks: Iterable[bytes], inspect: Callable[[IO[bytes]], None]) -> None:
-    """Save a patch as it came, unless it is empty. `inspect` reads it before anyone else can."""
+    """Save a patch unaltered, unless it is empty. Refuse one over MAX_PATCH_BYTES.
+
+    `inspect` reads it before it appears at `path`.
+    """
     draft = path.with_suffix(".raw")
     try:
         with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "w+b") as received:

@@ -90,7 +90,7 @@ def work_on(machine: Machine, draft: Draft, watch: Watcher | None) -> bool:
 
 
 def _landed(store: Store, run: Run) -> dict[str, int]:
-    """Return the version of each task that is in the run's folder: applied there, or in HEAD's history."""
+    """Return the version of each task that has landed in the workspace: applied, or in HEAD's history."""
     if run.plan.workspace is None:
         return {}
     folder = Path(run.plan.workspace)
@@ -211,7 +211,10 @@ def _earlier_try(files: TaskFiles) -> str:
 
 
 def _is_better(draft: TaskFiles, before: Result) -> bool:
-    """Return whether a draft should replace the version before it. Only an answer replaces a success."""
+    """Return whether a draft should replace the version before it.
+
+    One that succeeded or is blocked does. One that failed needs a patch, and never replaces a success.
+    """
     result = draft.read_result()
     if result.status in ("succeeded", "blocked"):
         return True

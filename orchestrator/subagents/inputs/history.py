@@ -22,7 +22,7 @@ _OR_DO_WITHOUT = "or go without history."
 
 
 def require_history(store: Store, folder: Path | None) -> Checkout:
-    """Return the checkout whose history a workspace has, or say why there is none to give."""
+    """Return the checkout that holds a workspace. Refuse one that is missing, untrusted or has no commit."""
     if folder is None:
         raise Unsupported("history needs a workspace", fix=f'Add workspace = ".", {_OR_DO_WITHOUT}')
     if (checkout := trusted_checkout(store, folder)) is None:
@@ -43,7 +43,7 @@ def require_history(store: Store, folder: Path | None) -> Checkout:
 
 
 def pack_history(checkout: Checkout, ignore_rules: str, archive: Path) -> None:
-    """Write a tar file that holds a .git for the checkout's folder."""
+    """Write a tar file that holds a .git for the checkout's folder. Refuse a history over MAX_BYTES."""
     with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
         git_dir = Path(scratch, ".git")
         git = partial(run_git, Path(scratch), env=git_environment() | {"GIT_DIR": str(git_dir)})

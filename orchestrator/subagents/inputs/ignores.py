@@ -30,12 +30,12 @@ class Ignores:
         self._folder = folder
         self._ignored_by_git: set[str] = set()
         self._repositories: dict[str, _Rules | None] = {}
-        """Each by the path to it, outermost first. One that git has answered for has no rules here."""
+        """Each repository's rules by its path, outermost first. None where git listed what is ignored."""
         self.outer_rules = self._enter("")
         """The rules that come from outside the folder, as they would be written in it. The last one wins."""
 
     def match(self, path: str) -> bool:
-        """Return whether a path is ignored. A folder ends in a slash, and comes before its files."""
+        """Return whether a path is ignored. Ask about a folder, with a final slash, before its files."""
         if path in self._ignored_by_git:
             return True
         for prefix, rules in reversed(self._repositories.items()):

@@ -155,7 +155,10 @@ class TaskBudget:
                 self._virtual_key.revoke(self._machine)
 
     def renew(self, seconds: float) -> None:
-        """Extend the key, unless a budget is spent. It expires by itself, in case this process is killed."""
+        """Make the key valid for about `seconds` from now, or raise BudgetSpent.
+
+        The key expires by itself, in case this process is killed.
+        """
         if spent := next((standing for standing in self._standings() if standing.is_spent), None):
             raise BudgetSpent(str(spent))
         if self._virtual_key:
@@ -188,7 +191,10 @@ class TaskBudget:
 def inherited_configs(
     machine: Machine, plan: RunPlan, *, dry_run: bool = False
 ) -> dict[str, InheritedConfig]:
-    """Return what a plan's profiles pass on. Refuse a task with no model, login or way to budget."""
+    """Return what a plan's profiles pass on. Refuse a task with no model, no login or an unusable budget.
+
+    Unless it is a dry run, each OAuth login's token is fetched, which may start the profile's container.
+    """
     index = ProfileIndex(machine.store.profiles())
     inherited_by_profile = {
         name: inherit(machine, _current_name(index, plan, name), dry_run=dry_run)
@@ -203,7 +209,10 @@ def inherited_configs(
 
 
 def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedConfig:
-    """Read what a profile passes on. A dry run reads it as it is on disk, since a sync would write."""
+    """Read what a profile passes on, and refuse one that has no key or login for its subagents.
+
+    Its files are first synced from a remote engine, except in a dry run, which must write nothing.
+    """
     profile = machine.store.profile(name) if dry_run else machine.runtime.synced_profile(name, *_PERSONAL)
     agent_config = profile.agent_config.checked()
     timezone_of(agent_config)
@@ -253,7 +262,10 @@ def inheritable(agent_config: AgentConfig) -> AgentConfig:
 
 
 def without_relayed_keys(agent_config: AgentConfig, *, model_only: bool) -> AgentConfig:
-    """Remove the model's keys from the result of `inheritable`, or with `model_only` all unused keys."""
+    """Remove the model's keys from the result of `inheritable`.
+
+    With `model_only`, keep just the model's settings and the variables that they refer to.
+    """
     agent_config = without_model_keys(agent_config)
     if not model_only:
         return agent_config

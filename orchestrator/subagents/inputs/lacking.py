@@ -100,7 +100,7 @@ def _is_host_path(text: str) -> bool:
 
 
 def _lacks(plan: RunPlan, task: Task, mention: _Mention) -> bool:
-    """An empty list or `false` says that the author has thought of it."""
+    """Tell whether a task lacks what it mentions. An empty list or `false` counts as a choice, not a lack."""
     given = getattr(task, mention.key)
     if given is not None and not given:
         return False

@@ -34,7 +34,7 @@ class _Refusal(BaseModel):
 
 
 class Login:
-    """One profile's login, shared by the tasks of a run."""
+    """Gets access tokens from one profile's OAuth login, and renews them for the tasks of a run."""
 
     def __init__(self, machine: Machine, profile: Profile, provider: str) -> None:
         """Refuse a login that cannot be shared or is not there. Nothing is renewed yet."""
@@ -55,7 +55,10 @@ class Login:
             raise HermesError(f"'{profile.name}' is not logged in to {provider}", fix=self._log_in)
 
     def token(self) -> AccessToken:
-        """Return a token that has not expired. If renewing fails, the present one serves while it lasts."""
+        """Return a token that has not expired. If renewing fails, the present one serves while it lasts.
+
+        A new token is fetched in the profile's container, which is started for that if it is stopped.
+        """
         with self._lock:
             if time.time() >= self._due:
                 self._renew()

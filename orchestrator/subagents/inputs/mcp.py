@@ -19,7 +19,7 @@ Servers = dict[str, dict[str, Any]]
 
 
 def servers_of(agent_config: AgentConfig, only: Collection[str] | None = None) -> Servers:
-    """Return a profile's servers. Our own is never among them, since a subagent does not delegate."""
+    """Return a profile's MCP servers, without the delegation server, since a subagent does not delegate."""
     servers = agent_config.config.get("mcp_servers")
     return {
         str(name): server
@@ -49,7 +49,10 @@ def require_usable(agent_config: AgentConfig, name: str) -> None:
 
 
 def offer(managed: Managed, agent_config: AgentConfig, servers: Servers, proxy: Mapping[str, str]) -> None:
-    """Add the servers to a subagent's forced settings. The agent empties their environment of `proxy`."""
+    """Add the servers, and the variables that they refer to, to a subagent's forced settings.
+
+    A server that is a command also gets the `proxy` variables, since the agent does not pass them on.
+    """
     for name, server in servers.items():
         own = server.get("env")
         env = {"env": {**(own if isinstance(own, dict) else {}), **proxy}} if "command" in server else {}
@@ -64,7 +67,7 @@ def toolsets(servers: Servers) -> list[str]:
 
 
 def secrets(agent_config: AgentConfig, servers: Servers) -> list[str]:
-    """Return the servers' credentials, whatever they are named. Of an address, only its key counts."""
+    """Return the servers' credentials, whatever they are named. Of a URL, only the secret parts count."""
     variables = _variables(agent_config, servers)
     tables = [*servers.values(), {"env": variables, "args": list(variables.values())}]
     return [value for table in tables for value in secrets_in_mcp_server(table) if "://" not in value]

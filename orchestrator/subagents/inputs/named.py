@@ -77,7 +77,10 @@ def warn_of_removed_inputs(profile: Profile, tasks: Sequence[Task]) -> None:
 def check_mount(
     machine: Machine, profile: Profile, at: str, source: str, running: Iterable[Container]
 ) -> None:
-    """Apply the rule on sharing. A task's folder counts as shared and read-only, since tasks run together."""
+    """Refuse a task's folder if it is missing or forbidden, or overlaps a mount that is not shared.
+
+    The folder counts as shared and read-only, since tasks run together.
+    """
     try:
         mounts.check(machine, profile.name, [ExtraMount(source=source, at=at, shared=True)], running)
     except Conflict as error:
@@ -86,7 +89,10 @@ def check_mount(
 
 
 def running_containers(machine: Machine) -> list[Container]:
-    """Return the live containers, or none if no engine answers. Mounts are checked again at each start."""
+    """Return the live containers, or none if the engine is remote or does not answer.
+
+    That is safe, since mounts are checked again at each start.
+    """
     with suppress(EngineUnavailable):
         if not machine.runtime.is_remote:
             return [container for container in machine.runtime.engine.containers() if container.is_live]
@@ -134,7 +140,7 @@ class _Resolver:
 
     @cached_property
     def _defaults(self) -> dict[str, object]:
-        """The defaults that can be met. Another profile's agent gets no MCP server or folder by them."""
+        """The profile's default inputs that exist. Another profile's caller gets no MCP server or mount."""
         wanted, plan = self._profile.config.delegation, self._plan
         defaults: dict[str, object] = {}
         for key in ("skills",) if self._is_borrowed else self._finders:
@@ -175,7 +181,10 @@ class _Resolver:
         return name
 
     def _mount(self, name: str) -> str:
-        """Return where the subagent sees a folder. One of the profile's own stays at its usual path."""
+        """Check a folder, add it to `sources`, and return where the subagent sees it.
+
+        One of the profile's own mounts stays at its usual path, unless that path is reserved.
+        """
         own = self._own_mount(name)
         if self._plan.caller and not own:  # the name is not repeated, since it may hold the host's paths
             raise NotFound(f"you may name only your own mounts: {listed(self._mount_points) or 'none'}")

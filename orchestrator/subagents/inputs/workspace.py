@@ -61,7 +61,10 @@ def freeze_workspace(store: Store, plan: RunPlan, run: Run) -> None:
 
 
 def freeze_for(store: Store, plan: RunPlan, copy: Path, tasks: Mapping[Task, TaskFiles]) -> None:
-    """Save the workspace as the archive `copy`, and in each task's folder what only that task gets."""
+    """Save the workspace as the archive `copy`, with its ignore rules and any wanted history beside it.
+
+    Files that a task names and the copy leaves out, such as secrets, go into that task's folder.
+    """
     with copy.open("wb", buffering=2**20) as archive:
         if plan.workspace is None:
             pack(archive, ())
@@ -84,7 +87,7 @@ def send_workspace(sandbox: Sandbox, run: Run, task: Task, after: Sequence[Task]
     copy = run.workspace_of(task)
 
     def beside(suffix: str) -> Path:
-        """A copy that was made for another task has nothing beside it, so the run's own file serves."""
+        """Return the file with this suffix beside the task's copy, or else the one beside the run's."""
         own = copy.with_suffix(suffix)
         return own if own.exists() else (run.folder / WORKSPACE).with_suffix(suffix)
 

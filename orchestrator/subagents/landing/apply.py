@@ -92,7 +92,7 @@ class Applied:
 def apply_run(
     machine: Machine, run: Run, options: ApplyOptions | None = None, *, allow_secrets: bool = False
 ) -> Applied:
-    """Land a run's patches: all of the chosen ones, or none."""
+    """Land all of a run's chosen patches, or none. `allow_secrets` counts only without `options`."""
     options = options or ApplyOptions(allow_secrets=allow_secrets)
     if options.commit and options.branch is not None:
         raise UsageError(
@@ -190,7 +190,10 @@ class _Landing:
     def _commit_steps(
         self, repository: Repository, present: Files, changes: Sequence[TaskChange]
     ) -> list[tuple[TaskChange, Change]]:
-        """Merge into HEAD's files. That leaves out the uncommitted edits that were in a task's copy."""
+        """Return each task that changes HEAD's files, with the change for its commit.
+
+        Merging into HEAD leaves out the uncommitted edits that were in a task's copy.
+        """
         head = repository.committed(
             {path for one in changes for side in (one.whole.before, *one.results.values()) for path in side}
         )
@@ -268,7 +271,7 @@ def _staging(run: Run, folder: Path, elsewhere: Path | None) -> Iterator[tuple[P
 def _land(
     run: Run, journal: Journal, moves: Sequence[tuple[Path, Path]], undo: Path, publish: Callable[[], None]
 ) -> None:
-    """Swap the new files in. After an error or Ctrl-C, swap the originals back."""
+    """Swap the new files in and call `publish`. After an error or Ctrl-C, swap the originals back."""
     folder, paths = journal.folder, list(journal.written)
     recovery.begin(run, journal)
     try:
@@ -318,7 +321,7 @@ def _keep_replaced_originals(run: Run, earlier: Journal) -> None:
 
 
 def _target(machine: Machine, run: Run, to: Path | None) -> Path:
-    """Return the folder to patch. Refuse one that a running agent could change meanwhile."""
+    """Return the folder to patch. Refuse one inside a running profile's folder, since its agent may write."""
     if not (chosen := to or run.plan.workspace):
         raise HermesError(f"run {run.id} had no workspace", fix="Name a folder for its files: --to DIR")
     folder = Path(chosen).resolve()

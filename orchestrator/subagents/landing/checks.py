@@ -31,7 +31,10 @@ _STALE = "/tmp/stale"
 def check_together(
     machine: Machine, run: Run, tasks: Sequence[Task], folder: Path, change: Change, scratch: Path
 ) -> list[str]:
-    """Run each distinct check on a copy of `folder` with `change` made. Return the tasks that have one."""
+    """Run each distinct check in a container, on a copy of `folder` with `change` made.
+
+    Raise at the first that fails. Otherwise return the ids of the tasks that have a check.
+    """
     if not (checked := [task for task in tasks if task.check]):
         log.warning("none of these tasks has a check, so nothing was checked")
         return []

@@ -13,7 +13,11 @@ from orchestrator.subagents.runs import Run
 
 
 def choose_tasks(run: Run, only: Sequence[str], landed: Collection[str]) -> tuple[list[Task], list[str]]:
-    """Return the tasks to apply, in order, and the ids of those left out because they did not succeed."""
+    """Return the tasks to apply, in order, and the ids of those left out because they did not succeed.
+
+    The tasks in `only` bring those that they need. Of attempts just one may land, and a pair's work must
+    be approved or named.
+    """
     with_patch = [task for task in run.plan.in_order() if _has_patch(run, task)]
     if run.plan.attempts:
         attempt = _one_attempt(run, only, landed)
@@ -98,7 +102,7 @@ def _fitting_together(run: Run, files: Files, changes: Sequence[TaskChange]) -> 
 
 
 def _has_patch(run: Run, task: Task) -> bool:
-    """An earlier version counts, since the present one may take back all that it changed."""
+    """Return whether any version of a task has a patch. The present one may take back an earlier one's."""
     return any(files.patch.exists() for files in (run.files(task), *run.files(task).versions()))
 
 

@@ -229,7 +229,7 @@ class Repository:
 
 
 def committed_versions(checkout: Checkout, run: Run, history: str = "HEAD") -> dict[str, int]:
-    """Return the version of each of a run's tasks that has a commit in a history, named as for `git log`."""
+    """Return each task's last committed version. `history` is for `git log`, such as HEAD or --branches."""
     since, trailers = f"--since={run.created - timedelta(days=1):%F}", f"--format=%(trailers:key={_TRAILER})"
     values = _ask(checkout, "log", "--no-show-signature", "--reverse", since, trailers, history, "--")
     return {task: int(version) for task, version in re.findall(rf"{run.id} (\S+) v(\d+)", values)}

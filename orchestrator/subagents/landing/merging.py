@@ -54,7 +54,7 @@ class Change:
         return {path for path in {*self.before, *self.after} if self.before.get(path) != self.after.get(path)}
 
     def merged_into(self, files: Files) -> Files:
-        """Return `files` with this change made. The user's edits follow a file that it renames."""
+        """Return `files` with this change merged in, or raise Unmerged. Edits follow a renamed file."""
         base, ours, conflicts = dict(self.before), dict(files), set()
         for old, new in self.renames:
             if base.keys() & {old, new} == {old} and self.after.keys() & {old, new} == {new}:
@@ -126,7 +126,10 @@ class Patches:
         return self._paths_in(task, self._versions(task).values())
 
     def change(self, task: Task, folder: Files, landed: int | None) -> TaskChange:
-        """Return a task's change. If the run lacks the files that its patch fits, the folder's stand in."""
+        """Return a task's change, or raise Unmerged if its patch cannot be applied.
+
+        The patch is applied to the run's copy of the workspace, or failing that to the files in `folder`.
+        """
         versions, present = self._versions(task), self._run.result(task).version
         own = self.paths(task)
         needed = {one: self._run.files(one) for one in self._run.plan.ancestors(task)}
@@ -176,7 +179,7 @@ class Patches:
 
 
 def merge_in_turn(files: Files, changes: Sequence[TaskChange]) -> list[Files]:
-    """Return `files`, and then what they are after each of the changes."""
+    """Return `files`, and then what they are after each of the changes. A conflict raises Unmerged."""
     steps = [files]
     for change in changes:
         try:

@@ -145,7 +145,8 @@ def copy_file(source: Path, target: Path) -> None:
 def swap_moves(folder: Path, new: Path, paths: Sequence[str]) -> list[tuple[Path, Path]]:
     """Return the renames that make these paths of `folder` what they are in `new`.
 
-    A changed file is replaced in one step, so it is never missing. A new folder moves as one.
+    A changed file is replaced in one step, so it is never missing. Its replacement in `new` is given its
+    mode and owner here. A new folder moves as one.
     """
     changed = [path for path in paths if fingerprint(folder, path) != fingerprint(new, path)]
     leaving = {folder / path: None for path in changed if not _has_leaf(new, path)}

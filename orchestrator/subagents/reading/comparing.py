@@ -29,7 +29,7 @@ class Version(NamedTuple):
 
 
 def patch_between(run: Run, old: Version, new: Version) -> Path:
-    """Return a patch from the files as one version left them to the files as another did."""
+    """Return the path of a patch from `old`'s files to `new`'s. It is cached in the run's folder."""
     path = run.folder / "compared" / f"{_digest(old)}-{_digest(new)}.patch"
     if not path.exists():
         with tempfile.TemporaryDirectory() as temporary:

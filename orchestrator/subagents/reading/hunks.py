@@ -33,7 +33,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Patch:
-    """A patch whose files are asked for by their place in it. One that does not exist has none."""
+    """Reads a patch's files by their index in `files`. A patch that does not exist has no files."""
 
     path: Path
     mask: Mask
@@ -43,7 +43,7 @@ class Patch:
         return changed_files(self.path, self.mask) if self.path.exists() else []
 
     def lines(self, file: int, start: int, count: int) -> list[Line]:
-        """Return some lines of one file, masked. A long one is cut, and says so."""
+        """Return up to `count` lines of one file's diff, masked, and each cut at LONGEST_LINE with a note."""
         with self.path.open("rb") as patch:
             patch.seek(self._offsets[file])
             own = takewhile(lambda line: not line.startswith(_HEADER), patch)
