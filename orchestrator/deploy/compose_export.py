@@ -43,7 +43,8 @@ _HEADER = """\
 def prepare_service(machine: Machine, name: str) -> ContainerSpec:
     """Return a profile's container spec, after every check that a start makes.
 
-    It also writes the managed folder that the container mounts.
+    It also writes the managed folder that the container mounts, and builds the helper image if one is needed.
+    It refuses Podman, and a profile that uses the relay or an egress allow-list.
     """
     profile = machine.store.profile(name)
     network = network_settings(machine.settings, profile)

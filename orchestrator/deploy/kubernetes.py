@@ -39,7 +39,8 @@ def role_manifests(cluster: Cluster) -> str:
 def profile_manifests(machine: Machine, cluster: Cluster, name: str) -> str:
     """Return a profile's manifests, below a comment that says how to create its Secret.
 
-    They carry no store's label, so `up` and `down` never take them for their own. They do see its bots.
+    They carry no store's label, so `up` and `down` never take them for their own. They do carry the bots'
+    label, so `up` refuses a second gateway for those bots. A profile that needs a sidecar is refused.
     """
     profile = machine.store.profile(name)
     check_allowed_users(name, profile.agent_config.checked())

@@ -27,7 +27,7 @@ _AS_FLAGS = ("bot_token", "allowed_users", "timezone", "nudge_interval", "memory
 
 @dataclass(frozen=True)
 class Editor:
-    """Gives one profile the values that the file wants for it. A value that cannot be given is a problem."""
+    """Applies a fleet file's values to one profile's state. Each failure is recorded in `problems`."""
 
     name: str
     wanted: Values

@@ -141,7 +141,10 @@ def _exported(name: str, key: Key, value: Any) -> Values:
 
 
 def _name_secrets(tables: Mapping[str, Values]) -> dict[Hidden, tuple[str, str]]:
-    """Give each distinct secret a variable, and say where its value is. A shared one names no profile."""
+    """Map each distinct secret to a variable's name, and to the setting that has its value.
+
+    The variable's name includes the profile's, unless several profiles have that secret.
+    """
     uses = defaultdict(list)
     for name, values in tables.items():
         for key, value in values.items():
@@ -160,7 +163,7 @@ def _name_secrets(tables: Mapping[str, Values]) -> dict[Hidden, tuple[str, str]]
 
 
 def _shared(tables: list[Values]) -> Values:
-    """Return each key that every profile has, with the value that most of them share."""
+    """Return the defaults: keys that every profile has, with a value that at least two, and half, share."""
     defaults = {}
     for key in tables[0] if tables else ():
         if key[0] not in _NEVER_SHARED and all(key in values for values in tables):

@@ -73,9 +73,9 @@ class Fleet:
     path: Path
     profiles: Mapping[str, Values]
     souls: Mapping[Key, Path]
-    """The files that were read, by the key that names each."""
+    """The SOUL.md files that were read, by the key that names each."""
     problems: tuple[str, ...]
-    """The keys that they concern are left out of `profiles`."""
+    """What is wrong with the file. A key that has a problem is left out of `profiles`."""
 
 
 def read_fleet(path: Path) -> Fleet:
@@ -102,7 +102,7 @@ def dotted(key: Key) -> str:
 
 
 def flattened(table: Mapping[Any, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Yield each value of nested tables with its full key. A model gives the keys that were set."""
+    """Yield each value of nested tables with its full key. A pydantic model gives only its set fields."""
     for name, value in table.items():
         if isinstance(value, Model) and not isinstance(value, Reference | Vault | ExtraMount):
             value = {key: inner for key, inner in value if key in value.model_fields_set}
@@ -130,7 +130,7 @@ def _read_table(place: Key, table: object, problems: Problems, souls: dict[Key, 
 
 
 def _with_defaults(own: Values, defaults: Values) -> Values:
-    """Fill in the defaults. A job or a server that one side has as `false` is taken from the profile."""
+    """Fill in the defaults. Where either has a job or server as `false`, the profile's own entry wins."""
     tables = {key[:2] for key in own}
     return {
         key: value

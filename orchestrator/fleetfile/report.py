@@ -55,7 +55,7 @@ class Report:
 
     @property
     def has_work(self) -> bool:
-        """Whether an apply would do anything. It runs each command, to see if its secret has changed."""
+        """Whether an apply would do anything. An apply runs every secret's command, so those count too."""
         return bool(self.changes or self.commands)
 
 

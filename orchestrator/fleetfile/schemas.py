@@ -32,7 +32,7 @@ class _ForToml(GenerateJsonSchema):
         return self.generate_inner(schema["schema"])
 
     def default_schema(self, schema: Any) -> JsonSchemaValue:
-        """Leave out a default of null, and name the bounds that pydantic leaves as they are in the model."""
+        """Leave out a default of null, and rename pydantic's `ge` and `le` to `minimum` and `maximum`."""
         found = super().default_schema(schema)
         return {_BOUNDS.get(key, key): value for key, value in found.items() if value is not None}
 

@@ -1,7 +1,7 @@
 """References to secrets, how they are resolved, and how a secret is told from a plain value.
 
-There are two tests. What `is_credential` is refused in a fleet file, so it must seldom be wrong. What
-`may_be_secret` is kept out of exports and plans, where a needless reference does no harm.
+There are two tests. Text that `is_credential` flags is refused in a fleet file, so it must seldom be wrong.
+Text that `may_be_secret` flags is kept out of exports and plans, where a needless reference does no harm.
 """
 
 import os
@@ -70,7 +70,8 @@ class Resolver:
     def value(self, reference: Reference, present: object) -> str:
         """Return the secret, or else the `present` one if its variable is unset or its command has not run.
 
-        With neither, a command gets a placeholder, which has the form of a bot token that is unique to it.
+        With neither, a variable is an error, and a command gets a unique placeholder in the form of a bot
+        token. Only `run` runs a command.
         """
         if reference.file and reference not in self._values:
             self._values[reference] = self._read(self.path(reference))

@@ -96,7 +96,7 @@ class State:
         return {key: value for key, value in found if value is not None}
 
     def value(self, key: Key) -> Any:
-        """Return one setting or None. Any variable can be asked for, even if another key stands for it."""
+        """Return one setting or None. Unlike `values`, it has all of .env, such as the bot's token."""
         return self.agent_config.env.get(key[1]) if key[0] == "env" else self.values.get(key)
 
     def changed_since(self, before: "State") -> list[Key]:

@@ -77,7 +77,7 @@ def copy_native(folder: Path, target: Path, wanted: Callable[[str], bool]) -> Mi
     """Copy the wanted files of a native agent, which is not ours to pause.
 
     A database that changes during the copy is copied again by SQLite itself. No other is opened, since even a
-    reader writes to a database's -shm file.
+    reader writes to a database's -shm file. Links at the usual names, such as .env and skills, are followed.
     """
     mirror = _copy_native(folder, target, wanted)
     for name in (name for name in _LINKED_BY_USERS if (target / name).is_symlink()):

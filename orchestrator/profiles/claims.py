@@ -114,7 +114,7 @@ def check_bots(
     running: Iterable[Container] = (),
     adopted_from: str | None = None,
 ) -> None:
-    """Refuse the profile's bots if another profile, a native one or a running container has any."""
+    """Refuse a bot that also belongs to another profile, a native one or a running container."""
     if not (own := platforms.bots(agent_config)):
         return
     for holder, fingerprints, other_way in _bot_holders(store, name, agent_config, running, adopted_from):

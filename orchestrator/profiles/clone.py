@@ -89,7 +89,10 @@ def copy_state(
     *,
     workspace: bool,
 ) -> None:
-    """Copy the source's data files that match `patterns`, and its workspace if asked, to `target`."""
+    """Copy the source's data files that match `patterns`, and its workspace if asked, to `target`.
+
+    A running source of ours is paused briefly. The cron jobs in the copy are left paused.
+    """
 
     def wanted(path: str) -> bool:
         return layout.matches(path, patterns) and not layout.matches(path, layout.RUNTIME)

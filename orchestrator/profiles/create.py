@@ -85,7 +85,7 @@ def create_profile(
     template: str | None = None,
     template_skills: bool = True,
 ) -> Created:
-    """Create a profile from a clone or a template. A clone with no source uses the default template."""
+    """Create a profile from a clone or a template. With no profile to clone, use the default template."""
     if clone and template:
         raise UsageError("a profile comes from a template or from a clone, not both", fix="Drop one option.")
     machine.store.require_free_name(name)
@@ -161,9 +161,10 @@ def register(
 
 
 def commit(store: Store, name: str, staged: AgentConfig, profile_config: ProfileConfig, port: int) -> Profile:
-    """Write a staged profile's settings and move it into the store.
+    """Write a staged profile's settings and new id, and move it into the store.
 
-    The caller holds the store's lock, and has checked the claims.
+    Pending turns in its data are marked as over. The caller holds the store's lock, and has checked that
+    the port and bots are free.
     """
     folder = staged.folder.parent
     for file, content in external_memory.initial_files(store, name, with_port(staged, port)).items():

@@ -25,7 +25,7 @@ def with_own_identity(store: Store, name: str, agent_config: AgentConfig) -> tup
 
 
 def initial_files(store: Store, name: str, agent_config: AgentConfig) -> Files:
-    """Return a new profile's settings files. An identity that the user chose is kept."""
+    """Return a new profile's settings files, with a unique memory identity unless the user chose one."""
     if not agent_config.env.get(OWN) or agent_config.env.get(SHARES):
         return agent_config.files()
     agent_config, files = with_own_identity(store, name, agent_config)
@@ -53,7 +53,7 @@ def shared_with(other: Profile, name: str, agent_config: AgentConfig) -> tuple[A
 
 
 def sharers(store: Store, profile: Profile) -> dict[str, bool]:
-    """Map each other profile with this one's identity to whether the user asked for that."""
+    """Return the other profiles with the same memory identity, each with whether it is shared on purpose."""
     provider = provider_of(profile.agent_config)
     if not (identity := identity_at(profile.agent_config, provider)):
         return {}

@@ -58,7 +58,10 @@ def changed_keys(old: Delegation, names: Sequence[str], suspended: Sequence[str]
 
 
 def _edited(holders: Iterable[Profile], word: str, change: Callable[[Delegation], Lists]) -> Files:
-    """Apply a change wherever `word` may be granted. A broken file is refused only if it may be one."""
+    """Return the profile.toml files that `change` alters.
+
+    Only those that mention delegation and `word`, a name or an id, are parsed, so others may be broken.
+    """
     files = {}
     for holder in holders:
         path = holder.folder / CONFIG_FILE

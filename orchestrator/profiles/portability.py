@@ -91,7 +91,7 @@ def host_paths(machine: Machine, profile: Profile, origin: Path | None = None) -
 
 
 def missing_programs(profile: Profile, programs: Collection[str] | None) -> Iterator[Finding]:
-    """Find the MCP servers that cannot start.
+    """Find the MCP servers whose program the image lacks.
 
     `programs` holds those of `mcp_commands` that the image has, or is None when that is unknown.
     """

@@ -1,4 +1,5 @@
 """The host's side of the relay, a container that holds the model keys, counts calls and enforces budgets.
 
-Its server is images/relay. That also runs ledger, budgets and prices, so they import nothing else of ours.
+Its server is images/relay. That also runs ledger, budgets, prices and proxies, so those four modules import
+nothing else of ours.
 """

@@ -34,7 +34,7 @@ class Keyring(Model):
     accounts: tuple[Account, ...] = ()
 
     def serving(self, endpoint: Endpoint) -> Account | None:
-        """Return the account at the endpoint's address, or for a provider's usual address its namesake."""
+        """Return the account at the endpoint's URL, or for an official URL, one of that provider."""
         exact = [one for one in self.accounts if same_url(one.base_url, endpoint.url)]
         is_usual = same_url(endpoint.url, OFFICIAL_URLS.get(endpoint.provider, ""))
         named = [one for one in self.accounts if is_usual and one.provider == endpoint.provider]

@@ -182,7 +182,10 @@ def _new_account(endpoint: Endpoint) -> AccountAddress:
 
 
 def files_holding(profile: Profile, secrets: Sequence[str]) -> list[str]:
-    """List the files in a profile's data that hold a secret, such as a backup of .env or a conversation."""
+    """List the files in a profile's data that hold a secret, such as a backup of .env or a conversation.
+
+    Files over 64 MiB are not searched.
+    """
     found = []
     for entry in untrusted.walk(profile.data_dir) if secrets else ():
         if entry.is_file and entry.stat.st_size <= _MAX_SEARCHED_BYTES:

@@ -24,7 +24,7 @@ _BUNDLE_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
 
 def publish_outbound(store: Store, *, replace: bool = True) -> None:
-    """Give the relay this process's settings, from its next call on.
+    """Give the relay this process's proxy and CA settings, from its next call on.
 
     Only the user's commands may `replace` them. The supervisor may have been started without those variables.
     """

@@ -27,9 +27,10 @@ class AgentEntry(Entry):
 def agent_entries(
     store: Store, since: date, relayed: Sequence[Entry], only: Profile | None = None
 ) -> list[Entry]:
-    """Return what the agents have recorded from a day on, without what `relayed` or another profile has.
+    """Return the calls that the agents have recorded from a day on, without those that the relay counted.
 
-    With `only`, the others are read just if it has sessions from before it was made, which may be copies.
+    A session that a clone or a restore copied counts once, for the oldest profile that has it. With `only`,
+    other profiles are included only if it has sessions from before it was made, which may be copies.
     """
     zone, prices = ZoneInfo(ledger_timezone()), load_prices(prices_file(store))
     start = datetime.combine(since, time(), zone).timestamp()
@@ -69,7 +70,7 @@ def _origin(row: SessionUsage) -> _Origin:
 def _without_copies(
     sessions: Sessions, originals: dict[_Origin, SessionUsage], created: float
 ) -> Iterator[tuple[SessionUsage, list[float]]]:
-    """Yield each row with the times of its calls. Of an older profile's row, only what this one added."""
+    """Yield each row with the times of its calls. A row copied from an older profile has only later calls."""
     for row in sessions.rows:
         times, original = sessions.call_times(row), originals.get(_origin(row))
         if original is None:

@@ -22,8 +22,8 @@ _KNOWN_DOMAINS = (
     "openrouter.ai", "anthropic.com", "api.deepseek.com", "api.kimi.com", "moonshot.ai", "moonshot.cn",
     "api.xiaomimimo.com",
 )  # fmt: skip
-"""Only to a host in one of these does the agent send what it needs, such as cache markers, or the model's
-own thinking blocks in a tool loop. So the relay has a name in each."""
+"""The agent sends what these providers need, such as cache markers or the model's own thinking blocks in a
+tool loop, only to a host in their domains. So the relay has an alias in each."""
 RELAY_ALIASES = (RELAY_HOST, *(f"{RELAY_HOST}.{domain}" for domain in _KNOWN_DOMAINS))
 OPENROUTER_HOST = f"{RELAY_HOST}.openrouter.ai"
 CATALOG_HOSTS = ("openrouter.ai", "models.dev")
@@ -109,7 +109,7 @@ def _define_provider(managed: Managed, name: str, endpoint: Endpoint, path: str 
 
 
 def _host_for(endpoint: Endpoint) -> str:
-    """Return the name of the relay by which the agent treats it as it would the endpoint."""
+    """Return the relay's alias in the endpoint's domain, if that is a known one, or else RELAY_HOST."""
     if endpoint.provider == "openrouter":
         return OPENROUTER_HOST
     host = f".{urlsplit(endpoint.url).hostname}" if is_plain_url(endpoint.url) else ""

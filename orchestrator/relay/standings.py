@@ -27,7 +27,7 @@ def today() -> date:
 
 
 def entries_since(store: Store, first: date, profile: Profile | None = None) -> list[Entry]:
-    """Return the ledger's entries from a day on, of one profile or of all."""
+    """Return the ledger's entries from a day on, of one profile or of all. One may sum up many calls."""
     paths = [path for path in ledger.day_files(ledger_dir(store)) if path.stem >= str(first)]
     entries = [entry for path in paths for entry in _read(path, path.stat().st_size)]
     owner = id_of(profile) if profile else None

@@ -49,7 +49,10 @@ def usage_by_day(store: Store, days: int = 30) -> list[Row]:
 
 
 def grouped(store: Store, entries: Iterable[Entry], by: Grouping) -> list[Row]:
-    """Sum up the entries in rows. Days and runs come oldest first, the others largest first."""
+    """Sum up the entries in rows. Days and runs come oldest first, the others largest first.
+
+    By run, the calls that belong to no run are left out.
+    """
     names = {owner: name for name, owner in store.survey(id_of).items()} if by == "profile" else {}
     naming: dict[Grouping, Callable[[Entry], str | None]] = {
         "profile": lambda entry: names.get(entry.spender.owner, f"{entry.spender.profile} (deleted)"),

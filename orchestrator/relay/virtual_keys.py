@@ -62,7 +62,10 @@ class VirtualKey:
 
 
 def checked_route(machine: Machine, profile: Profile) -> Route | None:
-    """Return the profile's route through the relay, if any. Refuse a budget that nothing would enforce."""
+    """Return the profile's route through the relay, if any. Refuse a budget that nothing would enforce.
+
+    On Kubernetes, which has no sidecars, refuse the relay and an egress allow-list too.
+    """
     route = route_of(machine.store, profile.agent_config)
     if machine.runtime.is_remote and (route or _has_allow_list(machine.settings, profile)):
         raise no_sidecars()

@@ -43,7 +43,10 @@ def list_snapshots(machine: Machine, name: str | None = None, *, partial: bool =
 
 
 def by_profile(store: Store, oldest_first: list[Snapshot]) -> dict[str, list[Snapshot]]:
-    """Group snapshots by the name that stands for them. A deleted profile whose name is taken has none."""
+    """Group snapshots by their profile's present name, or by its last name if it was deleted.
+
+    Those of a deleted profile are left out if another profile has that name now.
+    """
     deleted = ProfileIndex(item.profile for item in trashed(store))
     last_names = {one.profile_id: one.profile for one in oldest_first if one.profile_id}
     groups: dict[str, list[Snapshot]] = {}
@@ -56,7 +59,10 @@ def by_profile(store: Store, oldest_first: list[Snapshot]) -> dict[str, list[Sna
 
 
 def find_snapshot(machine: Machine, reference: str, keys: Keys = NO_KEYS) -> Snapshot:
-    """Find a snapshot by its id or its file's path, or a profile's latest by the profile's name."""
+    """Find a snapshot by its id or its file's path, or a profile's latest by the profile's name.
+
+    The latest is never one that a restore took of the data that it replaced.
+    """
     named = parse_id(reference)
     if named and (file := stored_files(machine.store).get(reference)):
         return _with_owners(machine, [_stored_file(file, reference, keys)])[0]
@@ -95,7 +101,7 @@ def latest_snapshot_times(machine: Machine) -> dict[str, datetime]:
 
 
 def receipts(machine: Machine) -> list[Snapshot]:
-    """List each profile's last snapshot in restic, as far as its receipt describes it."""
+    """List each profile's last snapshot in restic from the local RECEIPT files, without reason or size."""
     found = []
     for path in machine.store.snapshots_dir.glob(f"*{RECEIPT}"):
         with suppress(FileNotFoundError):

@@ -36,7 +36,7 @@ class KeyMissing(NotFound):
 
 @dataclass(frozen=True)
 class Keys:
-    """What to open encrypted files with. It is read once, when a file needs it, so it may be a pipe."""
+    """The age identity file that decrypts snapshots. It is read once, at first need, so it may be a pipe."""
 
     identity_file: Path | None = None
 
@@ -161,7 +161,7 @@ class _Writer:
             raise
 
     def flush(self) -> None:
-        """Leave that to the target's owner."""
+        """Do nothing: whoever opened the target flushes it."""
 
 
 @contextmanager

@@ -116,8 +116,8 @@ class Repository:
         """Return the restic ids of the snapshots that this store took.
 
         The store's id comes from its path, which another machine may share, and a laptop's host name
-        follows the network. So the origin decides. Earlier releases wrote none: their snapshots are ours if
-        they are from a host name that we are known to have had.
+        follows the network. So the `origin` tag, a random id of the store, decides. A snapshot without that
+        tag is ours if it is from a host name that we are known to have had.
         """
         origin = read_text(self._origin_file).strip() if self._origin_file.exists() else ""
         receipts = {path.stem for path in self._machine.store.snapshots_dir.glob(f"*{RECEIPT}")}

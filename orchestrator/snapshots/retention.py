@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Policy:
-    """How many to keep: the newest few, and the last one of so many days and weeks."""
+    """Which snapshots stay: the `last` newest, and the newest of each of `daily` days and `weekly` weeks."""
 
     last: int = 0
     daily: int = 0
@@ -67,6 +67,7 @@ def plan_prune(
 ) -> list[Snapshot]:
     """Return one profile's snapshots that may be removed. With `only`, other reasons are ignored.
 
+    Before any may go, the newest are verified until a good one is found, which stays. It fails if none is.
     Files and restic each keep the full counts, as does each deleted profile that had this name.
     """
     settings = machine.settings.snapshots
@@ -126,7 +127,10 @@ def _retained_by_reason(snapshots: Sequence[Snapshot], policy: Policy) -> set[Sn
 
 
 def _newest_good(machine: Machine, oldest_first: Sequence[Snapshot], dry_run: bool) -> list[Snapshot]:
-    """Return the newest good snapshot. If that is a `before-restore` one, add the newest good other."""
+    """Return the newest snapshot that passes `verify_snapshot`, or fail if none does.
+
+    If it is a `before-restore` one, add the newest that passes and has another reason.
+    """
     good: list[Snapshot] = []
     for snapshot in reversed(oldest_first):
         if not (good and snapshot.was_replaced) and _is_good(machine, snapshot, dry_run):

@@ -48,7 +48,7 @@ from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 PARTS = (CONFIG_FILE, DATA, WORKSPACE)
-"""What a snapshot copies. The profile's id goes in the manifest, and the rest describes its container."""
+"""What a snapshot copies. The profile's id goes in the manifest. Its other files describe its container."""
 PROFILES, RELAY, SETTINGS = "profiles", "relay", "settings.toml"
 STORE_FILES = (SETTINGS, "active.toml")
 _MADE_AT_START = ("config/grants", "config/program.zip", "config/proxies.json", "config/ca.pem")
@@ -75,7 +75,7 @@ def take_snapshot(
     as_file: bool = False,
     recipients: Sequence[str] = (),
 ) -> Taken:
-    """Take a snapshot of a profile, running or not.
+    """Take a snapshot of a profile. A running agent is paused briefly.
 
     It goes to restic if that is set up, unless `as_file` or `recipients` asks for a file.
     None of the profile's files needs to parse: a broken profile is the one most worth keeping.
@@ -103,7 +103,8 @@ def take_snapshot(
 def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str]) -> StoreManifest:
     """Write every profile, the settings and the relay's keys, prices and ledger to one file.
 
-    Each profile is of one moment. The ledger is copied last, so it lacks no call that a profile remembers.
+    Running agents are paused briefly, one at a time. The ledger is copied last, so it has every relayed call
+    that the copied profiles have made.
     """
     store, created = machine.store, datetime.now(UTC)
     with _failing_as("no snapshot of the store was taken", store), store.staging() as staging:

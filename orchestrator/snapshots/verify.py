@@ -50,7 +50,7 @@ class Unpacked(NamedTuple):
 def verify_snapshot(
     machine: Machine, snapshot: Snapshot, keys: Keys = NO_KEYS, *, dry_run: bool = False
 ) -> bool:
-    """Check that a snapshot would restore. Raise Damaged if not, and another error if that is unknown.
+    """Unpack a snapshot to check that it would restore. Raise Damaged only if the archive itself is bad.
 
     Return False if its key is not at hand, so that it could only be compared with the sum in its summary.
     A dry run unpacks in the system's temporary folder, but nothing is decrypted outside the store.
@@ -130,7 +130,10 @@ def stage_store(
 
 
 def _check(folder: Path, manifest: Contents, restore: str, despite_corruption: bool) -> None:
-    """Check the sums and the databases, then remove the manifest and the sums. `restore` is for advice."""
+    """Check the sums and the databases, then remove the manifest and the sums.
+
+    `restore` is the command that the error for a corrupt database suggests.
+    """
     for name, fault in _check_contents(folder, manifest, folder.parent).items():
         # A workspace may well hold a broken database on purpose, as a project's test data.
         if despite_corruption or _IN_WORKSPACE.match(name):

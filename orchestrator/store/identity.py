@@ -101,7 +101,10 @@ class ProfileIndex:
         return next((profile.name for profile in self._by_id.get(profile_id, ())), None)
 
     def find(self, profile_id: str | None, name: str, when: datetime) -> Profile | None:
-        """Find the profile with this id. Where either side has no id, find the one that had `name` then."""
+        """Find the profile with this id, or else the one that had `name` at `when`.
+
+        The name counts only if `profile_id` is None or that profile has no id.
+        """
         if same := self._by_id.get(profile_id or ""):
             # A folder that was copied by hand has its original's id.
             return next((profile for profile in same if profile.name == name), same[0])

@@ -166,7 +166,7 @@ class LastStart(Model):
 
 
 def check_name(name: str, fix: str = "") -> str:
-    """Return the name if a profile may have it, and otherwise suggest one that is valid."""
+    """Return the name if a profile may have it. Otherwise raise an error that suggests a valid one."""
     if not NAME.fullmatch(name):
         simpler = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-_")[:64] or "coder"
         raise UsageError(

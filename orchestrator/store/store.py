@@ -238,12 +238,12 @@ def save_active_name(store: Store, name: str) -> None:
 
 
 def active_after_rename(store: Store, name: str, new_name: str) -> dict[Path, str]:
-    """Return the file to write with a rename, so that the choice follows the profile."""
+    """Return the active.toml to write if the active profile is renamed, so that it stays active."""
     return {store.root / _ACTIVE_FILE: _active_text(new_name)} if active_name(store) == name else {}
 
 
 def active_after_delete(store: Store, name: str) -> dict[Path, str]:
-    """Return the file to write with a delete, so that the choice does not pass to a new profile."""
+    """Return the active.toml to write if the active profile is deleted, so that no namesake is active."""
     return {store.root / _ACTIVE_FILE: "format = 1\n"} if active_name(store) == name else {}
 
 

@@ -75,7 +75,10 @@ class Contents:
 
 
 def copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Contents) -> list[str]:
-    """Copy the chosen parts of the profile's data directory to `copy`, without links."""
+    """Copy the chosen parts of the profile's data directory to `copy`, without links.
+
+    Files named like credentials, such as *.pem, are left out unless `contents.secrets` is set.
+    """
     private = set()
 
     def wanted(path: str) -> bool:
@@ -114,7 +117,10 @@ def add_secrets(profile: Profile, copy: Path) -> list[str]:
 
 
 def remove_secrets(profile: Profile, copy: Path) -> list[str]:
-    """Give the copy a config.yaml with no secrets, and take the profile's keys out of its other files."""
+    """Give the copy a config.yaml with no secrets, and blank the profile's keys in its text files.
+
+    A binary or very large file that holds a key, such as a database, is deleted from the copy.
+    """
     config, settings = _shareable_config(profile.agent_config)
     write_file(copy / layout.CONFIG, config)
     blanked, removed = _scrub_files(copy, profile.agent_config)

@@ -43,7 +43,7 @@ class StagedImport:
 
 
 def unpack_import(path: Path, folder: Path, max_size: int) -> None:
-    """Unpack a .tar.gz or .zip file into a new folder. For anything else, name the right command."""
+    """Unpack a .tar.gz or .zip file into a new folder. Refuse anything else, and name the right command."""
     if path.is_dir():
         raise InvalidFile("it is a folder", fix=f"For a folder, use: {command('profile adopt PATH')}")
     if not path.is_file():
@@ -88,7 +88,10 @@ def choose_profiles(profiles: dict[str, Path], name: str | None, only: str | Non
 
 
 def stage_import(store: Store, name: str, source: Path, staging: Path) -> StagedImport:
-    """Move one profile's files into a staged profile folder, check them, and remove its logins."""
+    """Move one profile's files into a staged profile folder, and check them.
+
+    Its OAuth logins and the native installation's own files are removed, and its cron jobs are paused.
+    """
     store.require_free_name(name, "Choose another with --name.")
     source.chmod(0o700)
     data = source.rename(make_private_folder(staging / "profiles" / name) / DATA)
@@ -112,7 +115,7 @@ def stage_import(store: Store, name: str, source: Path, staging: Path) -> Staged
 
 
 def register_staged(machine: Machine, staged: StagedImport) -> Imported:
-    """Add a staged profile to the store."""
+    """Add a staged profile to the store. With no .env or bot, it gets a new API key and memory identity."""
     name, agent_config, notes = staged.name, staged.agent_config, staged.notes
     profile_config = blank_config().model_copy(update={"description": staged.description})
     if agent_config.env_text or platforms.bots(agent_config):

@@ -121,7 +121,7 @@ def pause_imported_jobs(agent_config: AgentConfig, name: str, why: str, notes: l
 
 
 def remove_matching(folder: Path, patterns: tuple[str, ...]) -> list[str]:
-    """Remove the folder's own entries that match, and name them."""
+    """Delete the folder's top-level entries that match, and return their names."""
     found = sorted(path for path in folder.iterdir() if layout.matches(path.name, patterns))
     for path in found:
         if path.is_dir() and not path.is_symlink():

@@ -30,9 +30,10 @@ log = logging.getLogger(__name__)
 
 
 def swap_folders(store: Store, staged: Profile) -> None:
-    """Replace a stopped profile's folders with the staged ones, in one transaction.
+    """Replace a stopped profile's data, workspace and profile.toml with the staged ones, in one transaction.
 
-    They are exchanged whole, so that no old -wal file meets a restored database.
+    The folders are exchanged whole, so that no old -wal file meets a restored database. Pending turns in the
+    restored data are marked as over.
     """
     folder, old = store.profile(staged.name).folder, staged.folder.with_name("replaced")
     old.mkdir()
@@ -47,6 +48,7 @@ def fit_to_machine(
 ) -> list[str]:
     """Edit the staged settings to fit this machine as it is now, and return notes on what changed.
 
+    It refuses if another profile now has one of the snapshot's bots.
     `current` is the config of the profile that is being replaced. The caller holds the store's lock.
     """
     require_free_bots(machine.store, snapshot, staged)
@@ -95,7 +97,8 @@ def allowed_network(
 ) -> NetworkOverride:
     """Return the network settings to restore.
 
-    A snapshot from elsewhere may close the network, but not open it or join this machine's containers.
+    A snapshot from elsewhere may not open the network or join this machine's containers. So the profile that
+    it replaces keeps its settings, and a new one gets the machine's, or no egress if the snapshot limited it.
     """
     closed = NetworkOverride(egress=None if profile_config.network.egress in (None, "open") else "none")
     allowed = profile_config.network if snapshot.own else current.network if current else closed
@@ -141,7 +144,10 @@ def _allowed_delegation(
     profile_config: ProfileConfig,
     current: ProfileConfig | None,
 ) -> Lists:
-    """Return the snapshot's grants under today's names. One from elsewhere grants nothing here."""
+    """Return the `delegation.profiles` and `suspended` lists to restore, with the profiles' present names.
+
+    A snapshot from elsewhere grants nothing, so the profile that it replaces keeps its own lists.
+    """
     ids, index = manifest.delegation_ids, ProfileIndex(store.profiles())
     if current and (ids is None or not snapshot.own):
         return current.delegation.profiles, current.delegation.suspended
