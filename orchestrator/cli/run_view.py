@@ -193,7 +193,7 @@ def _say_next_step(report: RunReport) -> None:
         say(f"To apply {what}: {command(f'runs apply {which}')}{'' if report.workspace else ' --to DIR'}")
         if leaking := [task.id for task in ready if task.result.secret_files]:
             say(f"  Read the patch of {listed(leaking)} first: a secret lands only with --allow-secrets.")
-    elif not report.applied and (changed := [task.id for task in report.tasks if task.patch]):
+    elif not report.landed and (changed := [task.id for task in report.tasks if task.patch]):
         say(f"To see the unfinished work: {command(f'runs diff {run} {changed[-1 if report.pair else 0]}')}")
 
 

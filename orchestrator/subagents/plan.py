@@ -170,7 +170,7 @@ class RunPlan(Model):
         return {at: sources[at] for at in task.mounts or () if at in sources}
 
     def in_order(self) -> list[Task]:
-        """Return the tasks, each after those that it needs, and otherwise as given."""
+        """Return the tasks by the length of their chain of needs, and as given where that is the same."""
         depth: dict[str, int] = {}
         needs = {task.id: task.needs for task in self.tasks}
         for name in TopologicalSorter(needs).static_order():

@@ -13,7 +13,7 @@ from orchestrator.store.store import Store
 from orchestrator.subagents import pair
 from orchestrator.subagents.inputs.checkout import trusted_checkout
 from orchestrator.subagents.landing.commits import committed_versions
-from orchestrator.subagents.landing.recovery import applied_tasks
+from orchestrator.subagents.landing.recovery import applied_versions
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import UNENDED, Result, Run, TaskFiles
 
@@ -93,19 +93,24 @@ class RunReport:
     attempts: int | None
     """Set if the tasks are tries at one goal. Those that passed then come first."""
     workspace: str | None
-    applied: tuple[str, ...]
-    """The tasks whose patches have landed in the workspace, or on one of its branches."""
+    landed: Mapping[str, int]
+    """The newest version of each task that has landed in the workspace, or on one of its branches."""
+
+    @property
+    def applied(self) -> tuple[str, ...]:
+        """The tasks whose present versions have landed."""
+        return tuple(task.id for task in self.tasks if self.landed.get(task.id) == task.result.version)
 
     @property
     def unapplied(self) -> list[TaskReport]:
         """The tasks whose patches `runs apply` would land now. Of attempts, it lands only one."""
-        if self.attempts and self.applied:
-            return []
         if self.pair:
             ready = [task for task in self.tasks if self.pair.approved and task.patch == self.pair.patch]
         else:
             ready = [task for task in self.tasks if task.result.status == "succeeded"]
-        return [task for task in ready if task.patch and task.id not in self.applied]
+        if self.attempts and self.landed:
+            ready = [task for task in ready if task.id in self.landed]
+        return [task for task in ready if task.patch and self.landed.get(task.id) != task.result.version]
 
     def as_json(self) -> dict[str, Any]:
         tasks = [task.as_json() for task in self.tasks]
@@ -153,17 +158,20 @@ def read_report(store: Store, run: Run) -> RunReport:
         attempts=run.plan.attempts,
         pair=_pair_report(run) if run.plan.pairing else None,
         workspace=run.plan.workspace,
-        applied=_landed(store, run, tasks),
+        landed=_landed(store, run, tasks),
     )
 
 
-def _landed(store: Store, run: Run, tasks: Sequence[TaskReport]) -> tuple[str, ...]:
-    """Return the tasks that have landed. Git is asked about branches, since the user may delete one."""
-    applied = applied_tasks(run).get(run.plan.workspace or "", [])
-    others = [task for task in tasks if task.patch and task.id not in applied]
-    checkout = others and run.plan.workspace and trusted_checkout(store, Path(run.plan.workspace))
-    committed = committed_versions(checkout, run, "--branches") if checkout else {}
-    return (*applied, *(task.id for task in others if committed.get(task.id) == task.result.version))
+def _landed(store: Store, run: Run, tasks: Sequence[TaskReport]) -> dict[str, int]:
+    """Return each task's newest landed version. Git is asked about branches, as the user may delete one."""
+    if run.plan.workspace is None:
+        return {}
+    landed = applied_versions(run, folder := Path(run.plan.workspace))
+    is_more_to_land = any(task.patch and landed.get(task.id) != task.result.version for task in tasks)
+    if is_more_to_land and (checkout := trusted_checkout(store, folder)):
+        for name, version in committed_versions(checkout, run, "--branches").items():
+            landed[name] = max(version, landed.get(name, 0))
+    return landed
 
 
 def task_report(run: Run, task: Task, files: TaskFiles, result: Result) -> TaskReport:

@@ -100,6 +100,26 @@ def test_a_task_that_has_landed_is_continued_and_lands_again(done, project):
     assert tree(project)["a.txt"] == b"a\ntwo\n"
 
 
+def test_a_new_version_of_a_landed_task_is_offered_until_it_lands_too(done):
+    done.ok("runs", "apply", "last")
+    done.ok("runs", "continue", "last", "a", "two")
+
+    assert "To apply the changes" in done.ok("runs", "show").stdout
+    done.ok("runs", "apply", "last")
+    assert "To apply" not in done.ok("runs", "show").stdout
+
+
+def test_of_attempts_only_the_landed_one_is_offered_again(coder, project):
+    coder.engine.subagent = add_a_line
+    first, second = by_id(coder.json("run", "a", "--repo", project, "--attempts", 2))
+    coder.ok("runs", "apply", "last", second)
+
+    coder.ok("runs", "continue", "last", first, "two")
+    assert "To apply" not in coder.ok("runs", "show").stdout
+    coder.ok("runs", "continue", "last", second, "two")
+    assert coder.ok("runs", "show").stdout.partition("To apply one: ")[2].split()[-1:] == [second]
+
+
 def test_a_retry_sees_the_folder_as_it_is_and_what_came_before(done, project):
     done.ok("runs", "continue", "last", "a", "Use tabs.")
     plant(project, {"a.txt": "mine\n"})
