@@ -94,14 +94,20 @@ def say_document(text: str, file: Path | None, next_step: str, *, yes: bool) -> 
 
 
 def save_document(text: str, file: Path, *, yes: bool, mode: int = 0o666) -> None:
-    """Save a document. Ask before replacing a file, unless it has the same first line as `text`.
+    """Save a document. Ask before replacing a file, unless it is an earlier one of the same kind.
 
     `mode` applies only to a new file.
     """
     content = text.encode(errors="replace")
-    if file.is_file():
-        with file.open("rb") as existing:
-            if not content.startswith(existing.readline(1000)):
-                confirm(f"{escaped(file)} was not written by this command. Replace it?", yes=yes)
+    if file.is_file() and not _is_replaceable(file, content):
+        confirm(f"{escaped(file)} may hold work of your own. Replace it?", yes=yes)
     file.touch(mode)
     file.write_bytes(content)
+
+
+def _is_replaceable(file: Path, content: bytes) -> bool:
+    """Tell whether a file is empty, holds `content`, or starts with the same line that names hermesctl."""
+    with file.open("rb") as existing:
+        old = existing.read(len(content) + 1)
+    heading = content.partition(b"\n")[0]
+    return old in (b"", content) or (b"hermesctl" in heading and old.startswith(heading))

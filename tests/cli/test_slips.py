@@ -110,6 +110,16 @@ def test_an_export_replaces_its_own_kind_and_asks_about_any_other_file(two):
     assert "hermes-coder" in (two.folder / "mine.yaml").read_text()
 
 
+def test_a_schema_does_not_take_any_json_file_for_its_own(two):
+    plant(two.folder, {"package.json": '{\n  "name": "MY OWN"\n}\n'})
+    export = ("fleet", "export", "--schema", "tasks", "-o", "package.json")
+
+    assert "--yes" in two.refused(*export)
+    assert holds(two.folder, "MY OWN") == ["package.json"]
+    two.ok(*export, "--yes")
+    two.ok(*export)
+
+
 def test_the_page_is_refused_at_once_when_its_port_is_taken(hermes):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         hermes.settings(supervisor={"page_port": taken.getsockname()[1]})
