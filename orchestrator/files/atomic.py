@@ -62,6 +62,7 @@ def remove_tree(path: Path) -> None:
     except FileNotFoundError:
         pass
     except PermissionError:
+        path.chmod(stat.S_IRWXU)
         for parent, folders, _ in os.walk(path):
             for folder in (Path(parent, name) for name in folders):
                 if not folder.is_symlink():
