@@ -6,6 +6,7 @@ the copy appends a sentence for the user to `notes`.
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from orchestrator.agent import auth, cron, layout, platforms
@@ -13,6 +14,7 @@ from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.memory_identity import copied_settings_files
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.errors import HermesError, command
+from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder, remove_tree, write_file
 from orchestrator.files.text import escaped
 from orchestrator.fleet.agent_data import arrival_notes, would_refuse
@@ -121,14 +123,16 @@ def pause_imported_jobs(agent_config: AgentConfig, name: str, why: str, notes: l
 
 
 def remove_matching(folder: Path, patterns: tuple[str, ...]) -> list[str]:
-    """Delete the folder's top-level entries that match, and return their names."""
-    found = sorted(path for path in folder.iterdir() if layout.matches(path.name, patterns))
-    for path in found:
-        if path.is_dir() and not path.is_symlink():
-            remove_tree(path)
+    """Delete what matches at any depth in the folder, and return its paths. No link is followed."""
+    matches = partial(layout.matches, patterns=patterns)
+    outermost = untrusted.walk(folder, lambda entry: not matches(entry.path.rpartition("/")[0]))
+    found = [entry for entry in outermost if matches(entry.path)]
+    for entry in found:
+        if entry.is_dir:
+            remove_tree(folder / entry.path)
         else:
-            path.unlink()
-    return [path.name for path in found]
+            (folder / entry.path).unlink()
+    return [entry.path for entry in found]
 
 
 def _bot_clash(

@@ -198,6 +198,18 @@ def test_an_import_never_takes_a_name_a_port_or_a_bot_that_is_in_use(coder):
     assert holds(coder.data("copy"), "Likes tea")
 
 
+def test_an_import_leaves_the_old_gateways_runtime_files_behind_at_any_depth(hermes):
+    runtime = ("gateway.pid", "cron/ticker_heartbeat", "memories/MEMORY.md.lock", "state/gateway.heartbeat")
+    with zipfile.ZipFile(hermes.folder / "backup.zip", "w") as backup:
+        for name in (".env", "memories/MEMORY.md", *runtime):
+            backup.writestr(f".hermes/{name}", "A=b")
+
+    hermes.ok("profile", "import", "backup.zip")
+
+    assert [name for name in runtime if (hermes.data("default") / name).exists()] == []
+    assert (hermes.data("default") / "memories/MEMORY.md").read_text() == "A=b"
+
+
 def test_a_backup_with_several_profiles_gives_each_or_one(hermes):
     with zipfile.ZipFile(hermes.folder / "backup.zip", "w") as backup:
         for name, text in {".env": env(111, 9), "cron/jobs.json": JOBS, "profiles/work/.env": "A=b"}.items():
