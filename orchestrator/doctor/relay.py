@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 
 from orchestrator.agent import layout
 from orchestrator.agent.account import model_keys
@@ -50,12 +49,10 @@ def check_profile_relay(machine: Machine, profile: Profile) -> Iterator[Finding]
     try:
         checked_route(machine, profile)
         if route and any(isinstance(limit, str) for _, limit in budget):
-            require_price(route, model_name(profile.agent_config))
+            require_price(machine.store, route.account, model_name(profile.agent_config))
             for model in route.endpoint.secondaries:
                 if model.endpoint and (named := profile.agent_config.expanded(model.fields.get("model"))):
-                    require_price(
-                        replace(route, account=route.secondary_accounts[path_of(model.endpoint)]), named
-                    )
+                    require_price(machine.store, route.secondary_accounts[path_of(model.endpoint)], named)
     except HermesError as error:
         yield Finding("error", "budget.enforced", error.what, error.fix)
     if route and _holds_a_key(profile, route):

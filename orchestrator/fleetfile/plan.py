@@ -23,7 +23,7 @@ from orchestrator.profiles import claims, mounts
 from orchestrator.profiles.create import default_template
 from orchestrator.relay import usage
 from orchestrator.relay.keyring import Keyring, load_keyring
-from orchestrator.relay.virtual_keys import require_no_fallback
+from orchestrator.relay.virtual_keys import require_relayed_fallbacks
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import Store
 
@@ -155,7 +155,7 @@ def _check_fleet(
             if plan.wanted.get(("running",), profile.wanted_marker.exists()):
                 claims.check_allowed_users(name, profile.agent_config)
         with problems.at("profiles", name, "budget"):
-            _check_budget(plan, profile)
+            _check_budget(future, plan, profile)
         if plan.changes("mounts", "vault"):
             _check_mounts(future, plan, problems)
 
@@ -170,16 +170,16 @@ def _check_mounts(future: Machine, plan: ProfilePlan, problems: Problems) -> Non
                 require_checkout(Path(mount.source), "Without one, the agent's changes could not be undone.")
 
 
-def _check_budget(plan: ProfilePlan, profile: Profile) -> None:
+def _check_budget(future: Machine, plan: ProfilePlan, profile: Profile) -> None:
     if not (state := plan.after).config.budget.is_set:
         return
     if state.route is None:
         if plan.wanted.get(("relay",)):
             return  # the problem is with its key, and has been recorded
         raise Unsupported("only the relay can hold an agent to a budget", fix="Add relay = true.")
-    require_no_fallback(profile)
+    require_relayed_fallbacks(profile, state.route)
     if any(isinstance(limit, str) for _, limit in state.config.budget) and model_name(state.agent_config):
-        usage.require_price(state.route, model_name(state.agent_config))
+        usage.require_price(future.store, state.route.account, model_name(state.agent_config))
 
 
 def _with_step(machine: Machine, plan: ProfilePlan, *, is_live: bool) -> ProfilePlan:

@@ -14,7 +14,7 @@ from typing import Any
 from orchestrator.agent import layout
 from orchestrator.agent.configfile import Key
 from orchestrator.agent.secrets import Redactor
-from orchestrator.errors import HermesError, NotFound, UsageError
+from orchestrator.errors import HermesError, NotFound, UsageError, command
 from orchestrator.files.schema import Model, check_format, read_toml, refusal
 from orchestrator.files.text import escaped, expand_user, read_text
 from orchestrator.fleet.plan import DELEGATION_SERVER
@@ -48,13 +48,17 @@ class Problems:
         try:
             yield
         except HermesError as error:
-            # Advice that names a flag is meant for the command line.
-            parts = (error.what + ".", error.detail, "" if "--" in error.fix else error.fix)
+            parts = (error.what + ".", error.detail, error.fix if _suits_a_file(error.fix) else "")
             self.lines.append(f"{dotted(key)}: {' '.join(' '.join(parts).split())}")
 
     def raise_any(self) -> None:
         if self.lines:
             raise refusal(self.path, [Redactor()(escaped(line)) for line in _told_once(self.lines)])
+
+
+def _suits_a_file(advice: str) -> bool:
+    """Tell whether advice holds for a fleet file. Flags do not, unless they set what no file can."""
+    return "--" not in advice or any(command(name) in advice for name in ("price", "keys add"))
 
 
 def _told_once(lines: Sequence[str]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from orchestrator.fleetfile.format import Job
 from orchestrator.fleetfile.read import Values, flattened
 from orchestrator.fleetfile.secrets import Hidden, holds_token, is_credential, may_be_secret, named_items
 from orchestrator.profiles.create import load_template, template_config
-from orchestrator.relay.keyring import Keyring, Route
+from orchestrator.relay.keyring import Keyring, Route, route_with
 from orchestrator.store.profile import Profile, ProfileConfig
 
 CONFIG_KEYS = {"description", "port", "image", "snapshot_every", "limits", "budget", "network", "delegation"}
@@ -58,9 +58,7 @@ class State:
 
     @cached_property
     def route(self) -> Route | None:
-        endpoint = endpoint_of(self.agent_config) if self.keyring.accounts else None
-        account = self.keyring.serving(endpoint) if endpoint else None
-        return Route(endpoint, account) if endpoint and account else None
+        return route_with(self.keyring, self.agent_config)
 
     @cached_property
     def own_keys(self) -> list[str]:

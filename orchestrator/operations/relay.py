@@ -228,7 +228,7 @@ def _require_enforceable(store: Store, profile: Profile, limits: Limits) -> None
         raise virtual_keys.not_relayed(profile.name, "would have a budget")
     virtual_keys.require_relayed_fallbacks(profile, route)
     if model and any(isinstance(limit, str) for limit in limits.values()):
-        usage.require_price(route, model)
+        usage.require_price(store, route.account, model)
 
 
 def _runs_on_relay(profile: Profile) -> bool:

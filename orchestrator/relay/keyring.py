@@ -51,7 +51,6 @@ class Route:
     """The accounts of the fallback and auxiliary models, by the `path_of` their endpoints."""
     unserved: tuple[SecondaryModel, ...] = ()
     """The fallback and auxiliary models that the agent calls directly."""
-    prices_file: Path | None = None
 
 
 def path_of(endpoint: Endpoint) -> str:
@@ -90,7 +89,11 @@ def save_keyring(store: Store, keyring: Keyring) -> None:
 
 def route_of(store: Store, agent_config: AgentConfig) -> Route | None:
     """Return the route to the agent's main model, or None if the relay has no key for it."""
-    keyring = load_keyring(store)
+    return route_with(load_keyring(store), agent_config)
+
+
+def route_with(keyring: Keyring, agent_config: AgentConfig) -> Route | None:
+    """Return the route that these keys would give. They need not be saved yet."""
     endpoint = endpoint_of(agent_config) if keyring.accounts else None
     account = keyring.serving(endpoint) if endpoint else None
     if not (endpoint and account):
@@ -103,4 +106,4 @@ def route_of(store: Store, agent_config: AgentConfig) -> Route | None:
         else:
             unserved.append(model)
     endpoint = replace(endpoint, secondaries=tuple(served))
-    return Route(endpoint, account, accounts, tuple(unserved), prices_file(store))
+    return Route(endpoint, account, accounts, tuple(unserved))

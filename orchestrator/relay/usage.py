@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Literal, TypedDict
 
 from orchestrator.errors import Unsupported, command
-from orchestrator.relay.keyring import Route
+from orchestrator.relay.keyring import Account, prices_file
 from orchestrator.relay.ledger import Entry, Tokens
 from orchestrator.relay.price_list import load_prices
 from orchestrator.relay.prices import price
@@ -89,9 +89,9 @@ def total(name: str, entries: list[Entry]) -> Row:
     )
 
 
-def require_price(route: Route, model: str) -> None:
+def require_price(store: Store, account: Account, model: str) -> None:
     """Refuse a model whose price is unknown. Call it for a budget in dollars."""
-    account, by_hand = route.account, load_prices(route.prices_file) if route.prices_file else {}
+    by_hand = load_prices(prices_file(store))
     if price(account.provider, account.base_url, model, Tokens(), by_hand=by_hand) is None:
         setting = command(f"price {shlex.quote(model)} --input DOLLARS --output DOLLARS")
         raise Unsupported(

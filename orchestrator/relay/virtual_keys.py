@@ -87,16 +87,6 @@ def require_relayed_fallbacks(profile: Profile, route: Route) -> None:
             )
 
 
-def require_no_fallback(profile: Profile) -> None:
-    """Refuse a profile with any fallback model. Call it for a budget when the route is not yet known."""
-    if any(profile.agent_config.config.get(key) for key in FALLBACKS):
-        raise Conflict(
-            f"'{profile.name}' has a fallback model, so it cannot be held to a budget",
-            "Once the budget was spent, the agent would go on with that model, and nothing would count it.",
-            f"Take {' and '.join(FALLBACKS)} out of {profile.data_dir / layout.CONFIG}",
-        )
-
-
 def how_to_relay(profile: Profile, model: SecondaryModel) -> str:
     """Return the advice for a fallback or auxiliary model that the relay does not serve."""
     where = f"{'.'.join(model.key)} in {profile.data_dir / layout.CONFIG}"

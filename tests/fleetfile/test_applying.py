@@ -365,6 +365,34 @@ def test_relay_true_moves_the_key_so_that_a_budget_holds(fake, apply):
     assert "1,000,000" in fake.ok("budget", "a").stdout
 
 
+def test_a_budget_allows_a_fallback_that_the_relay_serves(fake, apply):
+    apply("[profiles.a]")
+    fake.append("a", "config.yaml", "fallback_model: {provider: custom, model: smaller}")
+
+    apply('relay = true\nbudget.daily = "1m"\n[profiles.a]')
+
+    assert "1,000,000" in fake.ok("budget", "a").stdout
+
+
+def test_a_budget_refuses_a_fallback_outside_the_relay(fake, apply, file):
+    apply("[profiles.a]")
+    fake.append("a", "config.yaml", "fallback_model: {provider: openrouter, model: other}")
+
+    said = fake.refused("fleet", "plan", file('relay = true\nbudget.daily = "1m"\n[profiles.a]'))
+
+    assert "has a fallback model outside the relay" in said
+
+
+def test_a_budget_in_dollars_counts_on_a_price_that_was_set_by_hand(fake, apply, file):
+    text = 'relay = true\nbudget.daily = "$2"\n[profiles.a]'
+    assert "price scripted --input" in fake.refused("fleet", "plan", file(text))
+
+    fake.ok("price", "scripted", "--input", 1, "--output", 2)
+    apply(text)
+
+    assert "$2.00" in fake.ok("budget", "a").stdout
+
+
 def test_a_writable_vault_needs_git(fake, apply, file):
     notes, text = (
         plant(fake.folder / "notes", {"index.md": ""}),

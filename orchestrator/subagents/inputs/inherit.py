@@ -201,7 +201,7 @@ def inherited_configs(
         for name in dict.fromkeys(task.profile or "" for task in plan.tasks)
     }
     for task in plan.tasks:
-        _check_task(machine.settings, plan, task, inherited_by_profile[task.profile or ""])
+        _check_task(machine, plan, task, inherited_by_profile[task.profile or ""])
     for inherited in inherited_by_profile.values():
         if inherited.login and not dry_run:
             inherited.login.token()
@@ -295,11 +295,11 @@ def _current_name(index: ProfileIndex, plan: RunPlan, name: str) -> str:
     )
 
 
-def _check_task(settings: Settings, plan: RunPlan, task: Task, inherited: InheritedConfig) -> None:
-    model = model_for(settings, inherited, task)
+def _check_task(machine: Machine, plan: RunPlan, task: Task, inherited: InheritedConfig) -> None:
+    model = model_for(machine.settings, inherited, task)
     if not (limits := [limit for limit in (plan.budget, task.budget) if limit]):
         return
     if inherited.route is None:
         raise not_relayed(inherited.profile.name, "would work within a budget")
     if any(isinstance(limit, str) for limit in limits):
-        require_price(inherited.route, model)
+        require_price(machine.store, inherited.route.account, model)
