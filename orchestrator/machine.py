@@ -197,7 +197,7 @@ class Runtime:
         return paused
 
     def keep_own_values(self, profile: Profile) -> None:
-        """Put back the user's settings that the running agent has dropped; see `own_values`."""
+        """If the profile runs, record the user's own values in config.yaml, and restore those now lost."""
         if _location_file(profile).exists():
             own_values.keep(self._store, profile)
 

@@ -1,4 +1,6 @@
-"""Lists every check that `doctor` runs, in the order of its report.
+"""Lists the checks of `doctor`, in the order of its report.
+
+Those of `--engine` are in engine.py, and the repairs of `--fix` in repair.py.
 
 To add a check:
 

@@ -144,7 +144,10 @@ def register(
     profile_config: ProfileConfig,
     changes: Changes,
 ) -> Profile:
-    """Turn a staged folder into the profile `name`, with these settings and a port of its own."""
+    """Turn a staged folder into the profile `name`, with `changes` applied and a port of its own.
+
+    A name, bot or port that is taken is refused.
+    """
     agent_config = changes.applied_to(agent_config)
     if asked := changes.config_keys():
         profile_config = parse_config_file(

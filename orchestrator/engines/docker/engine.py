@@ -301,7 +301,10 @@ def _container(row: Mapping[str, Any]) -> Container:
 
 
 def _host_path(mount: Mapping[str, Any], labels: Mapping[str, str]) -> Path:
-    """Return a mount's path on the host. Docker Desktop reports one in its VM, which on WSL2 is a hash."""
+    """Return a mount's path on the host.
+
+    Docker Desktop reports its VM's path instead. On WSL2 that is a hashed name, so our label has to tell.
+    """
     asked_for = json.loads(labels.get(render.SOURCES_LABEL, "{}")).get(mount["Destination"])
     if asked_for and mount["Source"].startswith("/run/desktop/"):
         return Path(asked_for)
