@@ -111,7 +111,7 @@ class State:
 
     @cached_property
     def _mask_known(self) -> Redactor:
-        return Redactor([*secrets_of(self.agent_config), *self.relay_keys], lookalikes=False)
+        return Redactor([*secrets_of(self.agent_config), *self.keyring.secrets()], lookalikes=False)
 
     def _is_secret(self, key: Key, name: str, item: object) -> bool:
         if not isinstance(item, str):

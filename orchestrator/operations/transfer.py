@@ -108,7 +108,7 @@ def export_profile(machine: Machine, request: ExportRequest, confirm: Callable[[
             if contents.secrets:
                 notes += export.add_secrets(profile, copy)
             else:
-                notes += export.remove_secrets(profile, copy)
+                notes += export.remove_secrets(machine.store, profile, copy)
             export.write_export(copy, path)
     except HermesError as error:
         raise error.within(f"'{profile.name}' was not exported") from None

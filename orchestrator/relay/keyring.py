@@ -8,6 +8,7 @@ from pydantic import Field
 from orchestrator.agent.account import OFFICIAL_URLS, Endpoint, SecondaryModel, endpoint_of, same_url
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.secondary import secondary_models
+from orchestrator.agent.secrets import is_secret
 from orchestrator.digest import short_digest
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import Model, load_json
@@ -32,6 +33,10 @@ class Keyring(Model):
 
     format: int = 1
     accounts: tuple[Account, ...] = ()
+
+    def secrets(self) -> list[str]:
+        """Return the keys to keep out of what is shown or shared. A local server's dummy key is not one."""
+        return [key.secret for account in self.accounts for key in account.keys if is_secret(key.secret)]
 
     def serving(self, endpoint: Endpoint) -> Account | None:
         """Return the account at the endpoint's URL, or for an official URL, one of that provider."""

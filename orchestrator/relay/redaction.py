@@ -59,8 +59,7 @@ def _redactor(secrets: list[str]) -> Redactor:
 def _of_machine(store: Store) -> Iterator[str]:
     yield from _in_settings(store)
     with suppress(HermesError, OSError):
-        keys = [key.secret for account in load_keyring(store).accounts for key in account.keys]
-        yield from filter(is_secret, keys)
+        yield from load_keyring(store).secrets()
 
 
 def _in_named_profile(store: Store, name: str) -> list[str]:

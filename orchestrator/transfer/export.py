@@ -25,9 +25,11 @@ from orchestrator.files.text import MAX_SETTINGS_BYTES
 from orchestrator.files.untrusted import Entry, walk
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_profile
+from orchestrator.relay.keyring import load_keyring
 from orchestrator.snapshots.archive import pack
 from orchestrator.snapshots.limits import check_room, measure
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 LABEL = "hermesctl-export.json"
 _ALWAYS = (layout.SOUL, *layout.SKILLS, "skins", ".no-bundled-skills")
@@ -116,14 +118,15 @@ def add_secrets(profile: Profile, copy: Path) -> list[str]:
     return _note("Left out, as logins that only one holder can refresh", logins)
 
 
-def remove_secrets(profile: Profile, copy: Path) -> list[str]:
-    """Give the copy a config.yaml with no secrets, and blank the profile's keys in its text files.
+def remove_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
+    """Give the copy a config.yaml with no secrets, and blank the profile's and the relay's keys in its text.
 
     A binary or very large file that holds a key, such as a database, is deleted from the copy.
     """
     config, settings = _shareable_config(profile.agent_config)
     write_file(copy / layout.CONFIG, config)
-    blanked, removed = _scrub_files(copy, profile.agent_config)
+    secrets = [*secrets_of(profile.agent_config), *load_keyring(store).secrets()]
+    blanked, removed = _scrub_files(copy, secrets)
     return [
         *_note(f"Left out of {layout.CONFIG}", settings),
         *_note("A secret was blanked in", blanked),
@@ -155,9 +158,8 @@ def _shareable_config(agent_config: AgentConfig) -> tuple[str, list[str]]:
     return yaml.safe_dump(clean(bare.config, ""), allow_unicode=True, sort_keys=False), dropped
 
 
-def _scrub_files(folder: Path, agent_config: AgentConfig) -> tuple[list[str], list[str]]:
+def _scrub_files(folder: Path, secrets: list[str]) -> tuple[list[str], list[str]]:
     """Blank secrets in text files, and remove other files that hold one. Return both lists of paths."""
-    secrets = secrets_of(agent_config)
     redact, blanked, removed = Redactor(secrets), [], []
     for entry in walk(folder):
         if not entry.is_file:

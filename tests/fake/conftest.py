@@ -27,10 +27,3 @@ def tasks(tmp_path, project):
 def coder(fake):
     fake.create("coder")
     return fake
-
-
-@pytest.fixture
-def relay_starts(fake, monkeypatch):
-    """The fake engine runs no relay. With this, its container says that it listens."""
-    logs = fake.engine.logs
-    monkeypatch.setattr(fake.engine, "logs", lambda name, n: "ready" if ".relay" in name else logs(name, n))

@@ -114,6 +114,14 @@ def test_no_secret_is_in_an_export_or_in_a_plan(tools, empty):
     assert "soul of 'tools' is left out: it holds a secret" in exported.stderr
 
 
+def test_no_key_of_another_account_at_the_relay_is_in_an_export(fake, relay_starts):
+    fake.create("a")
+    fake.ok("keys", "add", "anthropic", "--stdin", stdin="spare-9d8c7b6a")
+    (fake.data("a") / "SOUL.md").write_text("Fall back on spare-9d8c7b6a.")
+
+    assert "spare-9d8c7b6a" not in fake.ok("fleet", "export").stdout
+
+
 @pytest.mark.parametrize("text", ['\nends in a quote"', "a\x1b[0m\x7f\tb", "one\r\ntwo", "back\\\nslash \n"])
 def test_any_text_survives_an_export(fake, text):
     fake.create("a", "--description", text)

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tarfile
 import zipfile
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import pytest
 
@@ -184,6 +184,16 @@ def test_an_export_holds_no_secret_memory_or_history_unless_asked(coder):
     assert "holds secrets" in coder.ok("profile", "export", "--yes", "--with-secrets").stdout
     assert MODEL_KEY.encode() in members(path)["coder/.env"]
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_export_holds_no_key_that_was_moved_to_the_relay(coder):
+    with closing(sqlite3.connect(coder.data("coder") / "state.db")) as database, database:
+        database.execute("create table messages as select ? as content", [f"LLM_API_KEY={MODEL_KEY}"])
+    coder.ok("keys", "move", "coder")
+
+    path = coder.json("profile", "export", "--with-history")["path"]
+
+    assert [name for name, content in members(path).items() if MODEL_KEY.encode() in content] == []
 
 
 def test_an_import_never_takes_a_name_a_port_or_a_bot_that_is_in_use(coder):
