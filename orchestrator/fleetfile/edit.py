@@ -14,7 +14,7 @@ from orchestrator.agent.providers import PROVIDERS, ModelChoice
 from orchestrator.agent.registry import BUILT_IN
 from orchestrator.errors import UsageError, did_you_mean
 from orchestrator.fleetfile.read import Problems, Values
-from orchestrator.fleetfile.secrets import Reference, Resolver
+from orchestrator.fleetfile.secrets import Hidden, Reference, Resolver
 from orchestrator.fleetfile.state import CONFIG_KEYS, State
 from orchestrator.knowledge.vaults import with_vault_variables
 from orchestrator.profiles.edit import Changes
@@ -62,7 +62,7 @@ class Editor:
             if self.wanted[key] == present is not None:
                 continue
             with self.problems.at("profiles", self.name, *key):
-                value = self._filled(self.wanted[key], present)
+                value = self._filled(self.wanted[key], _to_keep(state, key, self.wanted[key]))
                 if value != present or (value is None and any(one[:2] == key for one in state.values)):
                     changes[key] = value
         return changes
@@ -109,6 +109,22 @@ class Editor:
         if ("api_key",) in self.wanted and not reference and state.own_keys:
             return replace(state, agent_config=without_model_keys(state.agent_config))
         return state
+
+
+def _to_keep(state: State, key: Key, wanted: object) -> object:
+    """Return the present value, which a reference keeps while its secret is not at hand.
+
+    In a list, only its place tells which item a reference stands for. So a list that changes offers only
+    its secrets, and only those before the first change.
+    """
+    present = state.value(key)
+    if not (isinstance(wanted, list) and isinstance(present, list)):
+        return present
+    same = [isinstance(new, Reference) or new == old for new, old in zip(wanted, present, strict=False)]
+    if all(same) and len(wanted) == len(present):
+        return present
+    before_change = state.concealed(key, present)[: [*same, False].index(False)]
+    return [item.value if isinstance(item, Hidden) else None for item in before_change]
 
 
 def _with_key_in_relay(state: State, key: str | None) -> State:

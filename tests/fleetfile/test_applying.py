@@ -31,6 +31,10 @@ def files_of(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def config_of(fake, name):
+    return yaml.safe_load((fake.data(name) / "config.yaml").read_text())
+
+
 def jobs_of(fake, name):
     return {job["name"]: job for job in json.loads((fake.data(name) / "cron/jobs.json").read_text())["jobs"]}
 
@@ -327,6 +331,28 @@ def test_a_secret_whose_variable_is_not_set_stays_and_is_named(fake, apply):
 
     assert "keep the secrets that they have: MODEL_KEY\nNo changes." in apply("[profiles.a]").stdout
     assert MODEL_KEY in fake.env_of("a").values()
+
+
+@pytest.mark.parametrize("before", ['"--token", ', ""])
+def test_a_secret_argument_that_moves_needs_its_variable(fake, apply, file, before):
+    text = '[profiles.a.mcp_servers.db]\ncommand = "server"\nargs = [{}{{ env = "TOKEN" }}]'
+    fake.env["TOKEN"] = "swordfish"
+    apply(text.format(f'"--verbose", {before}'))
+    del fake.env["TOKEN"]
+
+    assert "TOKEN is not set" in fake.refused("fleet", "apply", file(text.format(before)), "--yes")
+    assert "swordfish" in config_of(fake, "a")["mcp_servers"]["db"]["args"]
+
+
+def test_a_secret_argument_stays_when_a_later_one_changes(fake, apply):
+    text = '[profiles.a.mcp_servers.db]\ncommand = "server"\nargs = ["--token", {{ env = "TOKEN" }}, "{}"]'
+    fake.env["TOKEN"] = "swordfish"
+    apply(text.format("--verbose"))
+    del fake.env["TOKEN"]
+
+    apply(text.format("--quiet"))
+
+    assert config_of(fake, "a")["mcp_servers"]["db"]["args"] == ["--token", "swordfish", "--quiet"]
 
 
 def test_a_plan_counts_the_new_lines_of_a_soul(apply):
