@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -30,6 +30,8 @@ class AgentConfig:
     config_text: str = ""
     follow_links: bool = False
     """For the user's own folders, where dotfiles are often links. Never for a profile's."""
+    auth_text: str | None = field(default=None, repr=False)
+    """The text of auth.json, if an edit has changed it."""
 
     @classmethod
     def load(cls, folder: Path, *, follow_links: bool = False) -> Self:
@@ -42,6 +44,8 @@ class AgentConfig:
 
     def read(self, name: str) -> str | None:
         """Return the text of a file in the data directory, or None if it is missing."""
+        if name == layout.AUTH and self.auth_text is not None:
+            return self.auth_text
         if not self.follow_links:
             return untrusted.read_text(self.folder, name)
         return text.read_text(self.folder / name) if (self.folder / name).is_file() else None
@@ -90,8 +94,9 @@ class AgentConfig:
         return replace(self, env_text=env_text, config_text=config_text)
 
     def files(self) -> dict[str, str]:
-        """Return the text of both files, by name."""
-        return {layout.ENV: self.env_text, layout.CONFIG: self.config_text}
+        """Return the text of both files, and of an edited auth.json, by name."""
+        auth = {} if self.auth_text is None else {layout.AUTH: self.auth_text}
+        return {layout.ENV: self.env_text, layout.CONFIG: self.config_text, **auth}
 
 
 def _model_renames(config: dict[str, Any]) -> dict[Key, object]:

@@ -1,8 +1,9 @@
 """Finds a profile's fallback and auxiliary models, with their endpoints and keys."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import Any
 
 import yaml
@@ -54,6 +55,13 @@ def secondary_keys(agent_config: AgentConfig, model: SecondaryModel) -> list[str
     return [key for key in found if key and not key.startswith("${")]
 
 
+def without_keys(agent_config: AgentConfig, moved: Sequence[SecondaryModel] = ()) -> AgentConfig:
+    """Return the settings without the main and the `moved` models' keys, in any file that holds them."""
+    edited = reduce(without_secondary_keys, moved, without_model_keys(agent_config))
+    auth = _auth_without_keys(agent_config, moved)
+    return replace(edited, auth_text=auth) if auth else edited
+
+
 def without_secondary_keys(agent_config: AgentConfig, model: SecondaryModel) -> AgentConfig:
     """Return the settings with a secondary model's keys removed from .env and config.yaml."""
     if _names_a_key(model):
@@ -66,7 +74,7 @@ def without_secondary_keys(agent_config: AgentConfig, model: SecondaryModel) -> 
     return agent_config.edited(dict.fromkeys(gone), {(*entry.key, "api_key"): None} if entry else None)
 
 
-def auth_without_keys(agent_config: AgentConfig, moved: Iterable[SecondaryModel]) -> str | None:
+def _auth_without_keys(agent_config: AgentConfig, moved: Iterable[SecondaryModel]) -> str | None:
     """Return the text of auth.json without the main and the `moved` models' keys, or None if it has none."""
     views = (_with_providers_keys(agent_config, model) for model in moved if not _names_a_key(model))
     auth, text = read_json(agent_config, layout.AUTH), None

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.agent import cron, releases
-from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of, same_url, without_model_keys
+from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of, same_url
 from orchestrator.agent.configfile import Key, lookup, with_changes
 from orchestrator.agent.providers import PROVIDERS, ModelChoice
 from orchestrator.agent.registry import BUILT_IN
+from orchestrator.agent.secondary import without_keys
 from orchestrator.errors import UsageError, did_you_mean
 from orchestrator.fleetfile.read import Problems, Values
 from orchestrator.fleetfile.secrets import Hidden, Reference, Resolver
@@ -107,7 +108,7 @@ class Editor:
             changes = Changes(model=ModelChoice(api_key=key))
             return replace(state, agent_config=changes.applied_to(state.agent_config))
         if ("api_key",) in self.wanted and not reference and state.own_keys:
-            return replace(state, agent_config=without_model_keys(state.agent_config))
+            return replace(state, agent_config=without_keys(state.agent_config))
         return state
 
 
@@ -135,7 +136,7 @@ def _with_key_in_relay(state: State, key: str | None) -> State:
         grown = account.model_copy(update={"keys": (StoredKey(id=key_id(key), secret=key), *account.keys)})
         others = (one for one in state.keyring.accounts if one != account)
         state = replace(state, keyring=Keyring(accounts=(*others, grown)))
-    return replace(state, agent_config=without_model_keys(state.agent_config)) if state.own_keys else state
+    return replace(state, agent_config=without_keys(state.agent_config)) if state.own_keys else state
 
 
 def _new_account(state: State) -> Account:

@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
-from orchestrator.agent import layout
-from orchestrator.agent.account import model_keys, same_url, without_model_keys
+from orchestrator.agent.account import model_keys, same_url
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.providers import model_name
-from orchestrator.agent.secondary import FALLBACKS, auth_without_keys, without_secondary_keys
+from orchestrator.agent.secondary import FALLBACKS, without_keys
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.fleet import lifecycle
@@ -191,14 +190,12 @@ def _move_keys_of(machine: Machine, name: str) -> KeysMoved:
         agent_config = profile.agent_config.checked()
         secrets, address = model_keys(agent_config), keys.destination_for(store, name, agent_config)
         keys.add_keys(machine, address.provider, address.base_url, secrets)
-        edited, urls = without_model_keys(agent_config), [address.base_url] if secrets else []
-        for model, account, more in (moves := list(keys.secondary_moves(store, agent_config))):
+        urls = [address.base_url] if secrets else []
+        for _, account, more in (moves := list(keys.secondary_moves(store, agent_config))):
             keys.add_keys(machine, account.provider, account.base_url, more)
-            edited = without_secondary_keys(edited, model)
             secrets += [secret for secret in more if secret not in secrets]
             urls.append(account.base_url)
-        auth = auth_without_keys(agent_config, (model for model, _, _ in moves))
-        save(store, profile, edited, more={layout.AUTH: auth} if auth else None)
+        save(store, profile, without_keys(agent_config, [model for model, _, _ in moves]))
     return KeysMoved(
         profile=store.profile(name),
         ids=tuple(map(key_id, secrets)),

@@ -106,7 +106,7 @@ class Edit(NamedTuple):
             files |= {
                 profile.data_dir / name: text
                 for name, text in self.agent_config.files().items()
-                if text != before[name]
+                if text != before.get(name)
             }
         if self.profile_config:
             files[profile.folder / CONFIG_FILE] = edited_config_file(profile, self.profile_config)

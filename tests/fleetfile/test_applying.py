@@ -9,7 +9,7 @@ import subprocess
 import pytest
 import yaml
 
-from driver import MODEL_KEY, bot_token, plant
+from driver import MODEL_KEY, bot_token, holds, plant
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.operations import fleet, fleet_apply, upgrade
 from orchestrator.store import store
@@ -389,6 +389,19 @@ def test_relay_true_moves_the_key_so_that_a_budget_holds(fake, apply):
     assert MODEL_KEY not in (fake.data("a") / ".env").read_text()
     assert fake.json("keys", "list")[0]["used_by"] == ["a", "b"]
     assert "1,000,000" in fake.ok("budget", "a").stdout
+
+
+@pytest.mark.parametrize("line", ["relay = true", "api_key = false"])
+def test_a_key_that_leaves_a_profile_leaves_auth_json_too(fake, line):
+    fake.ok("profile", "create", "a", "--model", "vendor/model", "--api-key-stdin", stdin=MODEL_KEY)
+    pool = {"openrouter": [{"auth_type": "api_key", "access_token": MODEL_KEY}]}
+    plant(fake.data("a"), {"auth.json": json.dumps({"credential_pool": pool})})
+    plant(fake.folder, {"fleet.toml": f"[profiles.a]\n{line}"})
+
+    fake.ok("fleet", "apply", "fleet.toml", "--yes")
+
+    assert holds(fake.data("a"), MODEL_KEY) == []
+    assert fake.json("fleet", "plan", "fleet.toml")["changes"] == []
 
 
 def test_a_budget_allows_a_fallback_that_the_relay_serves(fake, apply):
