@@ -19,7 +19,7 @@ from orchestrator.fleetfile.secrets import Hidden, Reference, Resolver
 from orchestrator.fleetfile.state import CONFIG_KEYS, State
 from orchestrator.knowledge.vaults import with_vault_variables
 from orchestrator.profiles.edit import Changes
-from orchestrator.relay.keyring import Account, Keyring, StoredKey, key_id
+from orchestrator.relay.keyring import Account, Keyring
 from orchestrator.relay.keys import AccountAddress
 from orchestrator.store.profile import ProfileConfig
 
@@ -129,11 +129,14 @@ def _to_keep(state: State, key: Key, wanted: object) -> object:
 
 
 def _with_key_in_relay(state: State, key: str | None) -> State:
+    """Move the profile's keys as `keys move` does. A key that it does not have replaces its first."""
     if key is None:
         raise UsageError("the relay has no key for this model", fix='Give one: api_key = { env = "NAME" }')
-    if key not in state.relay_keys:
-        account = state.route.account if state.route else _new_account(state)
-        grown = account.model_copy(update={"keys": (StoredKey(id=key_id(key), secret=key), *account.keys)})
+    account = state.route.account if state.route else _new_account(state)
+    grown = account.with_keys(state.own_keys if key in state.own_keys else state.own_keys[1:])
+    if key not in (*state.own_keys, *state.relay_keys):
+        grown = grown.with_keys([key], first=True)
+    if grown != account:
         others = (one for one in state.keyring.accounts if one != account)
         state = replace(state, keyring=Keyring(accounts=(*others, grown)))
     return replace(state, agent_config=without_keys(state.agent_config)) if state.own_keys else state

@@ -1,5 +1,6 @@
 """The relay's folders, and the file of real keys. No agent's container mounts any of them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -26,6 +27,12 @@ class Account(Model):
     provider: str
     base_url: str
     keys: tuple[StoredKey, ...]
+
+    def with_keys(self, secrets: Sequence[str], *, first: bool = False) -> "Account":
+        """Return the account with these keys after its own, or `first`. A known key is not added twice."""
+        added = [StoredKey(id=key_id(secret), secret=secret) for secret in secrets]
+        in_order = (*added, *self.keys) if first else (*self.keys, *added)
+        return self.model_copy(update={"keys": tuple(dict.fromkeys(in_order))})
 
 
 class Keyring(Model):

@@ -29,8 +29,6 @@ from orchestrator.machine import Machine
 from orchestrator.relay.keyring import (
     Account,
     Keyring,
-    StoredKey,
-    key_id,
     ledger_dir,
     load_keyring,
     route_of,
@@ -105,8 +103,7 @@ def add_keys(machine: Machine, provider: str, url: str, secrets: Sequence[str]) 
                 "One address is one account, whose keys are interchangeable.",
                 f"Give {provider} an address of its own, such as another host name of that gateway.",
             )
-        added = (StoredKey(id=key_id(secret), secret=secret) for secret in secrets)
-        grown = account.model_copy(update={"keys": tuple(dict.fromkeys((*account.keys, *added)))})
+        grown = account.with_keys(secrets)
         save_keyring(
             machine.store, Keyring(accounts=tuple(grown if one is account else one for one in accounts))
         )

@@ -10,11 +10,14 @@ import pytest
 import yaml
 
 from driver import MODEL_KEY, bot_token, holds, plant
+from fake.command import MODEL_URL
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.operations import fleet, fleet_apply, upgrade
+from orchestrator.relay.keyring import key_id
 from orchestrator.store import store
 
 pytestmark = pytest.mark.slow
+OTHER_KEY = "sk-test-other-key-fedcba9876543210"
 TWO = "running = true\n[profiles.a]\n{a}\n[profiles.b]\n{b}\n"
 TOUCH = '[profiles.a]\nenv.TOOL_KEY = { command = ["sh", "-c", "touch ran; echo from-command"] }\n'
 
@@ -402,6 +405,16 @@ def test_a_key_that_leaves_a_profile_leaves_auth_json_too(fake, line):
 
     assert holds(fake.data("a"), MODEL_KEY) == []
     assert fake.json("fleet", "plan", "fleet.toml")["changes"] == []
+
+
+def test_relay_true_loses_no_key_of_a_profile_that_has_two(fake, apply):
+    model = f"model: {{default: scripted, provider: custom, base_url: '{MODEL_URL}', api_key: {OTHER_KEY}}}"
+    fake.create("a")
+    plant(fake.data("a"), {"config.yaml": model})
+
+    apply("[profiles.a]\nrelay = true")
+
+    assert [key["id"] for key in fake.json("keys", "list")] == [key_id(MODEL_KEY), key_id(OTHER_KEY)]
 
 
 def test_a_budget_allows_a_fallback_that_the_relay_serves(fake, apply):
