@@ -121,7 +121,8 @@ def _add_relay_keys(machine: Machine, plan: FleetPlan) -> None:
     """Give the relay its new keys before any profile loses one, so that a crash loses none."""
     present = load_keyring(machine.store).accounts
     for account in (account for account in plan.keyring.accounts if account not in present):
-        keys.add_keys(machine, account.provider, account.base_url, [key.secret for key in account.keys])
+        as_planned = [key.secret for key in account.keys]
+        keys.add_keys(machine, account.provider, account.base_url, as_planned, first=True)
 
 
 def _edited(store: Store, editor: Editor) -> tuple[State, State]:

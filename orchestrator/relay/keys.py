@@ -88,8 +88,10 @@ class AccountAddress:
         return cls(provider, url)
 
 
-def add_keys(machine: Machine, provider: str, url: str, secrets: Sequence[str]) -> None:
-    """Add keys to the account at an address, which is created if need be. A known key is not added twice."""
+def add_keys(
+    machine: Machine, provider: str, url: str, secrets: Sequence[str], *, first: bool = False
+) -> None:
+    """Add keys to the account at an address, which is created if need be. With `first`, they lead it."""
     if machine.runtime.is_remote:
         raise no_sidecars()
     with machine.store.locked():
@@ -103,7 +105,7 @@ def add_keys(machine: Machine, provider: str, url: str, secrets: Sequence[str]) 
                 "One address is one account, whose keys are interchangeable.",
                 f"Give {provider} an address of its own, such as another host name of that gateway.",
             )
-        grown = account.with_keys(secrets)
+        grown = account.with_keys(secrets, first=first)
         save_keyring(
             machine.store, Keyring(accounts=tuple(grown if one is account else one for one in accounts))
         )

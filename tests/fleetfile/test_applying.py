@@ -417,6 +417,15 @@ def test_relay_true_loses_no_key_of_a_profile_that_has_two(fake, apply):
     assert [key["id"] for key in fake.json("keys", "list")] == [key_id(MODEL_KEY), key_id(OTHER_KEY)]
 
 
+def test_a_new_key_in_the_file_is_the_one_that_the_relay_uses_first(fake, apply):
+    apply("relay = true\n[profiles.a]")
+    fake.env["MODEL_KEY"] = OTHER_KEY
+
+    assert "api_key" in apply("relay = true\n[profiles.a]").stdout
+
+    assert [key["id"] for key in fake.json("keys", "list")] == [key_id(OTHER_KEY), key_id(MODEL_KEY)]
+
+
 def test_a_budget_allows_a_fallback_that_the_relay_serves(fake, apply):
     apply("[profiles.a]")
     fake.append("a", "config.yaml", "fallback_model: {provider: custom, model: smaller}")
