@@ -23,7 +23,7 @@ from orchestrator.profiles import claims, mounts
 from orchestrator.profiles.create import default_template
 from orchestrator.relay import usage
 from orchestrator.relay.keyring import Keyring, load_keyring
-from orchestrator.relay.virtual_keys import require_relayed_fallbacks
+from orchestrator.relay.virtual_keys import require_relayed_fallbacks, runs_on_relay
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import Store
 
@@ -184,14 +184,18 @@ def _check_budget(future: Machine, plan: ProfilePlan, profile: Profile) -> None:
 
 def _with_step(machine: Machine, plan: ProfilePlan, *, is_live: bool) -> ProfilePlan:
     """Add what happens to the profile's container."""
-    is_wanted = Profile(plan.name, machine.store.profiles_dir / plan.name).wanted_marker.exists()
-    running = plan.wanted.get(("running",))
+    profile = Profile(plan.name, machine.store.profiles_dir / plan.name)
+    is_wanted, running = profile.wanted_marker.exists(), plan.wanted.get(("running",))
     if running is False:
         return replace(plan, step="stop") if is_wanted or is_live else plan
     if not is_live:
         return replace(plan, step="start") if running or (is_wanted and plan.is_unfinished) else plan
     if plan.changed and _needs_new_container(machine, plan):
         return replace(plan, step="restart", restarting=tuple(_read_at_start(plan.changed)))
+    if plan.changes("budget") and plan.after.config.budget.is_set and not runs_on_relay(profile):
+        return replace(
+            plan, step="restart", restarting=tuple(key for key in plan.changed if key[0] == "budget")
+        )
     return plan
 
 

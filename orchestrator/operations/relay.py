@@ -6,9 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.agent.account import model_keys, same_url
-from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.providers import model_name
-from orchestrator.agent.secondary import FALLBACKS, without_keys
+from orchestrator.agent.secondary import without_keys
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.fleet import lifecycle
@@ -146,7 +145,11 @@ def set_budgets(machine: Machine, name: str | None, changes: Limits) -> Budgets:
         settings = {f"budget.{period}": limit for period, limit in changes.items()}
         profile = save(store, before, profile_config=settings)
         virtual_keys.publish_budget(store, profile)
-    if profile.config.budget.is_set and profile.wanted_marker.exists() and not _runs_on_relay(before):
+    if (
+        profile.config.budget.is_set
+        and profile.wanted_marker.exists()
+        and not virtual_keys.runs_on_relay(before)
+    ):
         restart = command(f"restart {profile.name}")
         log.warning("'%s' is not held to it until it restarts: %s", profile.name, restart)
     return show_budgets(machine, profile.name)
@@ -226,13 +229,6 @@ def _require_enforceable(store: Store, profile: Profile, limits: Limits) -> None
     virtual_keys.require_relayed_fallbacks(profile, route)
     if model and any(isinstance(limit, str) for limit in limits.values()):
         usage.require_price(store, route.account, model)
-
-
-def _runs_on_relay(profile: Profile) -> bool:
-    """Tell whether the profile's last start sent its main model and its fallbacks to the relay."""
-    forced = AgentConfig.load(profile.managed_dir).config
-    has_own_fallback = any(profile.agent_config.config.get(key) and key not in forced for key in FALLBACKS)
-    return virtual_keys.started_on_relay(profile) and not has_own_fallback
 
 
 def _unlogged_mode(machine: Machine, profile: Profile) -> str | None:

@@ -15,6 +15,7 @@ from typing import Any
 
 from orchestrator.agent import layout
 from orchestrator.agent.account import OFFICIAL_URLS, SecondaryModel
+from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.secondary import FALLBACKS, secondary_keys
 from orchestrator.engines.kubernetes.cluster import no_sidecars
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
@@ -103,6 +104,13 @@ def how_to_relay(profile: Profile, model: SecondaryModel) -> str:
 def started_on_relay(profile: Profile) -> bool:
     """Return whether the profile was given a virtual key at its last start."""
     return VIRTUAL_KEY_VARIABLE in profile.started_with()
+
+
+def runs_on_relay(profile: Profile) -> bool:
+    """Tell whether the profile's last start sent its main model and its fallbacks to the relay."""
+    forced = AgentConfig.load(profile.managed_dir).config
+    has_own_fallback = any(profile.agent_config.config.get(key) and key not in forced for key in FALLBACKS)
+    return started_on_relay(profile) and not has_own_fallback
 
 
 def not_relayed(name: str, need: str) -> HermesError:

@@ -14,6 +14,7 @@ from fake.command import MODEL_URL
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.operations import fleet, fleet_apply, upgrade
 from orchestrator.relay.keyring import key_id
+from orchestrator.relay.virtual_keys import started_on_relay
 from orchestrator.store import store
 
 pytestmark = pytest.mark.slow
@@ -424,6 +425,15 @@ def test_a_new_key_in_the_file_is_the_one_that_the_relay_uses_first(fake, apply)
     assert "api_key" in apply("relay = true\n[profiles.a]").stdout
 
     assert [key["id"] for key in fake.json("keys", "list")] == [key_id(OTHER_KEY), key_id(MODEL_KEY)]
+
+
+def test_a_budget_restarts_a_profile_only_if_it_runs_outside_the_relay(fake, apply, relay_starts):
+    apply("[profiles.a]\nrunning = true")
+    fake.ok("keys", "move", "a")
+
+    assert "(restarts)" in apply('[profiles.a]\nrelay = true\nbudget.daily = "1m"').stdout
+    assert started_on_relay(fake.machine.store.profile("a"))
+    assert "(restarts)" not in apply('[profiles.a]\nrelay = true\nbudget.daily = "2m"').stdout
 
 
 def test_a_budget_allows_a_fallback_that_the_relay_serves(fake, apply):
