@@ -141,7 +141,7 @@ def _save_settings(store: Store, editors: Sequence[Editor]) -> None:
             profile, (before, after) = store.profile(editor.name), _edited(store, editor)
             changed = after.changed_since(before)
             config = {".".join(key): after.values.get(key) for key in changed if key[0] in CONFIG_KEYS}
-            if profile.managed_dir.exists():
+            if profile.has_run:
                 config.pop("image", None)  # its agent has data, so that takes an upgrade
             if after.config.mounts != before.config.mounts:
                 config["mounts"] = [

@@ -132,6 +132,12 @@ class Profile:
         return self.folder / "managed"
 
     @property
+    def has_run(self) -> bool:
+        """Whether an agent has used its data: here, or before it was restored, imported or adopted."""
+        learnt = (self.data_dir.glob(pattern) for pattern in (layout.STATE_DATABASE, *layout.MEMORY))
+        return self.managed_dir.exists() or any(map(any, learnt))
+
+    @property
     def wanted_marker(self) -> Path:
         """The file that says that the profile should be running. It exists from `up` until `down`."""
         return self.folder / WANTED

@@ -87,6 +87,20 @@ def test_another_image_for_a_profile_that_has_run_is_an_upgrade(fake, apply, mon
     assert len(fake.json("snapshot", "list", "a")) == 1
 
 
+def test_another_image_for_a_profile_that_ran_on_the_old_machine_is_an_upgrade(fake, empty, monkeypatch):
+    monkeypatch.setattr(upgrade, "prove_image", lambda machine, name: name)  # it needs the real engine
+    fake.create("a")
+    plant(fake.data("a"), {"memories/MEMORY.md": "Years of it."})
+    fake.ok("store", "snapshot", "-o", "machine.tar.zst")
+    empty.ok("store", "restore", fake.folder / "machine.tar.zst")
+    empty.engine.add_image("example/agent:2")
+    plant(empty.folder, {"fleet.toml": '[profiles.a]\nimage = "example/agent:2"'})
+
+    empty.ok("fleet", "apply", "fleet.toml", "--yes")
+
+    assert [one["reason"] for one in empty.json("snapshot", "list")] == ["before-upgrade"]
+
+
 def test_running_false_stops_a_profile(fake, apply):
     apply(TWO.format(a="", b=""))
 
