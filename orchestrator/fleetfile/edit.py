@@ -83,14 +83,16 @@ class Editor:
         elif fields.keys() & {"provider", "base_url"}:  # each means something else without the other
             url = self._filled(self.wanted.get(("base_url",)), state.values.get(("base_url",)))
             fields = {"provider": self.wanted.get(("provider",)), "base_url": url}
-        if (provider := fields.get("provider")) is not None and provider not in PROVIDERS:
+        provider = fields.get("provider")
+        if provider in OFFICIAL_URLS and _is_official(provider, fields["base_url"] or ""):
+            provider = PROVIDERS[provider].agent_name  # with any other address, it is a custom one
+            return _with_built_in(state, provider, fields["base_url"])
+        if provider is not None and provider not in PROVIDERS:
             if provider not in BUILT_IN:
                 raise UsageError(
                     "there is no such provider", fix=did_you_mean(provider, [*PROVIDERS, *BUILT_IN])
                 )
-            model = {"provider": provider, "base_url": fields["base_url"], "api_key": None, "api_mode": None}
-            agent_config = agent_config.edited(config={("model", key): value for key, value in model.items()})
-            fields = {}
+            return _with_built_in(state, provider, fields["base_url"])
         return replace(state, agent_config=Changes(model=ModelChoice(**fields)).applied_to(agent_config))
 
     def _with_key(self, state: State, *, relay: bool) -> State:
@@ -110,6 +112,17 @@ class Editor:
         if ("api_key",) in self.wanted and not reference and state.own_keys:
             return replace(state, agent_config=without_keys(state.agent_config))
         return state
+
+
+def _is_official(provider: str, url: str) -> bool:
+    return same_url(url, OFFICIAL_URLS.get(provider, ""))
+
+
+def _with_built_in(state: State, provider: str, url: str | None) -> State:
+    """Name one of the agent's own providers, with its address as the file gives it."""
+    model = {"provider": provider, "base_url": url, "api_key": None, "api_mode": None}
+    config: Values = {("model", key): value for key, value in model.items()}
+    return replace(state, agent_config=state.agent_config.edited(config=config))
 
 
 def _to_keep(state: State, key: Key, wanted: object) -> object:
@@ -145,7 +158,7 @@ def _with_key_in_relay(state: State, key: str | None) -> State:
 def _new_account(state: State) -> Account:
     if not (endpoint := endpoint_of(state.agent_config)) or not endpoint.url:
         raise UsageError("the relay needs the model's address", fix="Give provider or base_url.")
-    is_official = same_url(endpoint.url, OFFICIAL_URLS.get(endpoint.provider, ""))
+    is_official = _is_official(endpoint.provider, endpoint.url)
     address = AccountAddress.parse(endpoint.provider if is_official else "custom", endpoint.url)
     return Account(provider=address.provider, base_url=address.base_url, keys=())
 

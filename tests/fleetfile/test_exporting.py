@@ -10,6 +10,8 @@ import jsonschema
 import pytest
 
 from driver import MODEL_KEY, bot_token, plant
+from orchestrator.agent.account import OFFICIAL_URLS
+from orchestrator.agent.providers import PROVIDERS
 from orchestrator.fleetfile.schemas import render_schema
 
 pytestmark = pytest.mark.slow
@@ -45,6 +47,14 @@ def tools(fake):
     fake.append("tools", "config.yaml", SERVERS)
     fake.append("tools", ".env", "TOOL_KEY=tool-9d8c7b6a")
     return fake
+
+
+def rebuild(fake, empty):
+    """Apply the export of one machine, whose only profile is `a`, on the other. Return the file."""
+    file = plant(fake.folder, {"fleet.toml": fake.ok("fleet", "export").stdout}) / "fleet.toml"
+    empty.env["FLEET_A_API_KEY"] = MODEL_KEY
+    empty.ok("fleet", "apply", file, "--yes")
+    return file
 
 
 def make_nine_more(fake):
@@ -91,6 +101,20 @@ def test_ten_varied_profiles_are_rebuilt_in_an_empty_store(tools, empty, options
     assert (empty.data("reader") / "SOUL.md").read_text() == 'Quote """ and \\ as they are.\n'
     assert "OPENROUTER_API_KEY" not in empty.env_of("relayed")
     assert empty.gateway("bot")
+
+
+@pytest.mark.parametrize("provider", OFFICIAL_URLS)
+def test_a_provider_with_its_own_address_written_out_is_rebuilt_as_that_provider(fake, empty, provider):
+    name, variable = PROVIDERS[provider]
+    model = f"model: {{default: m, provider: {name}, base_url: '{OFFICIAL_URLS[provider]}'}}"
+    plant(fake.folder / "native", {"config.yaml": model, ".env": f"{variable}={MODEL_KEY}"})
+    fake.ok("profile", "adopt", fake.folder / "native", "--name", "a")
+
+    file = rebuild(fake, empty)
+
+    assert f"provider: {name}" in (empty.data("a") / "config.yaml").read_text()
+    assert empty.env_of("a")[variable] == MODEL_KEY
+    assert [machine.json("fleet", "plan", file)["changes"] for machine in (fake, empty)] == [[], []]
 
 
 def test_no_secret_is_in_an_export_or_in_a_plan(tools, empty):
