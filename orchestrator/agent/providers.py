@@ -156,6 +156,8 @@ def with_model(agent_config: AgentConfig, choice: ModelChoice) -> AgentConfig:
         if choice.api_key:
             env[provider.key_variable] = choice.api_key
             model["api_key"] = f"${{{provider.key_variable}}}" if provider.agent_name == "custom" else None
+    if choice.provider and agent_config.setting("model", "api_mode") == "anthropic_messages":
+        model["api_mode"] = None  # the provider that is named decides the protocol
     if choice.base_url:
         model["base_url"] = choice.base_url
         if choice.provider == "anthropic":

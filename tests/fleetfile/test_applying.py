@@ -101,6 +101,14 @@ def test_another_image_for_a_profile_that_ran_on_the_old_machine_is_an_upgrade(f
     assert [one["reason"] for one in empty.json("snapshot", "list")] == ["before-upgrade"]
 
 
+def test_a_server_goes_from_anthropics_protocol_back_to_openais(fake, apply):
+    apply('[profiles.a]\nprovider = "anthropic"')
+
+    apply('[profiles.a]\nprovider = "custom"')
+
+    assert "api_mode" not in config_of(fake, "a")["model"]
+
+
 def test_running_false_stops_a_profile(fake, apply):
     apply(TWO.format(a="", b=""))
 
