@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from orchestrator.agent import layout
 from orchestrator.agent.configfile import parse_config
 from orchestrator.agent.providers import ModelChoice
 from orchestrator.doctor.knowledge import check_memory_provider
@@ -124,6 +125,7 @@ def undelete_profile(machine: Machine, name: str) -> Profile:
     with store.locked():
         profile = trash.trashed(store, name)[-1].profile
         store.require_free_name(name)
+        _require_free_bots(store, name, profile)
         port = allocate_port(machine, profile.config.port)
         write_file(profile.folder / CONFIG_FILE, edited_config_file(profile, {"port": port}))
         if identity.ProfileIndex(store.profiles()).name_of(identity.id_of(profile)):
@@ -158,6 +160,17 @@ def _check_and_save(machine: Machine, profile: Profile, changes: Changes) -> Pro
         return save(store, profile, agent_config, changes.config_keys(), files)
     except HermesError as error:
         raise error.within(f"'{name}' was not changed") from None
+
+
+def _require_free_bots(store: Store, name: str, deleted: Profile) -> None:
+    """Refuse to bring back a bot that another profile has taken, since neither of the two would start."""
+    try:
+        check_bots(store, name, deleted.agent_config, adopted_from=deleted.config.adopted_from)
+    except Conflict as error:
+        fix = f"Take the bot from its holder first, or take its token out of {deleted.data_dir / layout.ENV}"
+        raise Conflict(f"'{name}' stays in the trash: {error.what}", error.detail, fix) from None
+    except HermesError as error:
+        log.warning("it will not start until this is corrected: %s", error.what)
 
 
 def _warn(profile: Profile, findings: Iterable[Finding]) -> None:

@@ -168,6 +168,23 @@ def test_an_undeleted_profile_has_its_data_and_a_new_port_if_its_own_was_taken(h
     assert hermes.show("coder")["port"] != port
 
 
+def test_a_profile_whose_bot_was_taken_stays_in_the_trash(hermes):
+    hermes.create("coder", "--bot-token-stdin", stdin=bot_token(7012))
+    hermes.ok("profile", "delete", "coder", "--yes")
+    hermes.create("heir", "--bot-token-stdin", stdin=bot_token(7012))
+
+    assert "already belongs to 'heir'" in hermes.refused("profile", "undelete", "coder")
+    assert hermes.names() == ["heir"]
+
+
+def test_a_profile_with_a_broken_file_is_undeleted(hermes):
+    hermes.create("coder")
+    plant(hermes.data("coder"), {"config.yaml": ": broken ["})
+    hermes.ok("profile", "delete", "coder", "--yes")
+
+    assert "will not start until" in hermes.ok("profile", "undelete", "coder").stderr
+
+
 def test_a_deleted_profile_stays_in_the_trash_until_it_is_purged(hermes):
     hermes.create("coder")
 
