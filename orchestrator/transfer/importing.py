@@ -18,6 +18,7 @@ from orchestrator.snapshots.snapshot import Damaged
 from orchestrator.snapshots.unpack import unpack_tar, unpack_zip
 from orchestrator.store.profile import DATA, WORKSPACE
 from orchestrator.store.store import Store
+from orchestrator.transfer.adopt import with_native_memory_identity
 from orchestrator.transfer.export import LABEL, Label
 from orchestrator.transfer.register import (
     NATIVE_ONLY,
@@ -37,6 +38,8 @@ class StagedImport:
     """A profile from an archive that is checked and ready to be added to the store."""
 
     name: str
+    source: Path
+    """Where the unpacked archive had it, which tells its native name."""
     agent_config: AgentConfig
     description: str
     notes: list[str]
@@ -111,7 +114,7 @@ def stage_import(store: Store, name: str, source: Path, staging: Path) -> Staged
     agent_config = AgentConfig.load(data).checked()
     drop_logins(agent_config, name, notes)
     pause_imported_jobs(agent_config, name, "they came from an archive", notes)
-    return StagedImport(name, agent_config, description, notes)
+    return StagedImport(name, source, agent_config, description, notes)
 
 
 def register_staged(machine: Machine, staged: StagedImport) -> Imported:
@@ -119,6 +122,7 @@ def register_staged(machine: Machine, staged: StagedImport) -> Imported:
     name, agent_config, notes = staged.name, staged.agent_config, staged.notes
     profile_config = blank_config().model_copy(update={"description": staged.description})
     if agent_config.env_text or platforms.bots(agent_config):
+        agent_config = with_native_memory_identity(agent_config, staged.source)
         return register_imported(machine, name, agent_config, profile_config, notes)
     # An archive with no keys is a template, not a profile being moved, so it gets a new identity.
     notes.append(f"It came without keys. To set one: {command(f'profile set {name} --api-key-stdin')}")

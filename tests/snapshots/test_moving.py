@@ -220,6 +220,17 @@ def test_an_import_leaves_the_old_gateways_runtime_files_behind_at_any_depth(her
     assert (hermes.data("default") / "memories/MEMORY.md").read_text() == "A=b"
 
 
+def test_a_profile_from_a_backup_keeps_its_external_memory_under_any_name(hermes):
+    with zipfile.ZipFile(hermes.folder / "backup.zip", "w") as backup:
+        for folder in ("", "profiles/work/"):
+            backup.writestr(f"{folder}config.yaml", "memory: {provider: honcho}")
+            backup.writestr(f"{folder}.env", "HONCHO_API_KEY=honcho-0123456789")
+
+    hermes.ok("profile", "import", "backup.zip", "--only", "work", "--name", "office")
+
+    assert hermes.env_of("office")["HERMES_HONCHO_HOST"] == "hermes_work"
+
+
 def test_a_backup_with_several_profiles_gives_each_or_one(hermes):
     with zipfile.ZipFile(hermes.folder / "backup.zip", "w") as backup:
         for name, text in {".env": env(111, 9), "cron/jobs.json": JOBS, "profiles/work/.env": "A=b"}.items():
