@@ -27,6 +27,7 @@ from orchestrator.operations.selection import Selection
 from orchestrator.profiles import trash
 from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.profiles.claims import allocate_port, check_bots, check_port
+from orchestrator.profiles.create import template_after_rename
 from orchestrator.profiles.edit import Changes, edited_config_file, save, with_memory_identity
 from orchestrator.profiles.grants import grants_after_rename
 from orchestrator.profiles.trash import Trashed
@@ -92,6 +93,7 @@ def rename_profile(machine: Machine, name: str, new_name: str) -> Profile:
         with _stopped_and_unused(machine, profile) as was_running:
             files = {profile.folder / identity.FILE: identity.identity_of(profile).renamed_from(name).text()}
             files |= grants_after_rename(trash.all_profiles(store), name, new_name)
+            files |= template_after_rename(profile, new_name)
             files |= active_after_rename(store, name, new_name)
             incidents = trash.incident_moves(store.incidents_dir, name, store.incidents_dir, new_name)
             store.write(files, [*incidents, (profile.folder, store.require_free_name(new_name))])

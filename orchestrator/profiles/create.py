@@ -215,6 +215,12 @@ def template_of(profile: Profile) -> str:
     return os.fsdecode(note.read_bytes()) if note.exists() else default_template(profile.name)
 
 
+def template_after_rename(profile: Profile, new_name: str) -> dict[Path, str]:
+    """Return the file that records a template which the old name implies, and the new one does not."""
+    note, implied = profile.folder / _TEMPLATE_NOTE, default_template(profile.name)
+    return {} if note.exists() or implied == default_template(new_name) else {note: implied}
+
+
 def template_config(template: AgentConfig, with_skills: bool = True) -> ProfileConfig:
     """Return the profile.toml that a template gives."""
     description = (template.read("description.txt") or "").strip()

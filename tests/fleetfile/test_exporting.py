@@ -153,6 +153,14 @@ def test_any_text_survives_an_export(fake, text):
     assert tomllib.loads(fake.ok("fleet", "export").stdout)["profiles"]["a"]["description"] == text
 
 
+@pytest.mark.parametrize(("old", "new", "template"), [("coder", "a", "coder"), ("a", "coder", "default")])
+def test_a_renamed_profile_is_exported_with_the_template_that_it_was_made_from(fake, old, new, template):
+    fake.create(old)
+    fake.ok("profile", "rename", old, new)
+
+    assert tomllib.loads(fake.ok("fleet", "export").stdout)["profiles"][new]["template"] == template
+
+
 def test_what_profiles_share_is_written_once(fake):
     for name in ("a", "b", "c"):
         fake.create(name)
