@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any, NamedTuple
@@ -115,6 +116,12 @@ def schedule_text(job: dict[str, Any]) -> str | None:
 def recurring(stored: list[dict[str, Any]]) -> dict[str, dict[str, Any]]:
     """Return the jobs that repeat, sorted by name. Of several with one name, the first counts."""
     return dict(sorted({_name(job): job for job in reversed(stored) if schedule_text(job)}.items()))
+
+
+def repeated_names(stored: list[dict[str, Any]]) -> list[str]:
+    """Return the names that several repeating jobs have."""
+    names = Counter(_name(job) for job in stored if schedule_text(job))
+    return [name for name, times in names.items() if times > 1]
 
 
 def with_job(

@@ -13,7 +13,7 @@ from typing import Any
 import tomli_w
 from pydantic import ValidationError
 
-from orchestrator.agent import layout, memory_identity, platforms
+from orchestrator.agent import cron, layout, memory_identity, platforms
 from orchestrator.agent.configfile import Key, with_changes
 from orchestrator.errors import HermesError
 from orchestrator.fleetfile.format import Entry, FleetFile
@@ -105,6 +105,8 @@ def _values_of(profile: Profile, keyring: Keyring, *, with_usual_soul: bool) -> 
         if (*job, "schedule") not in values or not values.keys() & {(*job, "prompt"), (*job, "skills")}:
             log.warning("%s of '%s' is left out: it is not a prompt on a schedule", dotted(job), profile.name)
             values = {key: value for key, value in values.items() if key[:2] != job}
+    for name in cron.repeated_names(state.jobs):
+        log.warning("'%s' has several jobs named %r: all but the first are left out", profile.name, name)
     return values
 
 

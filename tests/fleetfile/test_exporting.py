@@ -161,6 +161,18 @@ def test_a_renamed_profile_is_exported_with_the_template_that_it_was_made_from(f
     assert tomllib.loads(fake.ok("fleet", "export").stdout)["profiles"][new]["template"] == template
 
 
+def test_an_export_warns_of_a_second_job_with_one_name(fake):
+    fake.create("a")
+    schedules = [{"kind": "cron", "expr": f"0 {hour} * * *"} for hour in (8, 20)]
+    jobs = [{"name": "Pills", "prompt": "Remind me.", "schedule": schedule} for schedule in schedules]
+    plant(fake.data("a"), {"cron/jobs.json": json.dumps({"jobs": jobs})})
+
+    exported = fake.ok("fleet", "export")
+
+    assert "0 8 * * *" in exported.stdout
+    assert "several jobs named 'Pills'" in exported.stderr
+
+
 def test_what_profiles_share_is_written_once(fake):
     for name in ("a", "b", "c"):
         fake.create(name)
