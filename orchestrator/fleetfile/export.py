@@ -99,6 +99,11 @@ def _values_of(profile: Profile, keyring: Keyring, *, with_usual_soul: bool) -> 
         )
         if not is_usual and not _follows_from_others(key, state):
             values |= _exported(profile.name, key, state.concealed(key, value))
+    if state.config.budget.is_set and values.get(("relay",)) is False:
+        log.warning(
+            "'%s' gets relay = true for its budget, so an apply moves its own key there", profile.name
+        )
+        values["relay",] = True
     kept = {key[:2] for key in state.values}
     values |= {key[:2]: False for key in blank.values if key[0] in _WITH_HEADERS and key[:2] not in kept}
     for job in {key[:2] for key in values if key[0] == "jobs" and len(key) > 2}:

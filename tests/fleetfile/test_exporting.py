@@ -10,6 +10,7 @@ import jsonschema
 import pytest
 
 from driver import MODEL_KEY, bot_token, plant
+from fake.command import MODEL_URL
 from orchestrator.agent.account import OFFICIAL_URLS
 from orchestrator.agent.providers import PROVIDERS
 from orchestrator.fleetfile.schemas import render_schema
@@ -115,6 +116,17 @@ def test_a_provider_with_its_own_address_written_out_is_rebuilt_as_that_provider
     assert f"provider: {name}" in (empty.data("a") / "config.yaml").read_text()
     assert empty.env_of("a")[variable] == MODEL_KEY
     assert [machine.json("fleet", "plan", file)["changes"] for machine in (fake, empty)] == [[], []]
+
+
+def test_a_budget_on_a_key_that_was_added_and_not_moved_is_rebuilt(fake, empty, relay_starts):
+    fake.create("a")
+    fake.ok("keys", "add", "custom", "--base-url", MODEL_URL, "--stdin", stdin=MODEL_KEY)
+    fake.ok("budget", "a", "--daily", "1m")
+
+    rebuild(fake, empty)
+
+    assert "1,000,000" in empty.ok("budget", "a").stdout
+    assert "gets relay = true" in fake.ok("fleet", "export").stderr
 
 
 def test_no_secret_is_in_an_export_or_in_a_plan(tools, empty):
