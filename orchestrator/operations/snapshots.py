@@ -3,17 +3,18 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from orchestrator.agent.account import model_keys
 from orchestrator.errors import HermesError, NotFound, UsageError, command
 from orchestrator.machine import Machine
 from orchestrator.operations.selection import Selection, attempt_each
-from orchestrator.relay.virtual_keys import started_on_relay
+from orchestrator.relay.keyring import route_of
 from orchestrator.snapshots import catalog, retention
 from orchestrator.snapshots.encryption import NO_KEYS, Keys, check_recipients
 from orchestrator.snapshots.retention import Policy
 from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.take import Taken, take_snapshot
 from orchestrator.snapshots.verify import verify_snapshot
-from orchestrator.store.store import choose_profile
+from orchestrator.store.store import Store, choose_profile
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ def create_snapshots(
 
     def create(name: str) -> Created:
         taken = take_snapshot(machine, name, as_file=as_file, recipients=recipients)
-        return Created(taken, started_on_relay(machine.store.profile(name)))
+        return Created(taken, _is_key_only_at_relay(machine.store, name))
 
     return attempt_each(selection.resolve(machine.store), create)
 
@@ -105,6 +106,14 @@ def plan_pruning(machine: Machine, request: PruneRequest) -> PrunePlan:
 def prune_snapshots(machine: Machine, plan: PrunePlan) -> None:
     """Delete the plan's expired snapshots for good."""
     retention.remove_snapshots(machine, plan.expired)
+
+
+def _is_key_only_at_relay(store: Store, name: str) -> bool:
+    try:
+        agent_config = store.profile(name).agent_config
+        return route_of(store, agent_config) is not None and not model_keys(agent_config)
+    except HermesError:  # a profile with a broken file gets its snapshot too
+        return False
 
 
 def _verify(machine: Machine, snapshot: Snapshot, keys: Keys) -> Verified:

@@ -7,7 +7,8 @@ import subprocess
 import pytest
 import yaml
 
-from driver import holds, plant
+from driver import MODEL_KEY, holds, plant
+from fake.command import MODEL_URL
 from images.relay.admission import Refusal, identify
 from images.relay.outbound import proxy_for, tls_context
 from orchestrator.relay.container import ensure_relay
@@ -115,6 +116,16 @@ def test_a_virtual_key_opens_no_account_that_its_profile_does_not_use(coder):
 
     with pytest.raises(Refusal, match="not for that account"):
         identify(config_dir(coder.machine.store), key, "0123abcd")
+
+
+def test_a_snapshot_says_that_it_lacks_the_key_only_once_that_has_moved(coder):
+    coder.ok("keys", "add", "custom", "--base-url", MODEL_URL, "--stdin", stdin=MODEL_KEY)
+    coder.ok("up", "coder")
+    assert "not in the snapshot" not in coder.ok("snapshot", "create", "coder").stdout
+
+    coder.ok("keys", "move", "coder")
+
+    assert "not in the snapshot" in coder.ok("snapshot", "create", "coder").stdout
 
 
 def test_doctor_says_once_that_a_budget_has_no_relay(coder):
