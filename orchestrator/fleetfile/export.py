@@ -122,7 +122,8 @@ def _template(profile: Profile, keyring: Keyring) -> tuple[str, State]:
 
 
 def _follows_from_others(key: Key, state: State) -> bool:
-    for_the_vault = layout.VAULT_VARIABLES if ("vault",) in state.values else ()
+    is_the_vault = ("vault",) in state.values and state.values[key] == layout.VAULT
+    for_the_vault = layout.VAULT_VARIABLES if is_the_vault else ()
     is_identity = state.values[key] == state.agent_config.env.get(memory_identity.OWN)
     return key[0] == "env" and (is_identity or key[1] in (*_MADE_BY_US, *for_the_vault))
 

@@ -205,6 +205,8 @@ def _complete(machine: Machine, plan: ProfilePlan, editor: Editor) -> None:
                 machine,
                 AttachRequest(name=plan.name, path=source, writable=vault.writable, shared=vault.shared),
             )
+            _save_settings(store, [editor])  # the file's own values win over the vault's variables
+            profile = store.profile(plan.name)
         else:
             vaults.unlink_context_files(profile)
     if plan.changes("jobs", "memory_provider") or plan.is_unfinished:

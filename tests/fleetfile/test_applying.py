@@ -486,6 +486,15 @@ def test_a_budget_in_dollars_counts_on_a_price_that_was_set_by_hand(fake, apply,
     assert "$2.00" in fake.ok("budget", "a").stdout
 
 
+def test_a_vault_keeps_a_wiki_path_of_its_own(fake, apply):
+    plant(fake.folder / "notes", {"wiki/index.md": ""})
+
+    apply('[profiles.a]\nvault.source = "notes"\nenv.WIKI_PATH = "/vault/wiki"')
+
+    assert fake.env_of("a")["WIKI_PATH"] == "/vault/wiki"
+    assert 'WIKI_PATH = "/vault/wiki"' in fake.ok("fleet", "export").stdout
+
+
 def test_a_writable_vault_needs_git(fake, apply, file):
     notes, text = (
         plant(fake.folder / "notes", {"index.md": ""}),
