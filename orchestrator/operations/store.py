@@ -22,6 +22,8 @@ from orchestrator.machine import Machine
 from orchestrator.profiles import mounts
 from orchestrator.profiles.claims import check_bots, check_port
 from orchestrator.profiles.replay import prevent_replay
+from orchestrator.relay.keyring import ledger_dir, load_keyring, prices_file
+from orchestrator.relay.ledger import day_files
 from orchestrator.snapshots.archive import StoreManifest, read_manifest
 from orchestrator.snapshots.encryption import NO_KEYS, Keys, choose_recipients, is_encrypted
 from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, SUFFIX, make_id
@@ -59,7 +61,7 @@ def snapshot_store(
     `output` is a file, or a folder for a new file. The default is a folder in the store.
     """
     store, recipients = machine.store, choose_recipients(machine, recipients)
-    if not store.names() and not _has_relay_files(store):
+    if not store.names() and not _has_relay_data(store):
         raise NotFound(f"the store {store.root} is empty", fix="If yours is elsewhere, set HERMESCTL_HOME.")
     path = expand_user(output) if output else make_private_folder(store.snapshots_dir / "store")
     if path.is_dir():
@@ -108,12 +110,13 @@ def _check_output(store: Store, path: Path, encrypted: bool) -> None:
         )
 
 
-def _has_relay_files(store: Store) -> bool:
-    return any(path.is_file() for path in (store.root / RELAY).rglob("*"))
+def _has_relay_data(store: Store) -> bool:
+    """Tell whether the relay has keys, prices or spend. Its other files outlast its last key."""
+    return bool(load_keyring(store).accounts or prices_file(store).exists() or day_files(ledger_dir(store)))
 
 
 def _require_empty(store: Store) -> None:
-    if (names := store.names()) or _has_relay_files(store):
+    if (names := store.names()) or _has_relay_data(store):
         raise Conflict(
             f"the store {store.root} is not empty",
             f"It has {listed(names) or 'keys, prices or spend at the relay'}. Two stores are never merged.",

@@ -98,6 +98,17 @@ def test_a_store_with_a_profile_is_refused_but_may_check_the_file(coder, file, k
     assert tree(coder.root / "profiles") == before
 
 
+def test_a_store_with_a_key_is_refused_until_that_is_removed(elsewhere, file, key):
+    restore = ("store", "restore", file, "--identity", key.file)
+    elsewhere.ok("keys", "add", "openai", "--stdin", stdin=RELAY_KEY)
+    assert "is not empty" in elsewhere.refused(*restore)
+
+    elsewhere.ok("keys", "remove", "openai", "--yes")
+    elsewhere.ok(*restore)
+
+    assert elsewhere.names() == ["coder", "writer"]
+
+
 def test_the_new_machines_own_settings_win(coder, elsewhere, file, key):
     plant(elsewhere.root, {"settings.toml": "[network]\negress = 'open'\n"})
 
