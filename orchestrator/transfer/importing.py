@@ -71,7 +71,9 @@ def find_profiles(root: Path) -> dict[str, Path]:
     """
     name = "default"
     if not _is_profile(root) and len(inner := _folders(root)) == 1:
-        root, name = inner[0], name if inner[0].name in (".hermes", "hermes") else inner[0].name.lower()
+        root = inner[0]
+        if root.name not in (".hermes", "hermes") or (root / LABEL).is_file():
+            name = root.name.lower()
     others = _folders(root / "profiles") if root / "profiles" in _folders(root) else []
     profiles = {name: root} | {folder.name: folder for folder in others if folder.name != name}
     if not (profiles := {name: folder for name, folder in profiles.items() if _is_profile(folder)}):

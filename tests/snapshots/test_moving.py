@@ -196,6 +196,14 @@ def test_an_export_holds_no_key_that_was_moved_to_the_relay(coder):
     assert [name for name, content in members(path).items() if MODEL_KEY.encode() in content] == []
 
 
+def test_our_export_of_a_profile_called_hermes_is_imported_under_that_name(hermes, elsewhere):
+    hermes.create("hermes")
+
+    elsewhere.ok("profile", "import", hermes.json("profile", "export", "hermes")["path"])
+
+    assert elsewhere.names() == ["hermes"]
+
+
 def test_an_import_never_takes_a_name_a_port_or_a_bot_that_is_in_use(coder):
     path = coder.json("profile", "export", "--with-secrets", "--with-memory")["path"]
 
