@@ -13,12 +13,19 @@ _HUNG_UP = (EOFError, OSError)
 class EngineServer:
     def __init__(self, engine):
         self._engine, self._listener = engine, Listener(family="AF_UNIX", backlog=128)
-        self.address, self.close = self._listener.address, self._listener.close
-        _in_background(self._accept)
+        self.address, self._is_open = self._listener.address, True
+        self._accepting = _in_background(self._accept)
+
+    def close(self):
+        """The thread ends first. Left in accept(), it would take calls to the descriptor's next owner."""
+        self._is_open = False
+        with suppress(OSError):  # the thread may have ended already
+            Client(self.address).close()
+        self._accepting.join()
 
     def _accept(self):
-        with suppress(OSError):
-            while True:
+        with self._listener:
+            while self._is_open:
                 _in_background(self._serve, self._listener.accept())
 
     def _serve(self, connection):
