@@ -121,17 +121,20 @@ def show_progress(run: Run) -> Iterator[Watcher]:
 
 
 def _say_in_brief(report: RunReport, task: TaskReport) -> None:
-    whole = command(f"runs show {report.summary.run} {task.id}")
+    all_of_it = check_output = command(f"runs show {report.summary.run} {task.id}")
+    if task.id == report.drafted:  # that command shows the version that stays
+        draft = Run(report.summary.folder).draft(task.id)
+        all_of_it, check_output = escaped(draft.answer), escaped(draft.check_log)
     status = "" if report.attempts else with_caveats(_status(task.result), task.caveats)
     said = ": ".join(filter(None, [status, one_line(_reason(task), 300)]))
     say(f"{task.id}: {said}".rstrip())
     if answer := task.answer.strip():
-        more = f" ... (all of it: {whole})" if len(answer) > _ANSWER_CHARACTERS else ""
+        more = f" ... (all of it: {all_of_it})" if len(answer) > _ANSWER_CHARACTERS else ""
         say(_quoted(answer[:_ANSWER_CHARACTERS] + more))
     if task.patch and not report.attempts:
         say(f"  Changed {_size(task)}")
     if task.result.status == "check-failed" and task.check_log:
-        say(f"  Output of the check: {whole}")
+        say(f"  Output of the check: {check_output}")
     if task.result.status == "blocked":
         say(f"  {_how_to_answer(report, task)}")
     say()
@@ -184,6 +187,9 @@ def _say_totals(report: RunReport) -> None:
 def _say_next_step(report: RunReport) -> None:
     run, status = report.summary.run, report.summary.status
     if status == "running":
+        return
+    if report.drafted:
+        say("To try once more, give the command again.")
         return
     if status in ("interrupted", "cancelled"):
         say(f"To go on: {command(f'runs resume {run}')}")

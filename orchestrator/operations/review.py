@@ -59,9 +59,9 @@ class TaskDetail:
 
 def show_task(store: Store, name: str | None, task_id: str) -> TaskDetail:
     """Return one task of a run, with nothing cut short."""
-    run = find_run(store, name)
+    run = find_run(store, name).in_progress()
     task, files = run.task(task_id), run.files(task_id)
-    present = task_report(run, task, files, run.results().get(task.id, Result(status="queued")))
+    present = task_report(run, task, files, run.own_results().get(task.id, Result(status="queued")))
     return TaskDetail(
         run=read_report(store, run),
         task=present,

@@ -17,7 +17,7 @@ from orchestrator.files.schema import validate
 from orchestrator.machine import Machine
 from orchestrator.profiles.create import create_for_role
 from orchestrator.store.store import Store
-from orchestrator.subagents import running
+from orchestrator.subagents import running, versions
 from orchestrator.subagents.attempt import Watcher
 from orchestrator.subagents.goal import goal_plan, problems_as_flags, project_folder, with_attempts
 from orchestrator.subagents.inputs.inherit import inherited_configs
@@ -222,7 +222,9 @@ def _execute(
     machine: Machine, run: Run, observe: Observer | None, *, retry_failed: bool = False
 ) -> RunReport:
     with run_locked(machine.store, run), observe(run) if observe else nullcontext() as watch:
-        running.run_tasks(machine, run, watch, retry_failed=retry_failed)
+        todo = running.unfinished(run, retry_failed=retry_failed)
+        versions.keep_used_tries(machine.store, run, todo)
+        running.run_tasks(machine, run, todo, watch)
     return read_report(machine.store, run)
 
 

@@ -70,15 +70,16 @@ class TaskDiff:
 def read_diffs(run: Run, only: Sequence[str], version: int | None, mask: Mask) -> list[TaskDiff]:
     """Return the patches of the tasks in `only`, or else of the run's result, in the order of applying."""
     wanted = {run.task(name).id for name in only} or _result_of(run)
-    results, diffs = run.results(), []
-    for task in (task for task in run.plan.in_order() if task.id in wanted):
-        files = _version(run, task, version) if version else run.files(task)
-        if files.patch.exists():
-            result = results[task.id] if files == run.files(task) else files.read_result()
-            diffs.append(TaskDiff(id=task.id, result=result, patch=files.patch, mask=mask))
-            earlier = {one.id for one in run.builds_on(task) if run.files(one).patch.exists()}
-            if missing := earlier - wanted:
-                log.info("The patch of %s goes on top of that of %s.", task.id, listed(missing))
+    tasks = [task for task in run.plan.in_order() if task.id in wanted]
+    chosen = [(task, _version(run, task, version) if version else run.files(task)) for task in tasks]
+    changed = [(task, files) for task, files in chosen if files.patch.exists()]
+    results, diffs = run.own_results(), []  # read last: a patch's secrets are recorded before the patch
+    for task, files in changed:
+        result = results[task.id] if files == run.files(task) else files.read_result()
+        diffs.append(TaskDiff(id=task.id, result=result, patch=files.patch, mask=mask))
+        earlier = {one.id for one in run.builds_on(task) if run.files(one).patch.exists()}
+        if missing := earlier - wanted:
+            log.info("The patch of %s goes on top of that of %s.", task.id, listed(missing))
     return diffs
 
 
@@ -115,9 +116,13 @@ def _result_of(run: Run) -> set[str]:
     That is a pair's last patch, a lone task however it ended, or else the tasks that succeeded.
     """
     if run.plan.pairing:
-        coded = [one.code.id for one in pair.rounds(run) if run.files(one.code).patch.exists()]
+        coded = [
+            one.code.id
+            for one in pair.rounds(run)
+            if one.coded.status == "succeeded" or run.files(one.code).patch.exists()
+        ]
         return set(coded[-1:])
-    changed = {name: result for name, result in run.results().items() if run.files(name).patch.exists()}
+    changed = {name: result for name, result in run.own_results().items() if run.files(name).patch.exists()}
     if len(run.plan.tasks) == 1:
         return set(changed)
     if others := [name for name, result in changed.items() if result.status != "succeeded"]:

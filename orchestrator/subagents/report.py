@@ -11,9 +11,7 @@ from orchestrator.errors import command
 from orchestrator.files.atomic import write_file
 from orchestrator.store.store import Store
 from orchestrator.subagents import pair
-from orchestrator.subagents.inputs.checkout import trusted_checkout
-from orchestrator.subagents.landing.commits import committed_versions
-from orchestrator.subagents.landing.recovery import applied_versions
+from orchestrator.subagents.landing.landed import landed_in
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import UNENDED, Result, Run, TaskFiles
 
@@ -95,6 +93,8 @@ class RunReport:
     workspace: str | None
     landed: Mapping[str, int]
     """The newest version of each task that has landed in the workspace, or on one of its branches."""
+    drafted: str | None
+    """The task that is shown as a follow-up has it, and not in its present version."""
 
     @property
     def applied(self) -> tuple[str, ...]:
@@ -110,7 +110,9 @@ class RunReport:
             ready = [task for task in self.tasks if task.result.status == "succeeded"]
         if self.attempts and self.landed:
             ready = [task for task in ready if task.id in self.landed]
-        return [task for task in ready if task.patch and self.landed.get(task.id) != task.result.version]
+        # A version with no patch takes a landed one back.
+        changing = [task for task in ready if task.patch or task.id in self.landed]
+        return [task for task in changing if self.landed.get(task.id) != task.result.version]
 
     def as_json(self) -> dict[str, Any]:
         tasks = [task.as_json() for task in self.tasks]
@@ -144,7 +146,8 @@ def run_status(run: Run, results: Mapping[str, Result]) -> RunStatus:
 
 def read_report(store: Store, run: Run) -> RunReport:
     """Read a run's results, with every answer."""
-    results = run.results()
+    run = run.in_progress()
+    results = run.own_results()
     tasks = [
         task_report(run, task, run.files(task), results[task.id])
         for task in run.plan.tasks
@@ -158,20 +161,9 @@ def read_report(store: Store, run: Run) -> RunReport:
         attempts=run.plan.attempts,
         pair=_pair_report(run) if run.plan.pairing else None,
         workspace=run.plan.workspace,
-        landed=_landed(store, run, tasks),
+        landed=landed_in(store, run, run.plan.workspace, "--branches"),
+        drafted=run.drafted,
     )
-
-
-def _landed(store: Store, run: Run, tasks: Sequence[TaskReport]) -> dict[str, int]:
-    """Return each task's newest landed version. Git is asked about branches, as the user may delete one."""
-    if run.plan.workspace is None:
-        return {}
-    landed = applied_versions(run, folder := Path(run.plan.workspace))
-    is_more_to_land = any(task.patch and landed.get(task.id) != task.result.version for task in tasks)
-    if is_more_to_land and (checkout := trusted_checkout(store, folder)):
-        for name, version in committed_versions(checkout, run, "--branches").items():
-            landed[name] = max(version, landed.get(name, 0))
-    return landed
 
 
 def task_report(run: Run, task: Task, files: TaskFiles, result: Result) -> TaskReport:

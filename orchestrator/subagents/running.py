@@ -81,27 +81,29 @@ def prepare(machine: Machine, plan: RunPlan) -> Run:
 def execute(machine: Machine, run: Run, watch: Watcher | None = None) -> None:
     """Lock a run and run its unfinished tasks."""
     with run_locked(machine.store, run):
-        run_tasks(machine, run, watch)
+        run_tasks(machine, run, unfinished(run), watch)
 
 
-def run_tasks(
-    machine: Machine, run: Run, watch: Watcher | None = None, *, retry_failed: bool = False
-) -> None:
-    """Run the unfinished tasks of a run that the caller has locked."""
+def unfinished(run: Run, *, retry_failed: bool = False) -> list[Task]:
+    """Return the tasks that are still to run, and with `retry_failed` all that did not succeed."""
     if retry_failed and run.plan.pairing:
         raise Unsupported(
             "a pair's rounds build on each other, so none is run again", fix="Start a new pair."
         )
     statuses = {task.id: run.result(task).status for task in run.plan.tasks}
-    todo = [
+    return [
         task
         for task in run.plan.tasks
         if statuses[task.id] in _UNFINISHED or (retry_failed and statuses[task.id] != "succeeded")
     ]
+
+
+def run_tasks(machine: Machine, run: Run, todo: Sequence[Task], watch: Watcher | None) -> None:
+    """Run these tasks from their briefs, in a run that the caller has locked."""
     for task in todo:
         remove_tree(run.draft(task.id).folder)
     if todo:
-        perform(machine, run, todo, partial(_assignment, run), watch)
+        perform(machine, run, todo, partial(assignment, run), watch)
 
 
 def perform(
@@ -239,9 +241,15 @@ def _pop_ready(context: RunContext, todo: list[Task], statuses: Mapping[str, Tas
     return None
 
 
-def _assignment(run: Run, task: Task) -> Assignment:
-    answers = answers_section({need: run.files(need).read_answer() for need in task.needs})
-    return Assignment(task=task, brief=write_brief(run.plan, task, answers), after=run.builds_on(task))
+def assignment(run: Run, task: Task, more: Mapping[str, str] | None = None) -> Assignment:
+    """Return a task's brief, with the answers that it needs, the user's later messages and `more`."""
+    sections = answers_section({need: run.files(need).read_answer() for need in task.needs})
+    messages = [one.message for one in (*run.files(task).versions(), run.files(task))]
+    sections["What was added to this brief later"] = "\n\n".join(
+        path.read_bytes().decode() for path in messages if path.exists()
+    )
+    brief = write_brief(run.plan, task, {**sections, **(more or {})})
+    return Assignment(task=task, brief=brief, after=run.builds_on(task))
 
 
 def _write_plan(run: Run, plan: RunPlan) -> None:

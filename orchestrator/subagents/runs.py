@@ -66,7 +66,7 @@ class Result(Model):
     status: TaskStatus
     reason: str = ""
     version: int = 1
-    """It goes up with each `runs continue` and `runs retry`."""
+    """It goes up with each `runs continue` and `runs retry`, and when a resume must keep the last try."""
     model: str | None = None
     usage: Usage = Usage()
     check_exit_code: int | None = None
@@ -296,13 +296,17 @@ class Run:
         return self.files(task).read_result()
 
     def results(self) -> dict[str, Result]:
-        """Return each task's result in the plan's order, without a pair's rounds that never began.
+        """Return `own_results`, with a running follow-up in its task's place."""
+        return self.in_progress().own_results()
 
-        A killed run's working tasks show as interrupted, and a running follow-up shows in its task's place.
+    def own_results(self) -> dict[str, Result]:
+        """Return the results that belong to `files`, in the plan's order.
+
+        A killed run's working tasks show as interrupted. A pair's rounds that never began are left out.
         """
-        is_live, shown, results = self.is_live, self.in_progress(), {}
+        is_live, results = self.is_live, {}
         for task in self.plan.tasks:
-            result = shown.result(task)
+            result = self.result(task)
             if result.status in ("running", "finishing") and not is_live:
                 result = result.model_copy(update={"status": "interrupted"})
             if not (self.plan.pairing and result.status == "queued"):

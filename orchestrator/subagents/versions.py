@@ -4,12 +4,15 @@ The work happens in a draft of the task's folder, which takes that folder's plac
 follow-up that fails, or is killed, leaves the result that it set out from.
 """
 
+import filecmp
 import logging
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from orchestrator.errors import Conflict, NotFound, Unsupported, command
@@ -20,12 +23,14 @@ from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
 from orchestrator.subagents import running
 from orchestrator.subagents.attempt import Assignment, Watcher
-from orchestrator.subagents.inputs.checkout import trusted_checkout
 from orchestrator.subagents.inputs.inherit import inherited_configs
 from orchestrator.subagents.inputs.workspace import freeze_for
 from orchestrator.subagents.landing import recovery
-from orchestrator.subagents.landing.commits import committed_versions
-from orchestrator.subagents.plan import RunPlan, Task, answers_section, fenced, write_brief
+from orchestrator.subagents.landing.landed import landed_anywhere, landed_in
+from orchestrator.subagents.landing.merging import Patches
+from orchestrator.subagents.landing.patches import read_files
+from orchestrator.subagents.plan import RunPlan, Task, fenced
+from orchestrator.subagents.reading.comments import read_review
 from orchestrator.subagents.runs import Landed, Result, Run, TaskFiles
 
 log = logging.getLogger(__name__)
@@ -89,13 +94,33 @@ def work_on(machine: Machine, draft: Draft, watch: Watcher | None) -> bool:
     return is_kept
 
 
+def keep_used_tries(store: Store, run: Run, tasks: Sequence[Task]) -> None:
+    """Before tasks run again, give a new version to each whose last try has landed or has comments.
+
+    Both are recorded by the version's number, so they would pass on to the next result.
+    """
+    tried = {task.id: run.result(task).version for task in tasks if run.files(task).patch.exists()}
+    landed = landed_anywhere(store, run) if tried else {}
+    used = [
+        name
+        for name, version in tried.items()
+        if landed.get(name) == version or read_review(run, name, version).comments
+    ]
+    for name in used:
+        draft = _next_version(run, run.task(name), with_inputs=True)
+        draft.save_result(draft.new_result("queued"))
+    if used:
+        _put_drafts_in_place(run, used)
+
+
 def _landed(store: Store, run: Run) -> dict[str, int]:
-    """Return the version of each task that has landed in the workspace: applied, or in HEAD's history."""
+    """Return the version of each task that has landed in the workspace, and that the user has not undone."""
     if run.plan.workspace is None:
         return {}
-    folder = Path(run.plan.workspace)
-    checkout = trusted_checkout(store, folder)
-    return (committed_versions(checkout, run) if checkout else {}) | recovery.applied_versions(run, folder)
+    landed, read = landed_in(store, run, run.plan.workspace), partial(read_files, Path(run.plan.workspace))
+    with tempfile.TemporaryDirectory() as scratch:
+        patches = Patches(run, Path(scratch).resolve())
+        return {name: number for name, number in landed.items() if not patches.is_absent(name, number, read)}
 
 
 def _require_possible(run: Run, task: Task, message: str | None, landed: Mapping[str, int]) -> None:
@@ -120,12 +145,24 @@ def _require_possible(run: Run, task: Task, message: str | None, landed: Mapping
                 f"task '{task.id}' needs '{need.id}', of which the folder has an earlier version",
                 fix=f"Land the new one first: {command(f'runs apply {run.id} {need.id}')}",
             )
+        if message is not None and need in run.builds_on(task) and _was_retried_since(run, need, task):
+            raise Conflict(
+                f"task '{task.id}' worked on a version of '{need.id}' that a retry has replaced",
+                fix=f"Run it on the new one first: {command(f'runs retry {run.id} {task.id}')}",
+            )
     if message is not None and not run.files(task).conversation.exists():
         raise NotFound(
             f"task '{task.id}' has no conversation to continue",
             "It never reached its model, its conversation was too large, or an earlier release ran it.",
             f"Run it again: {command(f'runs retry {run.id} {task.id}')}",
         )
+
+
+def _was_retried_since(run: Run, need: Task, task: Task) -> bool:
+    """Return whether `need` has run after `task`, and on another copy of the workspace."""
+    earlier, later = run.result(task).started, run.result(need).started
+    is_same_copy = filecmp.cmp(run.workspace_of(need), run.workspace_of(task))
+    return bool(earlier and later and earlier < later) and not is_same_copy
 
 
 def _plan_today(machine: Machine, plan: RunPlan) -> RunPlan:
@@ -186,14 +223,8 @@ def _continuing(run: Run, task: Task, message: str) -> Assignment:
 
 
 def _retrying(run: Run, task: Task) -> Assignment:
-    versions = run.files(task).versions()
-    more = answers_section({need: run.files(need).read_answer() for need in task.needs})
-    more["What was added to this brief later"] = "\n\n".join(
-        one.message.read_bytes().decode() for one in versions if one.message.exists()
-    )
-    if last := next((one for one in reversed(versions) if one.patch.exists()), None):
-        more["An earlier try"] = _earlier_try(last)
-    return Assignment(task=task, brief=write_brief(run.plan, task, more), after=run.builds_on(task))
+    last = next((one for one in reversed(run.files(task).versions()) if one.patch.exists()), None)
+    return running.assignment(run, task, {"An earlier try": _earlier_try(last)} if last else None)
 
 
 def _earlier_try(files: TaskFiles) -> str:
@@ -228,7 +259,14 @@ def _promote(run: Run, draft: Draft, landed: Mapping[str, int]) -> None:
     outdated = dependants if _has_changed(run, draft) else []
     for other in outdated:
         _outdate(run, other, draft)
-    names = [one.id for one in (*outdated, task)]
+    _put_drafts_in_place(run, [one.id for one in (*outdated, task)])
+    waiting = [other.id for other in dependants if run.result(other).status == "skipped"]
+    if waiting and run.result(task).status == "succeeded":
+        resume = command(f"runs resume {run.id}")
+        log.warning("%s must still run on this version of '%s': %s", listed(waiting), task.id, resume)
+
+
+def _put_drafts_in_place(run: Run, names: Sequence[str]) -> None:
     atomic.remove_tree(replaced := run.folder / "replaced")
     atomic.make_private_folder(replaced)
     moves = []
@@ -237,10 +275,6 @@ def _promote(run: Run, draft: Draft, landed: Mapping[str, int]) -> None:
         moves += [(present, replaced / name), (run.draft(name).folder, present)]
     atomic.move_together(run.versions_journal, moves)
     atomic.remove_tree(replaced)
-    waiting = [other.id for other in dependants if run.result(other).status == "skipped"]
-    if waiting and run.result(task).status == "succeeded":
-        resume = command(f"runs resume {run.id}")
-        log.warning("%s must still run on this version of '%s': %s", listed(waiting), task.id, resume)
 
 
 def _dependants(plan: RunPlan, task: Task) -> list[Task]:

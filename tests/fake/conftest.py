@@ -1,7 +1,10 @@
+import subprocess
+
 import pytest
 import tomli_w
 
 from driver import plant
+from fake.subagents import add_a_line
 
 
 @pytest.fixture
@@ -27,3 +30,28 @@ def tasks(tmp_path, project):
 def coder(fake):
     fake.create("coder")
     return fake
+
+
+@pytest.fixture
+def chain(coder, tasks):
+    """A run in which `a`, and `b` that needs it, have succeeded."""
+    coder.engine.subagent = add_a_line
+    coder.ok("fanout", tasks("a", {"id": "b", "needs": ["a"]}))
+    return coder
+
+
+@pytest.fixture
+def git(project):
+    """Makes the project a checkout. git("log") is what that prints there."""
+
+    def run(*arguments):
+        return subprocess.run(
+            ["git", *arguments], cwd=project, check=True, capture_output=True, text=True
+        ).stdout
+
+    run("init", "-b", "main")
+    run("config", "user.name", "Ada")
+    run("config", "user.email", "ada@example.org")
+    run("add", ".")
+    run("commit", "-m", "Start")
+    return run

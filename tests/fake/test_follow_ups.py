@@ -1,6 +1,5 @@
 """Continuing, retrying, steering and cancelling a task, and tasks that are blocked."""
 
-import json
 import shutil
 import threading
 from pathlib import Path
@@ -9,6 +8,7 @@ import pytest
 
 from driver import MODEL_KEY, plant, tree
 from fake.runner import TOKENS
+from fake.subagents import add_a_line, by_id, hang, wait_until_running
 from orchestrator.machine import Machine
 from orchestrator.operations.delegation import answer_call
 from orchestrator.subagents.runs import find_run
@@ -17,34 +17,6 @@ from standins import eventually
 pytestmark = pytest.mark.slow
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUN = "20261225-120000-0a1b2c"
-
-
-def by_id(report):
-    return {task["id"]: task for task in report["tasks"]}
-
-
-def add_a_line(work):
-    """Adds its goal to GOAL.txt, or in a later turn the first line of the message."""
-    line = work.goal if len(work.conversation) == 1 else work.brief.splitlines()[0]
-    work.files[f"{work.goal}.txt"] = work.files.get(f"{work.goal}.txt", "") + f"{line}\n"
-    work.answer(f"I added {line}.")
-
-
-def hang(work):
-    work.is_removed(within=30)
-
-
-def status_of(hermes, name):
-    shown = hermes.run("runs", "show", "--json").stdout
-    return (
-        by_id(json.loads(shown))[name]["status"]
-        if shown.strip().startswith("{") and "tasks" in shown
-        else None
-    )
-
-
-def wait_until_running(hermes, name):
-    eventually(lambda: status_of(hermes, name) == "running")
 
 
 def files_of(hermes, name):
@@ -56,14 +28,6 @@ def done(coder, tasks):
     """A run in which `a` has succeeded."""
     coder.engine.subagent = add_a_line
     coder.ok("fanout", tasks("a"))
-    return coder
-
-
-@pytest.fixture
-def chain(coder, tasks):
-    """A run in which `a`, and `b` that needs it, have succeeded."""
-    coder.engine.subagent = add_a_line
-    coder.ok("fanout", tasks("a", {"id": "b", "needs": ["a"]}))
     return coder
 
 
@@ -371,3 +335,56 @@ def test_a_stored_run_with_versions_opens_whole(coder):
     assert results["notes"]["version"] == 2
     assert [one.read_answer() for one in files_of(coder, "notes").versions()] == ["I added notes."]
     assert files_of(coder, "port").conversation.exists()
+
+
+def test_a_patch_with_a_secret_is_not_piped_while_its_task_is_continued(coder, tasks):
+    def leak(work):
+        work.files["a.txt"] = f"{MODEL_KEY}\n"
+        work.answer("Done.")
+
+    coder.engine.subagent = leak
+    coder.ok("fanout", tasks("a"))
+    assert "holds a secret" in coder.refused("runs", "diff")
+    coder.engine.subagent = hang
+    coder.start("runs", "continue", "last", "a", "Take the key out.")
+    wait_until_running(coder, "a")
+
+    piped = coder.start("runs", "diff")
+    piped.join()
+
+    assert MODEL_KEY not in (said := (coder.folder / "command-1.log").read_text())
+    assert "holds a secret" in said
+
+
+def test_a_cancelled_follow_up_does_not_advise_a_resume(done):
+    done.engine.subagent = hang
+    child = done.start("runs", "continue", "last", "a", "two")
+    wait_until_running(done, "a")
+
+    done.ok("runs", "cancel", "last")
+    child.join()
+
+    assert "runs resume" not in (said := (done.folder / "command-0.log").read_text())
+    assert "give the command again" in said
+
+
+def test_a_resumed_dependant_keeps_what_the_user_told_it(chain):
+    chain.ok("runs", "continue", "last", "b", "Use port 8080.")
+    chain.run("runs", "continue", "last", "a", "two")
+    chain.engine.subagent = lambda work: work.answer(work.brief)
+
+    assert "Use port 8080." in by_id(chain.json("runs", "resume", "last"))["b"]["answer"]
+
+
+def test_a_follow_up_that_fails_its_check_points_to_that_checks_output(coder, tasks):
+    def break_it(work):
+        work.files["a.txt"] = "broken\n"
+        work.answer("Done.")
+
+    coder.engine.subagent = add_a_line
+    coder.ok("fanout", tasks({"id": "a", "check": "grep -q a a.txt"}))
+    coder.engine.subagent = break_it
+
+    said = coder.run("runs", "continue", "last", "a", "two").stdout
+
+    assert "a.txt lacks a" in Path(said.partition("Output of the check: ")[2].splitlines()[0]).read_text()

@@ -240,3 +240,19 @@ def test_a_pair_works_on_the_current_folder_and_keeps_the_reviewers_words(here):
     assert report["review"] == review
     assert review in Path(report["report"]).read_text()
     assert [task["id"] for task in here.json("runs", "diff")["tasks"]] == ["code-1"]
+
+
+def test_the_diff_of_an_approved_pair_is_not_a_rejected_round(coder, project):
+    verdicts = iter(("reject", "approve"))
+
+    def take_turns(work):
+        if work.is_read_only:
+            return work.answer(f'{{"verdict": "{next(verdicts)}", "findings": ["It was right before."]}}')
+        work.files["app.py"] = "old\n" if "Your earlier try" in work.brief else "wrong\n"
+        return work.answer("Done.")
+
+    coder.create("reviewer")
+    coder.engine.subagent = take_turns
+    assert coder.json("pair", "a", "--repo", project)["patch"] is None
+
+    assert [task["id"] for task in coder.json("runs", "diff")["tasks"]] == []

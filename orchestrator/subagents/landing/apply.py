@@ -32,6 +32,7 @@ from orchestrator.subagents.landing.commits import (
     committed_versions,
     open_repository,
 )
+from orchestrator.subagents.landing.landed import landed_in
 from orchestrator.subagents.landing.merging import Change, Patches, TaskChange, Unmerged, merge_in_turn
 from orchestrator.subagents.landing.patches import (
     LINK,
@@ -129,10 +130,10 @@ class _Landing:
         repository = None
         if options.commit or options.branch is not None:
             repository = open_repository(self.machine.store, self.folder, options.branch, self.scratch)
-        in_folder = landed = {} if options.again else recovery.applied_versions(run, self.folder)
+        in_folder = landed = {} if options.again else landed_in(self.machine.store, run, self.folder)
         if repository and not options.again:
             landed = committed_versions(repository.checkout, run)
-        chosen, left_out = choose_tasks(run, options.tasks, landed)
+        chosen, left_out = choose_tasks(run, options.tasks, landed if options.branch else in_folder)
         redo = self.earlier.tasks if self.earlier else ()
         tasks = [one for one in chosen if landed.get(one.id) != run.result(one).version or one.id in redo]
         if not options.allow_secrets:
@@ -146,11 +147,16 @@ class _Landing:
         if repository and steps:
             repository.require_room(in_git)
             index = repository.index_change(in_git) if options.commit else index
-        together = [task for task in run.plan.in_order() if task in tasks or task.id in landed]
-        checked = self._check(together, repository, in_git if repository else on_disk) if tasks else []
+        checked = []
+        if options.check and tasks:
+            before = {*landed, *self._committed_by_hand(repository, in_folder)} if repository else landed
+            together = [task for task in run.plan.in_order() if task in tasks or task.id in before]
+            checked = self._check(together, repository, in_git if repository else on_disk)
         names = [task.id for task in tasks]
         commits = self._commit(repository, steps) if repository and steps else []
         tip = commits[-1].commit if commits else None
+        if run.cancel_marker.exists() and not options.dry_run:
+            raise HermesError("it was cancelled")
 
         def publish() -> None:
             if repository and tip:
@@ -179,13 +185,16 @@ class _Landing:
         try:
             return present, [patches.change(task, present, landed.get(task.id)) for task in tasks]
         except Unmerged as conflict:
-            raise explain_conflict(self.run, conflict, present, [], ()) from None
+            raise self._explained(conflict, present, []) from None
 
     def _merged(self, files: Files, changes: Sequence[TaskChange]) -> list[Files]:
         try:
             return merge_in_turn(files, changes)
         except Unmerged as conflict:
-            raise explain_conflict(self.run, conflict, files, changes, self.options.as_arguments()) from None
+            raise self._explained(conflict, files, changes) from None
+
+    def _explained(self, conflict: Unmerged, files: Files, changes: Sequence[TaskChange]) -> Conflict:
+        return explain_conflict(self.run, self.folder, conflict, files, changes, self.options.as_arguments())
 
     def _commit_steps(
         self, repository: Repository, present: Files, changes: Sequence[TaskChange]
@@ -202,9 +211,7 @@ class _Landing:
             states = merge_in_turn(head, stored)
         except Unmerged as conflict:
             if not merges(present, changes):
-                raise explain_conflict(
-                    self.run, conflict, head, stored, self.options.as_arguments()
-                ) from None
+                raise self._explained(conflict, head, stored) from None
             raise Conflict(
                 f"the patch of task '{conflict.task}' cannot be separated from your uncommitted work",
                 f"It builds on what HEAD lacks in: {listed(conflict.paths)}",
@@ -213,9 +220,12 @@ class _Landing:
         steps = zip(stored, (Change(*sides) for sides in pairwise(states)), strict=True)
         return [(task_change, change) for task_change, change in steps if change.paths]
 
+    def _committed_by_hand(self, repository: Repository, applied: Mapping[str, int]) -> list[str]:
+        """Return the applied tasks whose changes are in HEAD, with or without a trailer."""
+        patches = Patches(self.run, self.scratch)
+        return [name for name in applied if not patches.is_absent(name, applied[name], repository.committed)]
+
     def _check(self, tasks: Sequence[Task], repository: Repository | None, change: Change) -> list[str]:
-        if not self.options.check:
-            return []
         if repository is None:
             return check_together(self.machine, self.run, tasks, self.folder, change, self.scratch)
         with repository.checked_out(change) as copy:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Collection, Sequence
+from pathlib import Path
 
 from orchestrator.errors import Conflict, HermesError, UsageError, command
 from orchestrator.files.text import escaped, listed
@@ -47,11 +48,18 @@ def require_no_secret(run: Run, tasks: Sequence[str]) -> None:
 
 
 def explain_conflict(
-    run: Run, conflict: Unmerged, files: Files, changes: Sequence[TaskChange], options: Sequence[str]
+    run: Run,
+    folder: Path,
+    conflict: Unmerged,
+    files: Files,
+    changes: Sequence[TaskChange],
+    options: Sequence[str],
 ) -> Conflict:
     """Say whether the folder or another task is in the way. `options` are those of this `runs apply`."""
     name, paths = conflict.task, listed(conflict.paths)
     retry = command(f"runs retry {run.id} {name}")
+    is_elsewhere = str(folder) != run.plan.workspace  # a retry would copy the workspace, not this folder
+    anew = f"start a new run for '{name}' in {escaped(folder)}."
     lineage = {name, *(task.id for task in run.plan.ancestors(run.task(name)))}
     rivals = [
         f"'{change.task.id}' (on {listed(shared)})"
@@ -59,23 +67,23 @@ def explain_conflict(
         if change.task.id not in lineage and (shared := change.whole.paths & conflict.paths)
     ]
     if not rivals or not merges(files, [change for change in changes if change.task.id in lineage]):
-        return Conflict(
-            f"the patch of task '{name}' does not fit the folder as it is now",
-            f"Changed on both sides: {paths}",
-            "Undo those changes, or start a new pair."
-            if run.plan.pairing
-            else f"Have it done again on the folder as it is now: {retry}",
-        )
+        fix = f"Have it done again on the folder as it is now: {retry}"
+        if run.plan.pairing or is_elsewhere:
+            fix = f"Undo those changes, or {'start a new pair.' if run.plan.pairing else anew}"
+        what = f"the patch of task '{name}' does not fit the folder as it is now"
+        return Conflict(what, f"Changed on both sides: {paths}", fix)
     others = shlex.join(_fitting_together(run, files, changes))
     steps = [command(f"runs apply {run.id} {others} {shlex.join(options)}")]
+    what = f"task '{name}' conflicts with {' and '.join(rivals)}"
+    if is_elsewhere:
+        return Conflict(what, fix=f"Land the others: {steps[0]}\nThen {anew}")
     if "--branch" in options:  # a retry starts from the folder, so that has to be on the branch
         place = options.index("--branch")
         steps.append(f"git switch {shlex.quote(options[place + 1])}")
         options = [*options[:place], "--commit", *options[place + 2 :]]
     steps += [retry, command(f"runs apply {run.id} {name} {shlex.join(options)}")]
     return Conflict(
-        f"task '{name}' conflicts with {' and '.join(rivals)}",
-        fix="\n  ".join(["Land the others, then have it done again on the result:", *steps]),
+        what, fix="\n  ".join(["Land the others, then have it done again on the result:", *steps])
     )
 
 
@@ -102,8 +110,10 @@ def _fitting_together(run: Run, files: Files, changes: Sequence[TaskChange]) -> 
 
 
 def _has_patch(run: Run, task: Task) -> bool:
-    """Return whether any version of a task has a patch. The present one may take back an earlier one's."""
-    return any(files.patch.exists() for files in (run.files(task), *run.files(task).versions()))
+    """Return whether a task has a patch, or has run again without one and so takes an earlier one back."""
+    present = run.files(task)
+    earlier = present.versions() if run.result(task).started else []
+    return any(files.patch.exists() for files in (present, *earlier))
 
 
 def _one_attempt(run: Run, only: Sequence[str], landed: Collection[str]) -> Task:

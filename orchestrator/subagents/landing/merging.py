@@ -98,12 +98,17 @@ class TaskChange:
         """Return the part that is new to `files`, which may hold an earlier version already."""
         start = self.whole.before
         landed = self.results.get(self.landed or 0)
-        if landed is not None and not Change(landed, start).is_in(files):  # otherwise the user has undone it
+        if landed is not None and not self.is_undone_in(files):
             return replace(self.whole, before=landed)
         for version in sorted(self.results.keys() - {self.version}, reverse=True):
             if Change(start, self.results[version]).is_in(files):
                 return replace(self.whole, before=self.results[version])
         return self.whole
+
+    def is_undone_in(self, files: Files) -> bool:
+        """Return whether `files` are known to hold nothing of the landed version."""
+        landed = self.results.get(self.landed or 0)
+        return landed is not None and Change(landed, self.whole.before).is_in(files)
 
     def converted(self, convert: Callable[[Files], Files]) -> "TaskChange":
         """Return the same change with every side's files converted."""
@@ -148,6 +153,13 @@ class Patches:
                 whole = Change(start, results[present], _renames(versions[present].patch))
                 return TaskChange(task, present, whole, results, landed)
         raise Unmerged(own, task.id)
+
+    def is_absent(self, name: str, version: int, read: Callable[[set[str]], Files]) -> bool:
+        """Return whether the files that `read` gives are known to hold nothing of a task's version."""
+        with suppress(Unmerged):
+            files = read(self.paths(task := self._run.task(name)))
+            return self.change(task, files, version).is_undone_in(files)
+        return False
 
     def _versions(self, task: Task) -> dict[int, TaskFiles]:
         files = self._run.files(task)
