@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.errors import HermesError, NotFound, UsageError, command
 from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
 from orchestrator.operations.activity import heading_of
@@ -98,7 +98,10 @@ def land_chosen(machine: Machine, named: Collection[Path], request: ApplyRequest
     """Land the tasks that the request names in their run's own folder, which must be in `known_folders`."""
     if not request.tasks:
         raise UsageError("no task is ticked", fix="Tick the tasks that you want to keep.")
-    if workspace := find_run(machine.store, request.run).plan.workspace:
+    if workspace := (run := find_run(machine.store, request.run)).plan.workspace:
+        if not Path(workspace).is_dir():
+            fix = f"If it has moved: {command(f'runs apply {run.id} --to DIR')}"
+            raise NotFound(f"{escaped(workspace)} is gone", fix=fix)
         require_known(machine.store, named, workspace)
     return apply_patches(machine, replace(request, to=None))
 

@@ -129,6 +129,12 @@ class OpenTask:
     def review(self) -> Review:
         return read_review(self.owner.run, self.task.id, self.shown.number)
 
+    @cached_property
+    def follow_up_message(self) -> str:
+        """What was sent in answer to this version, if the next one was made that way."""
+        messages = [one.files.message for one in self.versions if one.number == self.shown.number + 1]
+        return "".join(path.read_bytes().decode() for path in messages if path.exists())
+
     @property
     def takes_comments(self) -> bool:
         """Whether this version is the latest, has ended, has a conversation, and is not a pair's round."""

@@ -36,6 +36,7 @@ from werkzeug.wrappers import Response
 
 from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError, explained
+from orchestrator.operations.new_work import TypedWork
 from orchestrator.progress import reporting_to
 
 log = logging.getLogger(__name__)
@@ -62,6 +63,8 @@ class Action:
     warnings: deque[str] = field(default_factory=lambda: deque(maxlen=_KEPT_STEPS))
     link: Link | None = None
     """Where its result can be seen. The work may set it at any time."""
+    typed: TypedWork | None = None
+    """The form of new work that was refused, so that it can be shown again."""
     result: str = ""
     error: HermesError | None = None
     ended: float | None = None
@@ -154,7 +157,7 @@ def shown() -> str:
 
 @blueprint.get("/actions/<id>")
 def show(id: str) -> Response | str:
-    action = _find(id)
+    action = find_action(id)
     if "follow" in request.args and action.link and not action.error:
         if "HX-Request" in request.headers:
             return Response(headers={"HX-Redirect": action.link.url})
@@ -164,10 +167,10 @@ def show(id: str) -> Response | str:
 
 @blueprint.post("/actions/<id>/dismiss")
 def dismiss(id: str) -> str:
-    _find(id).is_dismissed = True
+    find_action(id).is_dismissed = True
     return shown()
 
 
-def _find(id: str) -> Action:
+def find_action(id: str) -> Action:
     found = (action for action in actions_of(current_app).latest_first() if action.id == id)
     return next(found, None) or abort(HTTPStatus.NOT_FOUND)

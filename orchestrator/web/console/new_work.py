@@ -4,9 +4,9 @@ import logging
 from contextlib import suppress
 from dataclasses import fields, replace
 from http import HTTPStatus
-from itertools import zip_longest
+from itertools import count, zip_longest
 
-from flask import Blueprint, render_template, request
+from flask import Blueprint, abort, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from orchestrator.errors import HermesError
@@ -15,7 +15,7 @@ from orchestrator.operations.new_work import TypedTask, TypedWork
 from orchestrator.operations.runs import fan_out
 from orchestrator.progress import reporting_to
 from orchestrator.store.store import choose_profile
-from orchestrator.web.console.actions import Action, start_action
+from orchestrator.web.console.actions import Action, Link, find_action, start_action
 from orchestrator.web.console.context import current_machine, named_folders, redact
 from orchestrator.web.console.runs import linking, outcome
 
@@ -33,13 +33,22 @@ def index() -> str:
     return _form(work)
 
 
+@blueprint.get("/again/<action>")
+def again(action: str) -> str:
+    """Show the form as it was typed for a start that was refused."""
+    refused = find_action(action)
+    return _form(refused.typed or abort(HTTPStatus.NOT_FOUND), refused.error)
+
+
 @blueprint.post("")
 def edit() -> str:
     """Show the form as it was typed, with a task added or removed if that was asked for."""
     work, removed = _typed(), request.form.get("remove", type=int)
     tasks = [task for number, task in enumerate(work.tasks) if number != removed]
     if "add" in request.form or not tasks:
-        tasks.append(TypedTask())
+        taken = {task.id or f"task-{number}" for number, task in enumerate(tasks, 1)}
+        names = (f"task-{number}" for number in count(len(tasks) + 1))
+        tasks.append(TypedTask(id=next(name for name in names if name not in taken)))
     return _form(replace(work, tasks=tasks))
 
 
@@ -63,8 +72,16 @@ def start() -> Response:
     work = _typed()
 
     def run(action: Action) -> str:
-        wanted = new_work.request_for(current_machine().store, named_folders(), work)
-        return outcome(fan_out(current_machine(), wanted, linking(action)))
+        try:
+            wanted = new_work.request_for(current_machine().store, named_folders(), work)
+            return outcome(fan_out(current_machine(), wanted, linking(action)))
+        except HermesError:
+            if action.link is None:  # no run was made, so nothing else has what was typed
+                action.typed, action.link = (
+                    work,
+                    Link("Back to the form", url_for(".again", action=action.id)),
+                )
+            raise
 
     goal = " ".join(redact(work.tasks[0].goal).split()) if work.tasks else ""
     return start_action(f"New work: {goal[:60]}", run)

@@ -9,7 +9,7 @@ from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from orchestrator import units
-from orchestrator.errors import HermesError
+from orchestrator.errors import HermesError, command
 from orchestrator.files.text import listed, plain, visible
 from orchestrator.operations import activity, follow_up, new_work, runs
 from orchestrator.operations.landing import ApplyRequest
@@ -160,6 +160,9 @@ def _landed(applied: Applied, wanted: ApplyRequest) -> str:
         lines.append(
             f"{'Would change' if wanted.dry_run else 'Changed'} {files}: {listed(applied.files, 20)}"
         )
-    else:
+    elif applied.tasks:
         lines.append("Those changes are there already, so nothing was done.")
+    else:
+        again = command(" ".join(["runs apply", wanted.run or "last", *wanted.tasks, "--again"]))
+        lines += ["That has landed before, so nothing was done.", f"If you have undone it: {again}"]
     return "\n".join(lines)

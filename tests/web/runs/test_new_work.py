@@ -120,3 +120,22 @@ def test_the_folder_of_a_run_that_an_agent_started_is_not_offered(console, ran, 
     plan.write_text(plan.read_text().replace("{", '{"caller": "coder",', 1))
 
     assert str(project) not in console.read("/new")
+
+
+def test_a_task_that_is_added_after_one_was_removed_gets_a_name_of_its_own(console, coder, project):
+    console.name_folder(project)
+    left = {"task.id": ["task-2", "task-3"], "task.goal": ["Two.", "Three."]}
+
+    page = console.post("/new", folder=str(project), profile="coder", add="yes", **left)
+
+    names = re.findall(r'value="([^"]*)" name="task.id"', page.text)
+    assert len(set(names)) == 3, names
+
+
+def test_new_work_that_is_refused_at_its_start_leads_back_to_the_form_as_typed(console, form):
+    console.act("/new/start", **form, budget="$2", **{"task.context": "A long account of the fault."})
+
+    back = re.search(r'href="/\w+(/[^"]+)">Back to the form', console.get("/actions").text)[1]
+
+    assert "A long account of the fault." in (page := console.read(back))
+    assert "would work within a budget" in page

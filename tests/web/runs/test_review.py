@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, strategies
 
 from driver import MODEL_KEY
+from fake.subagents import write_own_file, writing
 from orchestrator.files.text import visible
 from orchestrator.subagents.reading.excerpts import EXCERPT_BYTES
 from orchestrator.subagents.reading.hunks import Line, Patch
@@ -22,14 +23,6 @@ SAMPLES = Path(__file__).parents[2] / "samples"
 A = "/runs/last/tasks/a"
 TABS = ("changes", "transcript", "check", "brief", "answer")
 MARKUP = "<img/src=x/onerror=alert(1)>"
-
-
-def writing(files, answer="Done."):
-    def subagent(work):
-        work.files.update(files)
-        work.answer(answer)
-
-    return subagent
 
 
 def all_parts(console, path, link):
@@ -288,3 +281,36 @@ def test_colours_never_alter_or_hide_a_character(path, lines):
 
     assert [html.unescape(line) for line in shown] == [visible(line.text) for line in lines]
     assert not any("<" in line for line in shown)
+
+
+def test_comments_on_a_try_that_was_run_again_are_not_sent_about_the_new_one(console, coder, ran):
+    run, heard = ran(writing({"app.py": "wrong\n"}), {"id": "a", "check": "grep -q right app.py"}), []
+    console.post(f"{A}/comments", file=0, row=2, text="Delete this line.")
+    coder.engine.subagent = writing({"app.py": "right\n"})
+    console.act(f"/runs/{run.id}/resume", failed="yes")
+    coder.engine.subagent = lambda work: heard.append(work.brief) or work.answer("Done.")
+
+    console.act(f"{A}/continue", message="Add a test.")
+
+    assert heard == ["Add a test."]
+
+
+def test_comments_that_were_never_sent_do_not_pass_for_sent_ones(console, coder, ran):
+    ran(write_own_file, "a", {"id": "b", "needs": ["a"]})
+    b = "/runs/last/tasks/b"
+    console.post(f"{b}/comments", file=0, row=1, text="Name it better.").raise_for_status()
+    coder.engine.subagent = writing({"a.txt": "better\n"})
+    console.act(f"{A}/continue", message="Improve it.")
+    coder.engine.subagent = write_own_file
+
+    console.act("/runs/last/resume")
+
+    assert "Your comment, not sent Name it better." in console.read(f"{b}?version=1")
+
+
+def test_a_comment_that_a_follow_up_carried_shows_as_sent(console, done):
+    console.post(f"{A}/comments", file=0, row=2, text="Name it better.").raise_for_status()
+
+    console.act(f"{A}/continue", message="")
+
+    assert "Your comment Name it better." in console.read(f"{A}?version=1")

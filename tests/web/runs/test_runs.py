@@ -1,23 +1,22 @@
 """The list of runs, the slots, a run's page, and landing from it."""
 
+import html
 import re
 import shutil
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from driver import MODEL_KEY, tree
+from fake.runner import Runner
+from fake.subagents import write_own_file, writing
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import Result, find_run
 from orchestrator.web.console.timeline import draw_timeline
 from standins import eventually
 
 pytestmark = pytest.mark.slow
-
-
-def write_own_file(work):
-    work.files[f"{work.goal}.txt"] = f"{work.goal}\n"
-    work.answer(f"I wrote {work.goal}.txt.")
 
 
 def ticked(response):
@@ -200,3 +199,65 @@ def test_a_long_pause_is_left_out_of_the_timeline():
 
     assert [(bar.x, bar.width) for bar in timeline.bars] == [(0, 75), (75, 25)]
     assert timeline.omits_pauses
+
+
+def test_work_that_was_landed_and_undone_is_not_said_to_be_there(console, coder, ran, git, project):
+    run = ran(writing({"app.py": "new\n"}))
+    console.act(f"/runs/{run.id}/land", task="a", where="files")
+    git("checkout", ".")
+
+    said = console.act(f"/runs/{run.id}/land", task="a", where="files")
+
+    assert "there already" not in said
+    coder.ok("runs", "apply", *re.search(r"runs apply (\S+) (a) (--again)", said).groups())
+    assert tree(project)["app.py"] == b"new\n"
+
+
+def test_a_version_that_takes_back_what_has_landed_can_be_ticked(console, coder, ran):
+    run = ran(writing({"app.py": "new\n"}))
+    console.act(f"/runs/{run.id}/land", task="a", where="files")
+    coder.engine.subagent = writing({"app.py": "old\n"})
+    assert "Version 2 succeeded" in console.act("/runs/last/tasks/a/continue", message="Take that back.")
+    assert "app.py" in coder.ok("runs", "apply", "last", "--dry-run").stdout
+
+    assert ticked(console.get(f"/runs/{run.id}")) == ["a"]
+
+
+def test_a_landing_that_was_said_to_have_stopped_lands_nothing(console, ran, project, monkeypatch):
+    run, check = (
+        ran(writing({"app.py": "right\n"}), {"id": "a", "check": "grep -q right app.py"}),
+        Runner.on_check,
+    )
+    checking = threading.Event()
+
+    def slow_check(*arguments, **fields):
+        checking.set()
+        eventually(run.cancel_marker.exists)
+        check(*arguments, **fields)
+
+    monkeypatch.setattr(Runner, "on_check", slow_check)
+    console.post(f"/runs/{run.id}/land", task="a", where="files", check="on")
+    assert checking.wait(30)
+    assert "Cancel the run" in console.read(f"/runs/{run.id}")
+
+    assert "It has stopped" in console.act(f"/runs/{run.id}/cancel")
+    assert tree(project) == {"app.py": b"old\n"}
+
+
+def test_ticks_outlast_a_look_at_the_next_page(console, ran, monkeypatch):
+    monkeypatch.setattr("orchestrator.web.console.runs._TASKS_ON_A_PAGE", 2)
+    run = ran(write_own_file, "a", "b", "c")
+    page = console.post(f"/runs/{run.id}/land", task=["a", "b"], where="files", dry_run="yes")
+
+    for link in ("next-page", "previous-page"):
+        query = re.search(f'id="{link}"[^>]* href="([^"]+)"', page.text)[1]
+        page = console.get(f"/runs/{run.id}{html.unescape(query)}")
+
+    assert ticked(page) == ["a", "b"]
+
+
+def test_landing_in_a_folder_that_has_moved_does_not_ask_to_name_it(console, ran, project, tmp_path):
+    run = ran(write_own_file)
+    console.name_folder(project.rename(tmp_path / "moved"))
+
+    assert "--to DIR" in console.act(f"/runs/{run.id}/land", task="a", where="files")
