@@ -156,12 +156,12 @@ def with_model(agent_config: AgentConfig, choice: ModelChoice) -> AgentConfig:
         if choice.api_key:
             env[provider.key_variable] = choice.api_key
             model["api_key"] = f"${{{provider.key_variable}}}" if provider.agent_name == "custom" else None
-    if choice.provider and agent_config.setting("model", "api_mode") == "anthropic_messages":
-        model["api_mode"] = None  # the provider that is named decides the protocol
     if choice.base_url:
         model["base_url"] = choice.base_url
         if choice.provider == "anthropic":
             model["api_mode"] = "anthropic_messages"
+        elif choice.provider and agent_config.setting("model", "api_mode") == "anthropic_messages":
+            model["api_mode"] = None
         if not agent_config.setting("model", "context_length"):
             # Without it the agent asks openrouter.ai about the model at each start.
             model["context_length"] = CUSTOM_CONTEXT_LENGTH

@@ -101,6 +101,14 @@ def test_another_image_for_a_profile_that_ran_on_the_old_machine_is_an_upgrade(f
     assert [one["reason"] for one in empty.json("snapshot", "list")] == ["before-upgrade"]
 
 
+def test_a_server_keeps_anthropics_protocol_when_it_gets_a_new_key(fake, apply):
+    apply('[profiles.a]\nprovider = "anthropic"')
+
+    fake.ok("profile", "set", "a", "--provider", "custom", "--api-key-stdin", stdin="sk-new-key-0123456789")
+
+    assert config_of(fake, "a")["model"]["api_mode"] == "anthropic_messages"
+
+
 def test_a_server_goes_from_anthropics_protocol_back_to_openais(fake, apply):
     apply('[profiles.a]\nprovider = "anthropic"')
 
