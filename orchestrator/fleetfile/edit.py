@@ -15,7 +15,7 @@ from orchestrator.agent.registry import BUILT_IN
 from orchestrator.agent.secondary import without_keys
 from orchestrator.errors import UsageError, did_you_mean
 from orchestrator.fleetfile.read import Problems, Values
-from orchestrator.fleetfile.secrets import Hidden, Reference, Resolver
+from orchestrator.fleetfile.secrets import Hidden, Reference, Resolver, references_in
 from orchestrator.fleetfile.state import CONFIG_KEYS, State
 from orchestrator.knowledge.vaults import with_vault_variables
 from orchestrator.profiles.edit import Changes
@@ -129,7 +129,7 @@ def _to_keep(state: State, key: Key, wanted: object) -> object:
     """Return the present value, which a reference keeps while its secret is not at hand.
 
     In a list, only its place tells which item a reference stands for. So a list that changes offers only
-    its secrets, and only those before the first change.
+    its secrets, and only those before the first change. One that gains or loses a secret offers none.
     """
     present = state.value(key)
     if not (isinstance(wanted, list) and isinstance(present, list)):
@@ -137,8 +137,14 @@ def _to_keep(state: State, key: Key, wanted: object) -> object:
     same = [isinstance(new, Reference) or new == old for new, old in zip(wanted, present, strict=False)]
     if all(same) and len(wanted) == len(present):
         return present
-    before_change = state.concealed(key, present)[: [*same, False].index(False)]
-    return [item.value if isinstance(item, Hidden) else None for item in before_change]
+    secrets = {
+        index: item.value
+        for index, item in enumerate(state.concealed(key, present))
+        if isinstance(item, Hidden) and item.value not in wanted
+    }
+    if len(secrets) != len(references_in(wanted)):
+        return None
+    return [secrets.get(index) for index in range([*same, False].index(False))]
 
 
 def _with_key_in_relay(state: State, key: str | None) -> State:

@@ -378,6 +378,19 @@ def test_a_secret_argument_that_moves_needs_its_variable(fake, apply, file, befo
     assert "swordfish" in config_of(fake, "a")["mcp_servers"]["db"]["args"]
 
 
+@pytest.mark.parametrize(("old", "new"), [("AB", "B"), ("B", "AB")])
+def test_a_secret_argument_never_takes_the_value_of_another(fake, apply, file, old, new):
+    def with_tokens(names):
+        args = ", ".join(f'"--token", {{ env = "{name}" }}' for name in names)
+        return f'[profiles.a.mcp_servers.db]\ncommand = "server"\nargs = [{args}]'
+
+    fake.env.update(A="swordfish", B="open-sesame")
+    apply(with_tokens(old))
+    del fake.env[new[0]]
+
+    assert f"{new[0]} is not set" in fake.refused("fleet", "apply", file(with_tokens(new)), "--yes")
+
+
 def test_a_secret_argument_stays_when_a_later_one_changes(fake, apply):
     text = '[profiles.a.mcp_servers.db]\ncommand = "server"\nargs = ["--token", {{ env = "TOKEN" }}, "{}"]'
     fake.env["TOKEN"] = "swordfish"
