@@ -103,7 +103,7 @@ class RunContext:
         return self._toolchains.image(self.inherited(task).profile, task.image, task.setup)
 
     def secrets(self, task: Task) -> tuple[str, ...]:
-        """Return the secrets that a task's subagent is given, so that they can be found in its output."""
+        """Return the secrets to look for in a task's output: its profile's, the relay's and its servers'."""
         inherited = self.inherited(task)
         return (*inherited.secrets, *mcp.secrets(inherited.profile.agent_config, self._servers(task)))
 

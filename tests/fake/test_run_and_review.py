@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from driver import MODEL_KEY, plant, tree
+from fake.subagents import writing
 from orchestrator.web.pages import render_page
 
 pytestmark = pytest.mark.slow
@@ -228,6 +229,17 @@ def test_a_secret_is_masked_on_a_terminal_and_piped_only_when_allowed(here):
     assert "+key = [redacted]" in on_terminal(here, "runs", "diff")
     assert "--allow-secrets" in here.refused("runs", "diff")
     assert MODEL_KEY.encode() in piped(here, "--allow-secrets")
+
+
+@pytest.mark.usefixtures("relay_starts")
+def test_a_key_that_moved_to_the_relay_is_still_a_tasks_secret(here):
+    here.ok("keys", "move", "coder")
+    here.engine.subagent = writing({"app.py": f"key = {MODEL_KEY}\n"}, f"I found {MODEL_KEY}.")
+
+    [task] = here.json("run", "Renew it")["tasks"]
+
+    assert task["answer"] == "I found [redacted]."
+    assert "--allow-secrets" in here.refused("runs", "apply", "last")
 
 
 def test_a_pair_works_on_the_current_folder_and_keeps_the_reviewers_words(here):

@@ -31,7 +31,7 @@ from orchestrator.files.tar import archive_of
 from orchestrator.fleet.plan import agent_settings, network_settings
 from orchestrator.machine import Machine
 from orchestrator.relay.budgets import Standing
-from orchestrator.relay.keyring import Route
+from orchestrator.relay.keyring import Route, load_keyring
 from orchestrator.relay.routing import FALLBACKS, VIRTUAL_KEY_VARIABLE, point_at_relay
 from orchestrator.relay.usage import require_price, standings
 from orchestrator.relay.virtual_keys import VirtualKey, checked_route, not_relayed
@@ -217,7 +217,8 @@ def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedC
     agent_config = profile.agent_config.checked()
     timezone_of(agent_config)
     fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")
-    network, secrets = network_settings(machine.settings, profile), tuple(secrets_of(agent_config))
+    network = network_settings(machine.settings, profile)
+    secrets = (*secrets_of(agent_config), *load_keyring(machine.store).secrets())
     if provider := login_provider(agent_config):
         login = Login(machine, profile, provider)
         return InheritedConfig(profile, inheritable(agent_config), network, secrets, login=login)
