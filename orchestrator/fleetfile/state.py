@@ -13,13 +13,13 @@ from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import Key, lookup
 from orchestrator.agent.memory_identity import provider_of
 from orchestrator.agent.registry import dedicated_key_variables
-from orchestrator.agent.secrets import Redactor, secrets_of
+from orchestrator.agent.secrets import Redactor
 from orchestrator.fleet.plan import DELEGATION_SERVER
 from orchestrator.fleetfile.format import Job
 from orchestrator.fleetfile.read import Values, flattened
 from orchestrator.fleetfile.secrets import Hidden, holds_token, is_credential, may_be_secret, named_items
 from orchestrator.profiles.create import load_template, template_config
-from orchestrator.relay.keyring import Keyring, Route, route_with
+from orchestrator.relay.keyring import Keyring, Route, known_secrets, route_with
 from orchestrator.store.profile import Profile, ProfileConfig
 
 CONFIG_KEYS = {"description", "port", "image", "snapshot_every", "limits", "budget", "network", "delegation"}
@@ -111,7 +111,7 @@ class State:
 
     @cached_property
     def _mask_known(self) -> Redactor:
-        return Redactor([*secrets_of(self.agent_config), *self.keyring.secrets()], lookalikes=False)
+        return Redactor(known_secrets(self.keyring, self.agent_config), lookalikes=False)
 
     def _is_secret(self, key: Key, name: str, item: object) -> bool:
         if not isinstance(item, str):

@@ -9,7 +9,7 @@ from pydantic import Field
 from orchestrator.agent.account import OFFICIAL_URLS, Endpoint, SecondaryModel, endpoint_of, same_url
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.secondary import secondary_models
-from orchestrator.agent.secrets import is_secret
+from orchestrator.agent.secrets import is_secret, secrets_of
 from orchestrator.digest import short_digest
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import Model, load_json
@@ -97,6 +97,11 @@ def load_keyring(store: Store) -> Keyring:
 def save_keyring(store: Store, keyring: Keyring) -> None:
     """Write keys.json. The caller holds the store's lock."""
     write_file(make_private_folder(config_dir(store)) / "keys.json", keyring.model_dump_json(indent=1))
+
+
+def known_secrets(keyring: Keyring, agent_config: AgentConfig) -> list[str]:
+    """Return a profile's secrets and the relay's keys. A key that has moved may linger in its files."""
+    return [*secrets_of(agent_config), *keyring.secrets()]
 
 
 def route_of(store: Store, agent_config: AgentConfig) -> Route | None:

@@ -17,7 +17,7 @@ from pydantic import Field
 from orchestrator.agent import auth, layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.platforms import without_platforms
-from orchestrator.agent.secrets import SECRET_NAME, Redactor, holds_secret, is_secret, secrets_of
+from orchestrator.agent.secrets import SECRET_NAME, Redactor, holds_secret, is_secret
 from orchestrator.files.atomic import replacing, sync_folder, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import Model
@@ -25,7 +25,7 @@ from orchestrator.files.text import MAX_SETTINGS_BYTES
 from orchestrator.files.untrusted import Entry, walk
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_profile
-from orchestrator.relay.keyring import load_keyring
+from orchestrator.relay.keyring import known_secrets, load_keyring
 from orchestrator.snapshots.archive import pack
 from orchestrator.snapshots.limits import check_room, measure
 from orchestrator.store.profile import Profile
@@ -125,7 +125,7 @@ def remove_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
     """
     config, settings = _shareable_config(profile.agent_config)
     write_file(copy / layout.CONFIG, config)
-    secrets = [*secrets_of(profile.agent_config), *load_keyring(store).secrets()]
+    secrets = known_secrets(load_keyring(store), profile.agent_config)
     blanked, removed = _scrub_files(copy, secrets)
     return [
         *_note(f"Left out of {layout.CONFIG}", settings),

@@ -25,13 +25,12 @@ from orchestrator.agent.managed import Managed, disabled_toolsets
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.agent.providers import key_variables, missing_key, model_name
 from orchestrator.agent.releases import Installation
-from orchestrator.agent.secrets import secrets_of
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.tar import archive_of
 from orchestrator.fleet.plan import agent_settings, network_settings
 from orchestrator.machine import Machine
 from orchestrator.relay.budgets import Standing
-from orchestrator.relay.keyring import Route, load_keyring
+from orchestrator.relay.keyring import Route, known_secrets, load_keyring
 from orchestrator.relay.routing import FALLBACKS, VIRTUAL_KEY_VARIABLE, point_at_relay
 from orchestrator.relay.usage import require_price, standings
 from orchestrator.relay.virtual_keys import VirtualKey, checked_route, not_relayed
@@ -218,7 +217,7 @@ def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedC
     timezone_of(agent_config)
     fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")
     network = network_settings(machine.settings, profile)
-    secrets = (*secrets_of(agent_config), *load_keyring(machine.store).secrets())
+    secrets = tuple(known_secrets(load_keyring(machine.store), agent_config))
     if provider := login_provider(agent_config):
         login = Login(machine, profile, provider)
         return InheritedConfig(profile, inheritable(agent_config), network, secrets, login=login)
