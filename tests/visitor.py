@@ -4,6 +4,7 @@ import html
 import json
 import re
 import shutil
+import threading
 
 import requests
 
@@ -71,6 +72,18 @@ class Visitor:
         action = "/actions/" + re.search(r'id="action-(\w+)"', self.get("/actions").text)[1]
         eventually(lambda: 'class="action running"' not in self.get(action).text)
         return self.read(action)
+
+
+def hold_up(monkeypatch, module, name):
+    """Make each call of a function wait until the returned event is set."""
+    go_on, function = threading.Event(), getattr(module, name)
+
+    def held(*arguments):
+        assert go_on.wait(120)
+        return function(*arguments)
+
+    monkeypatch.setattr(module, name, held)
+    return go_on
 
 
 def plant_everywhere(driver, name, text):

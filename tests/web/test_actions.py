@@ -3,10 +3,12 @@
 import re
 
 import pytest
+from flask import current_app
 
 from driver import bot_token
+from orchestrator.web.console import actions, fleet
 from standins import eventually
-from visitor import Visitor, text_of
+from visitor import Visitor, hold_up, text_of
 
 START = "/profiles/coder/start"
 
@@ -42,6 +44,22 @@ def test_a_double_click_starts_one_action(console, fake):
 
 def test_an_actions_page_has_its_steps(console):
     assert re.search("Starting .*coder.* 'coder' is healthy", console.act(START))
+
+
+def test_an_action_that_ends_while_its_page_is_rendered_is_still_followed(console, monkeypatch):
+    may_create, render = hold_up(monkeypatch, fleet, "create_profile"), actions.render_template
+
+    def render_once_it_has_ended(template, action):
+        may_create.set()
+        eventually(lambda: not actions.actions_of(current_app).running())
+        return render(template, action=action)
+
+    monkeypatch.setattr(actions, "render_template", render_once_it_has_ended)
+    page = console.post("/new-profile", name="bot").text
+
+    update = re.search(r'id="action" hx-get="/\w+([^"]*)"', page)
+    assert update, "the page no longer updates"
+    assert console.get(update[1]).url == console.url("/profiles/bot")
 
 
 def test_a_failure_says_what_why_and_what_to_do_until_it_is_dismissed(console, fake):

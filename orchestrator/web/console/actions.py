@@ -16,6 +16,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from http import HTTPStatus
@@ -157,7 +158,7 @@ def shown() -> str:
 
 @blueprint.get("/actions/<id>")
 def show(id: str) -> Response | str:
-    action = find_action(id)
+    action = copy(find_action(id))  # if it ended midway, its page would neither lead on nor update
     if "follow" in request.args and action.link and not action.error:
         if "HX-Request" in request.headers:
             return Response(headers={"HX-Redirect": action.link.url})
