@@ -1,14 +1,16 @@
 """The fleet's and a profile's pages in Chromium: with the real agent, and what only a browser shows."""
 
 import re
+from unittest.mock import Mock
 
 import pytest
 from playwright.sync_api import expect
 
 from driver import MODEL_KEY, plant
 from fake.ledger import record_relayed
-from standins import say
-from visitor import MARKUP, PHONE, PROFILE_PAGES, Visitor, plant_everywhere
+from orchestrator.web.console import actions, fleet, profile
+from standins import eventually, say
+from visitor import MARKUP, PHONE, PROFILE_PAGES, Visitor, hold_up, plant_everywhere
 
 
 @pytest.fixture
@@ -99,6 +101,26 @@ def test_a_click_counts_though_an_update_arrives_while_the_button_is_down(consol
     page.mouse.up()
 
     expect(page.locator("#fleet .badge")).to_have_text(["healthy", "stopped"])
+
+
+def test_a_slow_page_that_an_update_leads_to_is_loaded_once_and_with_no_warning(console, browse, monkeypatch):
+    may_create = hold_up(monkeypatch, fleet, "create_profile")
+    may_show = hold_up(monkeypatch, profile, "show_profile")
+    monkeypatch.setattr(profile, "show_profile", loads := Mock(wraps=profile.show_profile))
+    page = browse(console, "/new-profile")
+    page.locator("[name=name]").fill("bot")
+    page.get_by_role("button", name="Create").click()
+    expect(page.get_by_role("heading", name="Create bot")).to_be_visible()
+    page.locator("#trouble").evaluate("it => void (onpagehide = () => sessionStorage.said = it.textContent)")
+
+    may_create.set()
+    eventually(lambda: loads.called)
+    monkeypatch.setattr(actions, "find_action", updates := Mock(wraps=actions.find_action))
+    eventually(lambda: updates.call_count > 5)  # Chromium itself ignores the first few repeats
+    may_show.set()
+
+    expect(page.get_by_role("button", name="Start bot")).to_be_visible()
+    assert (loads.call_count, page.evaluate("sessionStorage.said")) == (1, "")
 
 
 def test_markup_from_an_agent_never_runs_and_no_page_is_wider_than_a_phone(console, fake, browse):

@@ -4,6 +4,7 @@
 const trouble = document.getElementById("trouble");
 const lastReplies = new Map();
 const isPoll = (element) => element.getAttribute("hx-trigger")?.startsWith("every");
+const loadsPage = (reply) => ["HX-Redirect", "HX-Refresh"].some((header) => reply.getResponseHeader(header));
 
 function say(problem) {
   trouble.textContent = problem;
@@ -40,8 +41,18 @@ document.addEventListener("htmx:afterSettle", ({ target }) => {
   lastStates = states;
 });
 
+// Polls go on while a page loads. If each reply started that load over, a slow page would never arrive.
+const LOAD_MILLISECONDS = 60_000;
+let loadBegan = 0;
+document.addEventListener("htmx:beforeOnLoad", (event) => {
+  if (!loadsPage(event.detail.xhr)) return;
+  if (Date.now() - loadBegan < LOAD_MILLISECONDS) event.preventDefault();
+  else loadBegan = Date.now();
+});
+
 let troubleAt = null;
 document.addEventListener("htmx:afterRequest", ({ detail }) => {
+  if (loadsPage(detail.xhr)) return;
   const address = detail.pathInfo.requestPath;
   if (detail.successful) {
     if (troubleAt === address) say("");
