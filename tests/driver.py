@@ -3,12 +3,13 @@
 import json
 import os
 import random
-import signal
 import subprocess
 import sys
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import tomli_w
 from dotenv import dotenv_values
 from platformdirs import user_cache_path
@@ -16,6 +17,7 @@ from platformdirs import user_cache_path
 import forked
 from orchestrator.host.supervision import supervisor_pid
 from orchestrator.machine import Machine
+from standins import eventually
 
 PROGRAM = Path(sys.executable).with_name("hermes")
 AGENT_PYTHON = "/opt/hermes/bin/python"
@@ -31,6 +33,21 @@ def docker(*arguments, check=True):
     done = subprocess.run(["docker", *map(str, arguments)], capture_output=True, text=True)
     assert done.returncode == 0 or not check, done.stderr
     return done.stdout.strip()
+
+
+def has_ended(pid):
+    """A process shows as a zombie once its first thread has ended, while the others still hold its locks."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    return True
+
+
+def kill(pid):
+    """Return only when the process has let go of its locks and ports."""
+    with suppress(psutil.NoSuchProcess):
+        psutil.Process(pid).kill()
+    eventually(lambda: has_ended(pid), pause=0.01)
 
 
 class Hermes:
@@ -167,7 +184,7 @@ class Hermes:
 
     def kill_supervisor(self):
         if pid := supervisor_pid(self.machine.store):
-            os.kill(pid, signal.SIGKILL)
+            kill(pid)
 
     def remove_containers(self):
         machine = self.machine

@@ -12,7 +12,6 @@ from orchestrator.doctor import examine as examination
 from orchestrator.doctor.checks import PROFILE_CHECKS
 from orchestrator.doctor.examine import examine
 from orchestrator.doctor.probes import read_report
-from orchestrator.host.supervision import supervisor_pid
 from standins import eventually
 
 pytestmark = pytest.mark.slow
@@ -252,7 +251,6 @@ def test_a_running_profile_is_compared_with_its_settings_and_its_mcp_servers_are
     assert row["uptime_seconds"] > 0
 
     live.kill_supervisor()
-    eventually(lambda: not supervisor_pid(live.machine.store))
     live.ok("profile", "set", "coder", "--timezone", "Asia/Tokyo")
     live.ok("mount", "add", "coder", plant(live.folder / "notes", {"a.md": "a"}))
     servers = {

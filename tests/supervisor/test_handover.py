@@ -3,11 +3,11 @@
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 
 import psutil
 import pytest
 
+from driver import has_ended
 from orchestrator import bundled
 from orchestrator.host.page import note_visit
 from orchestrator.host.supervision import ensure_supervisor, lock_file, running_release, supervisor_pid
@@ -84,12 +84,6 @@ def first_release(hermes):
 def upgrade(package, code="# a later release"):
     with (package / "supervisor/jobs.py").open("a") as file:
         file.write(f"\n{code}\n")
-
-
-def has_ended(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 @pytest.mark.parametrize("words", ["ps", "doctor", "service status", "profile list", "chat"])

@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 import psutil
 import pytest
 
-from driver import bot_token, docker
+from driver import bot_token, docker, has_ended
 from orchestrator.host.supervision import supervisor_pid
 from standins import eventually
 
@@ -36,9 +36,10 @@ def test_a_killed_container_alerts_once_recovers_alone_and_says_so_once(live, mo
     assert inbox.about("'coder'") == ["failure", "success"]
     assert rows(live)["coder"]["state"] == "healthy"
 
-    supervisor = psutil.Process(supervisor_pid(live.machine.store) or -1)
+    supervisor = supervisor_pid(live.machine.store)
+    assert supervisor
     live.ok("down")
-    eventually(lambda: not supervisor.is_running() or supervisor.status() == psutil.STATUS_ZOMBIE)
+    eventually(lambda: has_ended(supervisor))
     assert live.containers() == []
     assert len(inbox.alerts) == 2
 
@@ -82,7 +83,6 @@ def test_each_kind_of_silent_failure_is_shown_and_alerts_once(live, model, teleg
         lambda: all(len(inbox.about(f"'{name}'")) == 2 for name in ("frozen", "killed", "crashed")), 180
     )
     live.kill_supervisor()
-    eventually(lambda: not supervisor_pid(live.machine.store))
     live.ok("page")  # its successor must not alert again for the open incidents
     time.sleep(25)
 

@@ -10,6 +10,7 @@ import psutil
 import pytest
 import requests
 
+from driver import has_ended, kill
 from orchestrator.host.console import load_allowed, running_server
 from standins import eventually
 from visitor import Visitor
@@ -33,10 +34,6 @@ def http():
 
 def process_of(hermes):
     return psutil.Process(running_server(hermes.machine.store).pid)
-
-
-def has_ended(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
 def test_the_printed_address_signs_in(hermes, http):
@@ -68,7 +65,7 @@ def test_stopping_ends_the_process_the_sessions_and_what_was_allowed(hermes, htt
     assert hermes.ok("console", "--stop").stdout == "Stopped the console.\n"
     hermes.ok("console", "--port", started["port"])
 
-    eventually(lambda: has_ended(process))
+    eventually(lambda: has_ended(process.pid))
     assert http.get(home).status_code == 403
     assert not load_allowed(hermes.machine.store).folders
 
@@ -86,8 +83,7 @@ def test_a_console_that_is_stopped_finishes_its_actions(hermes):
 
 def test_a_console_that_was_killed_is_started_anew(hermes, http):
     hermes.ok("console")
-    (process := process_of(hermes)).kill()
-    eventually(lambda: has_ended(process))
+    kill(process_of(hermes).pid)
 
     assert http.get(hermes.json("console")["url"]).ok
 
@@ -102,7 +98,7 @@ def test_a_console_of_another_release_is_replaced_on_its_port(hermes, http):
 
     assert again["port"] == port
     assert http.get(again["url"]).ok
-    eventually(lambda: has_ended(process))
+    eventually(lambda: has_ended(process.pid))
 
 
 def test_a_port_that_is_taken_is_refused_and_the_running_console_stays(hermes, http):
