@@ -103,6 +103,38 @@ def test_a_click_counts_though_an_update_arrives_while_the_button_is_down(consol
     expect(page.locator("#fleet .badge")).to_have_text(["healthy", "stopped"])
 
 
+def test_an_action_that_shows_up_does_not_move_a_button_that_is_down(console, fake, browse):
+    for name in ("coder", "other"):
+        fake.create(name)
+    page = browse(console)
+
+    page.get_by_role("button", name="Start coder").hover()
+    page.mouse.down()
+    console.act("/profiles/other/start")
+    for _ in range(2):
+        page.wait_for_event("response", lambda update: update.url.endswith("/actions/shown"))
+    page.mouse.up()
+
+    expect(page.locator("#fleet .badge")).to_have_text(["healthy", "healthy"])
+
+
+def test_the_list_of_snapshots_is_replaced_only_once_its_button_is_up(console, fake, browse):
+    fake.create("coder")
+    page = browse(console, "/profiles/coder/snapshots")
+    page.get_by_role("button", name="Take a snapshot").hover()
+    page.mouse.down()
+
+    fake.ok("snapshot", "create", "coder")
+    with page.expect_response(lambda update: update.url == page.url and "1 snapshot" in update.text()):
+        page.evaluate("htmx.trigger(document.body, 'actions-changed')")
+    page.wait_for_event("response", lambda update: update.url.endswith("/actions/shown"))
+    assert page.get_by_text("There is no snapshot yet").is_visible()
+
+    page.mouse.move(0, 0)
+    page.mouse.up()
+    expect(page.get_by_role("heading", name="1 snapshot")).to_be_visible()
+
+
 def test_a_slow_page_that_an_update_leads_to_is_loaded_once_and_with_no_warning(console, browse, monkeypatch):
     may_create = hold_up(monkeypatch, fleet, "create_profile")
     may_show = hold_up(monkeypatch, profile, "show_profile")

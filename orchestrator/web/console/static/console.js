@@ -11,9 +11,12 @@ function say(problem) {
   trouble.hidden = !problem;
 }
 
+// Whether a click has begun. An update anywhere on the page could replace its target, or move it away.
+const isClicking = () => document.querySelector(":is(a, button, input, summary):active") !== null;
+
 // Whether replacing the element would lose a click, a selection, a field being filled in, or the place in a log.
 function isInUse(element) {
-  if (element.querySelector(":is(a, button, input, summary):active")) return true;
+  if (isClicking()) return true;
   if (element.closest(".log")?.scrollTop < -20) return true;
   const selection = getSelection();
   const field = document.activeElement.closest("textarea, select, input:not([type=checkbox], [type=radio])");
@@ -33,12 +36,20 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
 });
 
 // Lets a part of a page that is too costly to poll update itself when an action starts or ends.
+const announceActions = () => htmx.trigger(document.body, "actions-changed");
 let lastStates = null;
 document.addEventListener("htmx:afterSettle", ({ target }) => {
   if (target.id !== "shown-actions") return;
   const states = [...target.children].map((action) => action.className).join();
-  if (states !== lastStates) htmx.trigger(document.body, "actions-changed");
+  if (states !== lastStates) announceActions();
   lastStates = states;
+});
+
+// Such a part has no next poll to wait for, so after a click it is asked again.
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (detail.requestConfig.triggeringEvent?.type !== "actions-changed" || !isClicking()) return;
+  detail.shouldSwap = false;
+  setTimeout(announceActions, 1000);
 });
 
 // Polls go on while a page loads. If each reply started that load over, a slow page would never arrive.
