@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from standins import call
+from standins import call, eventually
 from visitor import PHONE
 
 pytestmark = pytest.mark.xdist_group("slots")
@@ -34,7 +34,7 @@ def test_new_work_is_previewed_watched_and_steered_from_a_phone(console, model, 
     page.get_by_label("Steer it").fill("Here is the word.")
     page.get_by_role("button", name="Send").click()
     expect(page.get_by_role("log")).to_contain_text("Here is the word.")
-    assert model.requests("Here is the word.")
+    eventually(lambda: model.requests("Here is the word."))  # with its next step
 
     page.get_by_role("button", name="Cancel the task").click()
     expect(page.get_by_role("heading", name="task-1 cancelled")).to_be_visible()
