@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from driver import MODEL_KEY, plant
 from fake.ledger import record_relayed
-from orchestrator.web.console import actions, fleet, profile
+from orchestrator.web.console import actions, fleet, new_work, profile
 from standins import eventually, say
 from visitor import MARKUP, PHONE, PROFILE_PAGES, Visitor, hold_up, plant_everywhere
 
@@ -135,24 +135,48 @@ def test_the_list_of_snapshots_is_replaced_only_once_its_button_is_up(console, f
     expect(page.get_by_role("heading", name="1 snapshot")).to_be_visible()
 
 
-def test_a_slow_page_that_an_update_leads_to_is_loaded_once_and_with_no_warning(console, browse, monkeypatch):
-    may_create = hold_up(monkeypatch, fleet, "create_profile")
-    may_show = hold_up(monkeypatch, profile, "show_profile")
-    monkeypatch.setattr(profile, "show_profile", loads := Mock(wraps=profile.show_profile))
+@pytest.fixture
+def creating(console, browse, monkeypatch):
+    """The page of an action that creates 'bot', and the event that lets it end."""
+    may_end = hold_up(monkeypatch, fleet, "create_profile")
     page = browse(console, "/new-profile")
     page.locator("[name=name]").fill("bot")
     page.get_by_role("button", name="Create").click()
     expect(page.get_by_role("heading", name="Create bot")).to_be_visible()
+    return page, may_end
+
+
+def wait_for_updates(monkeypatch, count):
+    monkeypatch.setattr(actions, "find_action", updates := Mock(wraps=actions.find_action))
+    eventually(lambda: updates.call_count >= count)
+
+
+def test_a_slow_page_that_an_update_leads_to_is_loaded_once_and_with_no_warning(creating, monkeypatch):
+    page, may_end = creating
+    may_show = hold_up(monkeypatch, profile, "show_profile")
+    monkeypatch.setattr(profile, "show_profile", loads := Mock(wraps=profile.show_profile))
     page.locator("#trouble").evaluate("it => void (onpagehide = () => sessionStorage.said = it.textContent)")
 
-    may_create.set()
+    may_end.set()
     eventually(lambda: loads.called)
-    monkeypatch.setattr(actions, "find_action", updates := Mock(wraps=actions.find_action))
-    eventually(lambda: updates.call_count > 5)  # Chromium itself ignores the first few repeats
+    wait_for_updates(monkeypatch, 6)  # Chromium itself ignores the first few repeats
     may_show.set()
 
     expect(page.get_by_role("button", name="Start bot")).to_be_visible()
     assert (loads.call_count, page.evaluate("sessionStorage.said")) == (1, "")
+
+
+def test_an_update_does_not_overrule_a_link_that_was_clicked(creating, console, monkeypatch):
+    page, may_end = creating
+    may_show = hold_up(monkeypatch, new_work, "choose_profile")
+    page.get_by_role("link", name="New work").click(no_wait_after=True)
+
+    may_end.set()
+    eventually(lambda: "succeeded" in console.read("/actions"))
+    wait_for_updates(monkeypatch, 2)
+    may_show.set()
+
+    expect(page.get_by_role("heading", level=1)).to_have_text("New work")
 
 
 def test_markup_from_an_agent_never_runs_and_no_page_is_wider_than_a_phone(console, fake, browse):

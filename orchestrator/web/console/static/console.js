@@ -52,13 +52,15 @@ document.addEventListener("htmx:beforeSwap", ({ detail }) => {
   setTimeout(announceActions, 1000);
 });
 
-// Polls go on while a page loads. If each reply started that load over, a slow page would never arrive.
-const LOAD_MILLISECONDS = 60_000;
-let loadBegan = 0;
+// Polls go on while the next page loads, and a reply that loads a page would cancel that. No event says that
+// a load was given up, so after a minute replies count again.
+let leftAt = 0;
+const isLeaving = () => Date.now() - leftAt < 60_000;
+addEventListener("beforeunload", () => { leftAt = Date.now(); });
 document.addEventListener("htmx:beforeOnLoad", (event) => {
   if (!loadsPage(event.detail.xhr)) return;
-  if (Date.now() - loadBegan < LOAD_MILLISECONDS) event.preventDefault();
-  else loadBegan = Date.now();
+  if (isLeaving() || isClicking()) event.preventDefault();
+  else leftAt = Date.now(); // not every browser fires beforeunload
 });
 
 let troubleAt = null;
@@ -75,6 +77,7 @@ document.addEventListener("htmx:afterRequest", ({ detail }) => {
 });
 
 document.addEventListener("htmx:sendError", ({ detail }) => {
+  if (isLeaving()) return;
   troubleAt = detail.pathInfo.requestPath;
   say("The console does not answer, so this page is out of date. Start it again from your terminal.");
 });
