@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 
+import psutil
 import pytest
 
 from driver import MODEL_KEY, Hermes, holds, plant, tree
@@ -123,8 +124,11 @@ def test_a_power_cut_while_restic_holds_its_lock_loses_nothing_and_blocks_nothin
     # A restore takes no lock, so its moment is when the first file has come.
     begun = (coder.root / "staging").glob if command == "restore" else locks.glob
     eventually(lambda: any(begun("*/unpacked/*" if command == "restore" else "?" * 64)), pause=0.002)
+    children = psutil.Process(process.pid).children()
     os.killpg(process.pid, signal.SIGKILL)
     process.communicate()
+    # Until init has reaped it, restic's `unlock` takes a killed restic for alive.
+    eventually(lambda: not any(child.is_running() for child in children))
 
     assert tree(coder.workspace("coder")) == before
     coder.ok("snapshot", "verify", newest)
