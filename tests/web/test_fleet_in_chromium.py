@@ -89,13 +89,20 @@ def test_the_list_updates_by_itself_and_the_keyboard_keeps_its_place(console, fa
     expect(page.locator("#profile-other")).to_be_focused()
 
 
-def test_a_click_counts_though_an_update_arrives_while_the_button_is_down(console, fake, browse):
+@pytest.fixture
+def clicking(console, fake, browse):
+    """The fleet of two profiles, with the mouse down on "Start coder"."""
     for name in ("coder", "other"):
         fake.create(name)
     page = browse(console)
-
     page.get_by_role("button", name="Start coder").hover()
     page.mouse.down()
+    return page
+
+
+def test_a_click_counts_though_an_update_arrives_while_the_button_is_down(clicking, fake):
+    page = clicking
+
     fake.ok("profile", "describe", "other", "--text", "New.")
     page.wait_for_event("response", lambda update: "New." in update.text())
     page.mouse.up()
@@ -103,13 +110,9 @@ def test_a_click_counts_though_an_update_arrives_while_the_button_is_down(consol
     expect(page.locator("#fleet .badge")).to_have_text(["healthy", "stopped"])
 
 
-def test_an_action_that_shows_up_does_not_move_a_button_that_is_down(console, fake, browse):
-    for name in ("coder", "other"):
-        fake.create(name)
-    page = browse(console)
+def test_an_action_that_shows_up_does_not_move_a_button_that_is_down(clicking, console):
+    page = clicking
 
-    page.get_by_role("button", name="Start coder").hover()
-    page.mouse.down()
     console.act("/profiles/other/start")
     for _ in range(2):
         page.wait_for_event("response", lambda update: update.url.endswith("/actions/shown"))
