@@ -2,7 +2,7 @@
 
     plan.json  workspace.tar  TASK_STATUS.md  applied.json
     tasks/ID/  result.json  brief.md  answer.md  changes.patch  log.txt  check.log  named.tar  earlier/
-               conversation.json  message.md  workspace.tar  landed.json  versions/N/
+               conversation.json  message.md  commit-message.txt  workspace.tar  landed.json  versions/N/
     drafts/ID/  a task's next version, while a follow-up works on it or after one has failed
 
 Each task's result is one file, written whole, so a crash loses no finished task.
@@ -104,6 +104,11 @@ class TaskFiles:
         return self.folder / "changes.patch"
 
     @property
+    def commit_message(self) -> Path:
+        """What the subagent wrote for a commit of its whole change. The file exists only if it wrote one."""
+        return self.folder / "commit-message.txt"
+
+    @property
     def log(self) -> Path:
         return self.folder / "log.txt"
 
@@ -185,7 +190,8 @@ class TaskFiles:
 
     @property
     def outputs(self) -> tuple[Path, ...]:
-        return self.patch, self.answer, self.log, self.check_log, self.conversation, self.result
+        work = self.patch, self.commit_message, self.answer
+        return *work, self.log, self.check_log, self.conversation, self.result
 
     def _move_to(self, other: "TaskFiles") -> None:
         atomic.make_private_folder(other.folder)
