@@ -1,0 +1,227 @@
+"""Tells which of a project's files are secrets, and so stay out of a task's copy unless the task names them.
+
+A file is one if it holds a credential, or if git stores it encrypted. A name such as `.env` decides alone
+only for a file that git does not track. For a tracked one, it makes the look at the content stricter.
+"""
+
+import fnmatch
+import io
+import os
+import re
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.agent.secrets import SECRET_NAME, URL_PASSWORD, is_secret
+from orchestrator.errors import HermesError
+from orchestrator.subagents.inputs.checkout import Checkout
+
+READ_BYTES = 64 * 1024
+"""How much of the start of each file is looked at."""
+NO_DOWNLOAD = {"GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": ""}
+"""With these, git fails where a partial clone lacks an object. An old git knows only the second."""
+ENCRYPTING = re.compile(r"crypt|sops|secret|vault|gpg|openssl|\br?age(?:nix)?\b", re.I)
+"""Matches the name or the command of a filter that is known to encrypt."""
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)))
+
+
+_KEY_FILE = _any_of(
+    "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*",
+    ".pgpass", ".vault-token",
+)  # fmt: skip
+_CREDENTIALS_FILE = _any_of(
+    ".env", ".env.*", "*.env", ".envrc", "*.tfstate", "*.tfstate.backup",
+    ".netrc", ".npmrc", ".pypirc", ".git-credentials", "credentials.json",
+)  # fmt: skip
+_SECRET_FOLDER = re.compile(r"(?:^|/)\.(?:ssh|aws|gnupg|kube|hermes)/")
+_EXAMPLES = (".env.example", ".env.sample", ".env.template", ".env.dist")
+_SETTINGS_FILE = re.compile(r"\.?[^.]*|.*\.(?:ini|cfg|cnf|conf|toml|ya?ml|json|properties|tfvars)")
+_TEST_FOLDER = re.compile(r"(?:^|/)_*(?:tests?|spec|testdata|fixtures|examples?|docs?)_*/")
+
+_PRIVATE_KEY = re.compile(
+    r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]|[\w-]{1,20}: .{1,80}\n){1,200}[A-Za-z0-9+/]{40}"
+)
+# Each starts with plain text, which is sought many times faster than one pattern for them all.
+_TOKENS = tuple(map(re.compile, (
+    r"gh(?:[pousr]_[A-Za-z0-9]{36})", r"github_pat_\w{60,}", r"glpat-[\w-]{20,}", r"npm_[A-Za-z0-9]{36}",
+    r"pypi-AgE[\w-]{50,}", r"xox[abpr]-\d{8,}-[\w-]{20,}", r"k_live_(?<=[sr]k_live_)[A-Za-z0-9]{24,}",
+    r"sk-(?<![\w-]sk-)(?:(?:ant|proj|or)-[\w-]{40,}|[A-Za-z0-9]{32,})", r"AKIA[A-Z2-7]{16}\b",
+    r"AGE-SECRET-KEY-1[A-Z0-9]{58}", r"Private-Lines: \d+\s+[A-Za-z0-9+/]{40}",
+)))  # fmt: skip
+_PUBLIC = re.compile(
+    r"-----BEGIN ([A-Z0-9 ]*(?:CERTIFICATE|PUBLIC KEY|PARAMETERS|CRL)[A-Z ]*)-----.*?(?:-----END \1-----|\Z)"
+    r"|(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-\w+) AAAA[^\n]*|^#[^\n]*",
+    re.S | re.M,
+)
+_SETTING = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,]+))""")
+_NETRC_PASSWORD = re.compile(r"\bpassword\s+([^\s=:]\S*)")
+_CREDENTIAL = re.compile(
+    r"(?:secret|passw(?:or)?d|(?<![a-z])(?:pass|pwd|auth|pat)|token|(?:api|access|secret|private)[_.-]?key"
+    r"|key-data)$",
+    re.I,
+)
+_CREDENTIAL_WORDS = ("secret", "pass", "pwd", "auth", "pat", "token", "key")
+_DUMMY = re.compile(r"(?<![a-z])(?:test|dummy|fake|mock|example|sample|dev|changeme|xxx)", re.I)
+_FILLER = re.compile(r"(?i:example)|(.)\1{5}|123456|(?i:abcdef)")
+_POINTER_FILTERS = ("lfs", "annex", "fat", "media")
+
+
+class Filtered(NamedTuple):
+    """A file that a filter rewrites when git checks it out."""
+
+    stored: bytes | None
+    """The start of what git holds for it. None if that is unknown, or if the filter is known to encrypt."""
+
+    def is_decrypted(self, content: bytes) -> bool:
+        """Tell whether the filter decrypted this content. One that only edits it keeps most of its words."""
+        if self.stored is None:
+            return True
+        before, after = (set(re.findall(rb"\w+", text[:READ_BYTES])) for text in (self.stored, content))
+        return self.stored != content[:READ_BYTES] and 2 * len(before & after) <= len(before)
+
+
+def secrets_among(checkout: Checkout, files: Mapping[str, bytes]) -> set[str]:
+    """Return those of these tracked files that a task's copy must lack.
+
+    Paths are from the checkout's root, and contents are as checked out. The files need not be on disk.
+    """
+    attributes = {path: text for path, text in files.items() if Path(path).name == ".gitattributes"}
+    filtered = filtered_files(checkout, files, attributes)
+    return {
+        path
+        for path, content in files.items()
+        if is_secret_file(path, content, is_tracked=True, filtered=filtered.get(path))
+    }
+
+
+def is_secret_file(path: str, content: bytes, *, is_tracked: bool, filtered: Filtered | None = None) -> bool:
+    """Tell whether a file is a secret. The first READ_BYTES of its content are enough."""
+    if filtered and filtered.is_decrypted(content):
+        return True
+    name, start = path.rpartition("/")[2], content[:READ_BYTES]
+    text = start.decode("utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
+    is_binary = "\0" in text
+    if not is_binary and _holds_key_or_token(text):
+        return True
+    if _KEY_FILE.match(name):
+        rest = _PUBLIC.sub("", text).strip()
+        is_certificate = "-----BEGIN CERTIFICATE" in text and "PRIVATE" not in text
+        return bool(rest) and not is_certificate
+    if (_CREDENTIALS_FILE.match(name) and name not in _EXAMPLES) or _SECRET_FOLDER.search(path):
+        is_unread = is_binary or len(start) == READ_BYTES
+        return not is_tracked or is_unread or _may_hold_credential(_PUBLIC.sub(_comment_only, text))
+    is_sample = is_tracked and _TEST_FOLDER.search(path)
+    return not (is_binary or is_sample) and bool(_SETTINGS_FILE.fullmatch(name)) and _sets_credential(text)
+
+
+def is_secret_folder(path: str, *, is_tracked: bool) -> bool:
+    """Tell whether a folder, given with a final slash, is a secret as a whole."""
+    return not is_tracked and bool(_SECRET_FOLDER.search(path))
+
+
+def filtered_files(
+    checkout: Checkout, paths: Collection[str], attributes: Mapping[str, bytes] | None = None
+) -> dict[str, Filtered]:
+    """Return those of the paths that a filter may have decrypted. No filter runs, and nothing is downloaded.
+
+    `attributes` are .gitattributes files that count besides those on disk.
+    """
+    if not paths or not (commands := _smudge_commands(checkout)):
+        return {}
+    filters = dict(_filters_of(checkout, paths, checkout.root, commands))
+    if attributes:
+        with tempfile.TemporaryDirectory() as scratch:
+            for path, text in attributes.items():
+                Path(scratch, path).parent.mkdir(parents=True, exist_ok=True)
+                Path(scratch, path).write_bytes(text)
+            filters.update(_filters_of(checkout, paths, Path(scratch), commands))
+    unknown = [path for path, name in filters.items() if not ENCRYPTING.search(f"{name} {commands[name]}")]
+    stored = _stored(checkout, unknown)
+    return {path: Filtered(stored.get(path)) for path in filters}
+
+
+def _holds_key_or_token(text: str) -> bool:
+    tokens = (found[0] for shape in _TOKENS for found in shape.finditer(text))
+    return bool(_PRIVATE_KEY.search(text)) or any(not _FILLER.search(token) for token in tokens)
+
+
+def _comment_only(public: re.Match[str]) -> str:
+    """Drop a public key, and keep a comment, where an old credential is often left."""
+    return public[0] if public[0].startswith("#") else ""
+
+
+def _may_hold_credential(text: str) -> bool:
+    """Tell whether a file that is meant for credentials has a value that is neither plain nor a dummy."""
+    values = [(value, "password") for value in (*URL_PASSWORD.findall(text), *_NETRC_PASSWORD.findall(text))]
+    values += [(value, name) for name, value in _settings(text) if SECRET_NAME.search(name)]
+    values += [(value, "password") for name, value in _settings(text) if _CREDENTIAL.search(name)]
+    return _has_random_part(text) or any(is_secret(*one) and not _DUMMY.search(one[0]) for one in values)
+
+
+def _sets_credential(text: str) -> bool:
+    """Tell whether any other settings give a credential a value that was plainly generated."""
+    values = [value for name, value in _settings(text) if _CREDENTIAL.search(name)]
+    return any(
+        re.fullmatch(r"[^\s$<\[{(]+", value) and _has_random_part(value)
+        for value in (*values, *URL_PASSWORD.findall(text))
+    )
+
+
+def _settings(text: str) -> Iterator[tuple[str, str]]:
+    for line in text.splitlines():
+        if any(map(line.lower().__contains__, _CREDENTIAL_WORDS)):
+            yield from ((name, "".join(value)) for name, *value in _SETTING.findall(line))
+
+
+def _has_random_part(text: str) -> bool:
+    """Tell whether a text has a long word in which digits and letters keep changing places."""
+    words = re.findall(r"[A-Za-z0-9+]{14,}", text)
+    return any(len(re.findall(r"\d[A-Za-z]", word)) >= 2 and not _FILLER.search(word) for word in words)
+
+
+def _smudge_commands(checkout: Checkout) -> dict[str, str]:
+    """Return, by name, the filters that rewrite files on checkout, without those that fetch large files."""
+    rows = (row.partition("\n") for row in os.fsdecode(checkout.git("config", "--list", "-z")).split("\0"))
+    return {
+        found[1]: command
+        for key, _, command in rows
+        if (found := re.fullmatch(r"filter\.(.+)\.(?:smudge|process)", key))
+        and found[1] not in _POINTER_FILTERS
+        and command.strip() not in ("", "cat")
+    }
+
+
+def _filters_of(
+    checkout: Checkout, paths: Collection[str], work_tree: Path, names: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield each path that has one of the named filters, with that name.
+
+    Git gets no index, through which it would download the .gitattributes that a sparse clone lacks.
+    """
+    git_dir = os.fsdecode(checkout.git("rev-parse", "--absolute-git-dir")[:-1])
+    env = {"GIT_DIR": git_dir, "GIT_WORK_TREE": str(work_tree), "GIT_INDEX_FILE": f"{git_dir}/no-index"}
+    wanted = b"".join(os.fsencode(path) + b"\0" for path in paths)
+    answer = checkout.git(
+        "-C", str(work_tree), "check-attr", "-z", "--stdin", "filter", stdin=wanted, env=env
+    )
+    fields = os.fsdecode(answer).split("\0")[:-1]
+    return ((path, name) for path, name in zip(fields[::3], fields[2::3], strict=True) if name in names)
+
+
+def _stored(checkout: Checkout, paths: Collection[str]) -> dict[str, bytes]:
+    """Return the start of what the index holds for each path, where that can be read."""
+    found, asked = {}, [path for path in paths if "\n" not in path]
+    wanted = b"".join(b":0:%s\n" % os.fsencode(path) for path in asked)
+    with suppress(HermesError):
+        answer = io.BytesIO(
+            checkout.git("cat-file", "--batch", stdin=wanted, env=NO_DOWNLOAD) if asked else b""
+        )
+        for path in asked:
+            if (size := answer.readline().split()[-1]).isdigit():
+                found[path] = answer.read(int(size) + 1)[:-1][:READ_BYTES]
+    return found
