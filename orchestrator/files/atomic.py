@@ -1,13 +1,19 @@
 """Changes that happen whole or not at all, under kill -9 and on a full disk."""
 
+import errno
 import json
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+_AT_FDCWD = -100
+_EXCHANGE = 2
+_NO_REPLACE = 4 if sys.platform == "darwin" else 1
 
 
 def write_file(path: Path, content: str | bytes, mode: int = 0o600) -> None:
@@ -36,6 +42,25 @@ def replacing(path: Path, mode: int = 0o600, *, staging: Path | None = None) -> 
         if isinstance(error, OSError) and str(error.filename or draft) == str(draft):
             error.filename = str(path)
         raise
+
+
+def exchange(one: Path, other: Path) -> None:
+    """Swap two files, so that the caller can see what it has replaced.
+
+    That is one step, except on file systems such as NFS, where `other` is missing for a moment.
+    """
+    if not _rename_with(_EXCHANGE, one, other):
+        aside = other.rename(one.with_name(f".{os.urandom(6).hex()}.tmp"))
+        one.rename(other)
+        aside.rename(one)
+
+
+def rename_to_new(source: Path, target: Path) -> None:
+    """Rename a file, or raise FileExistsError if the name is taken."""
+    if not _rename_with(_NO_REPLACE, source, target):
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(target))
+        source.rename(target)
 
 
 def sync_folder(folder: Path) -> None:
@@ -94,6 +119,23 @@ def finish_moves(journal: Path) -> None:
     if journal.exists():
         _replay(json.loads(journal.read_bytes())["moves"])
         journal.unlink()
+
+
+def _rename_with(flag: int, source: Path, target: Path) -> bool:
+    """Rename with a flag that Python does not offer. Return False if the file system does not either."""
+    import ctypes  # only a landing needs it, and every command loads this module
+
+    sys.audit("os.rename", source, target, -1, -1)
+    libc = ctypes.CDLL(None, use_errno=True)
+    if sys.platform == "darwin":
+        failed = libc.renamex_np(bytes(source), bytes(target), flag)
+    elif hasattr(libc, "renameat2"):
+        failed = libc.renameat2(_AT_FDCWD, bytes(source), _AT_FDCWD, bytes(target), flag)
+    else:
+        return False
+    if failed and (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+        raise OSError(code, os.strerror(code), str(target))
+    return not failed
 
 
 def _replay(steps: Sequence[tuple[str, int, str]]) -> None:

@@ -7,8 +7,8 @@ does not offer: a shared lock on a folder, whose descriptor a child process can 
 import fcntl
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 _this_thread = threading.local()
@@ -40,6 +40,18 @@ def using(path: Path) -> Iterator[int]:
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def taking_turns(folder: Path, on_wait: Callable[[], None]) -> Iterator[None]:
+    """Lock a folder that is not ours, which leaves no file in it. Call `on_wait` before waiting for it."""
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(_exclusive(folder, fcntl.LOCK_NB))
+        except BlockingIOError:
+            on_wait()
+            stack.enter_context(_exclusive(folder))
+        yield
 
 
 def in_use(path: Path) -> bool:

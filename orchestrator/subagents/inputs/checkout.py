@@ -4,6 +4,7 @@ Git runs programs that a repository names, so the checkout is found and judged b
 """
 
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
@@ -16,7 +17,11 @@ from orchestrator.files.places import Place
 from orchestrator.store.profile import last_start
 from orchestrator.store.store import Store
 
-_KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_")
+# These choose a repository or a part of one, as git sets them for a hook, or change how paths are read.
+_DROPPED_VARIABLES = re.compile(
+    r"GIT_(DIR|COMMON_DIR|(IMPLICIT_)?WORK_TREE|INDEX_FILE|.*OBJECT_DIRECTOR.*|(GRAFT|SHALLOW)_FILE|NAMESPACE"
+    r"|PREFIX|CONFIG|QUARANTINE_PATH|.*_PATHSPECS)"
+)
 
 
 @dataclass(frozen=True)
@@ -27,14 +32,24 @@ class Checkout:
     """The path from there to the folder that was asked for: empty, or ending in a slash."""
 
     def git(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
-        """Run git at the root, and return its output. The caller's GIT_DIR and the like do not reach it."""
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("GIT_") or name.startswith(_KEPT_VARIABLES)
-        }
-        ceiling = {"GIT_CEILING_DIRECTORIES": str(self.root.parent)}
-        return run_git(self.root, *arguments, stdin=stdin, env={**inherited, **ceiling, **(env or {})})
+        """Run git at the root, and return its output."""
+        return run_git(self.root, *arguments, stdin=stdin, env={**self.environment(), **(env or {})})
+
+    def ask(self, *arguments: str) -> str:
+        """Return git's answer, or nothing if it fails."""
+        try:
+            return os.fsdecode(self.git(*arguments)).removesuffix("\n")
+        except HermesError:
+            return ""
+
+    def commit_of(self, revision: str) -> str | None:
+        """Return the id of the commit that a revision names, if there is one."""
+        return self.ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}") or None
+
+    def environment(self) -> dict[str, str]:
+        """Return the user's environment, in which git can find no other repository than this."""
+        kept = {name: value for name, value in os.environ.items() if not _DROPPED_VARIABLES.fullmatch(name)}
+        return kept | {"GIT_CEILING_DIRECTORIES": str(self.root.parent)}
 
 
 def trusted_checkout(store: Store, folder: Path) -> Checkout | None:
@@ -68,13 +83,21 @@ def agent_can_write(store: Store, *folders: Path) -> bool:
 
 def run_git(folder: Path, *arguments: str, env: Mapping[str, str], stdin: bytes = b"") -> bytes:
     """Run git with just this environment, and return its output. A failure is raised in git's own words."""
-    if not shutil.which("git"):
-        raise NotFound(f"working on {folder} needs git", fix="Install git and try again.")
-    done = subprocess.run(["git", *arguments], cwd=folder, env=env, input=stdin, capture_output=True)
+    command = ["git", *arguments]
+    done = subprocess.run(
+        command, executable=git_program(), cwd=folder, env=env, input=stdin, capture_output=True
+    )
     if done.returncode:
         output = os.fsdecode((done.stderr or done.stdout)[-2000:]).strip()
         raise HermesError(f"git {arguments[0]} failed in {folder}", output, "Fix that and try again.")
     return done.stdout
+
+
+def git_program() -> Path:
+    """Return git's full path. A relative entry of PATH must not be searched in a folder of a task's files."""
+    if found := shutil.which("git"):
+        return Path(found).absolute()
+    raise NotFound("this needs git, which is not installed", fix="Install git and try again.")
 
 
 def _writable_mounts(store: Store) -> Iterator[str]:

@@ -42,7 +42,7 @@ def require_history(store: Store, folder: Path | None) -> Checkout:
     return checkout
 
 
-def pack_history(checkout: Checkout, ignore_rules: str, archive: Path) -> None:
+def pack_history(checkout: Checkout, ignore_rules: str, archive: Path, tip: str = "HEAD") -> None:
     """Write a tar file that holds a .git for the checkout's folder. Refuse a history over MAX_BYTES."""
     with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
         git_dir = Path(scratch, ".git")
@@ -51,11 +51,11 @@ def pack_history(checkout: Checkout, ignore_rules: str, archive: Path) -> None:
         git("init", "--quiet", "--template=", f"--initial-branch={_BRANCH}", f"--object-format={hashing}")
         (git_dir / "objects/info/alternates").write_bytes(os.fsencode(_git_path(checkout, "objects")))
         if checkout.prefix:
-            git("fast-import", "--quiet", stdin=b"".join(_subfolder_commits(checkout)))
+            git("fast-import", "--quiet", stdin=b"".join(_subfolder_commits(checkout, tip)))
         else:
             if (shallow := _git_path(checkout, "shallow")).exists():
                 shutil.copyfile(shallow, git_dir / "shallow")
-            git("update-ref", "HEAD", _ask(checkout, "HEAD"))
+            git("update-ref", "HEAD", _ask(checkout, tip))
         try:
             git("repack", "-a", "-d", "-n", "--quiet", "--no-write-bitmap-index")
         except HermesError as error:
@@ -78,7 +78,7 @@ def pack_history(checkout: Checkout, ignore_rules: str, archive: Path) -> None:
             tar.add(git_dir, ".git")
 
 
-def _subfolder_commits(checkout: Checkout) -> Iterator[bytes]:
+def _subfolder_commits(checkout: Checkout, tip: str) -> Iterator[bytes]:
     """Yield, for git fast-import, the commits that touch the folder, with that folder as their root.
 
     The rest of a monorepo was not given, so it stays out of the history too. The commits get new ids.
@@ -87,7 +87,7 @@ def _subfolder_commits(checkout: Checkout) -> Iterator[bytes]:
     options = (
         "-z --parents --topo-order --reverse --date=raw --encoding=UTF-8 --no-show-signature --no-follow"
     )
-    log = checkout.git("log", *options.split(), f"--format={fields}", "HEAD", "--", *_paths(checkout))
+    log = checkout.git("log", *options.split(), f"--format={fields}", tip, "--", *_paths(checkout))
     commits = [commit.split(b"\n", 4) for commit in log.split(b"\0")[:-1]]
     wanted = b"".join(b"%s:%s\n" % (commit[0], os.fsencode(checkout.prefix[:-1])) for commit in commits)
     trees = checkout.git("cat-file", "--batch-check=%(objectname) %(objecttype)", stdin=wanted).splitlines()
