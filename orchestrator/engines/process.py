@@ -19,10 +19,16 @@ _WRITE_PID = 'echo $$ 2>/dev/null >"$0"; exec "$@"'
 _SIGNAL = 'for try in 1 2 3 4 5; do [ -s "$0" ] || sleep 0.1; done; kill -s "$1" -- "-$(cat "$0")"'
 
 _MAX_PAUSE_SECONDS = 600
+# Our containers can gain no capability, and lack Linux's first pid namespace, which has a fixed number.
+_IN_CONTAINER = (
+    "grep -q '^CapBnd:.0*$' /proc/self/status && pids=$(readlink /proc/self/ns/pid) "
+    """&& [ "$pids" != 'pid:[4026531836]' ]"""
+)
 # In a container, -1 is every process but its init and the caller. The input ends however we die.
 PAUSE_COMMAND = (
     "sh",
     "-c",
+    f"{_IN_CONTAINER} || {{ echo 'not in a container' >&2; exit 1; }}; "
     f"trap 'kill -CONT -1' EXIT; kill -STOP -1 && echo held && timeout {_MAX_PAUSE_SECONDS} cat >/dev/null",
 )
 _PAUSE_FIX = "Try again, or stop the profile first."

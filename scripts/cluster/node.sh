@@ -77,7 +77,13 @@ case $1 in
     ;;
   boot) boot ;;
   kill)
-    kill -KILL "$(cat "$node.pid")"
+    pid=$(cat "$node.pid")
     rm "$node.pid"
+    # The pid may have passed to another process, which is then not in the node's network namespace.
+    if ! [ "/proc/$pid/ns/net" -ef "/run/netns/$prefix-$n" ]; then
+      echo "error: node $n is not running, so nothing was killed" >&2
+      exit 1
+    fi
+    kill -KILL "$pid"
     ;;
 esac

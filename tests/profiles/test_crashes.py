@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import time
 
 import pytest
@@ -40,6 +41,7 @@ def test_a_clone_killed_at_any_point_leaves_a_whole_profile_or_none(hermes):
     hermes.create("source")
     plant(hermes.workspace("source"), FILES)
     staging, chance = hermes.root / "staging", random.Random(1)
+    codes = {}
 
     for attempt in range(10):
         before = set(staging.iterdir())
@@ -47,11 +49,13 @@ def test_a_clone_killed_at_any_point_leaves_a_whole_profile_or_none(hermes):
         eventually(lambda: set(staging.iterdir()) - before or process.poll() is not None, pause=0.001)  # noqa: B023
         time.sleep(chance.uniform(0, 0.04 * attempt))
         process.kill()
-        process.wait()
+        codes[f"copy{attempt}"] = process.wait()
 
     hermes.create("last", "--clone-all")
     rows = hermes.json("profile", "list")
-    assert len({row["port"] for row in rows}) == len(rows) < 12
+    assert len({row["port"] for row in rows}) == len(rows)
+    assert set(codes.values()) <= {0, -signal.SIGKILL}
+    assert {codes[name] for name in codes.keys() - {row["name"] for row in rows}} == {-signal.SIGKILL}
     for row in rows:
         assert tree(hermes.workspace(row["name"])) == FILES
         assert hermes.env_of(row["name"])["API_SERVER_KEY"]

@@ -90,7 +90,7 @@ def test_the_size_limit_holds_when_the_manifest_understates(coder, file, repack,
 
 def test_the_size_limit_holds_when_a_snapshot_is_taken(coder):
     coder.settings(snapshots={"max_size": "1m"})
-    os.truncate(coder.workspace("coder") / "notes.txt", 2**40)
+    os.truncate(coder.workspace("coder") / "notes.txt", 2**24)
 
     assert "limit of 1.0 MiB" in coder.refused("snapshot", "create")
 
