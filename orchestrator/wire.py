@@ -10,6 +10,7 @@ CHUNK_BYTES = 2**20
 MAX_BYTES = 8 * CHUNK_BYTES
 MAX_LOG_BYTES = 8 * 2**20
 """Of a longer log, only this much and the end are kept."""
+MAX_PATCH_BYTES = 256 * 2**20
 MAX_CONVERSATION_BYTES = 4 * 2**20
 
 

@@ -6,12 +6,13 @@ command that started it, however that command dies.
     unpack     a tar archive for `into` follows
     apply      a patch for the workspace follows
     chunk      a piece of the file that follows such a message, up to `end`
-    baseline   changes count from here
+    baseline   changes count from here, also those to the by-products in `asked_for`
     echo       answered with `ready`, once all before it is done
     recall     the conversation that the agent goes on with follows
     load       have the agent load its code, while the messages after this one are handled
     prepare    make the agent ready for its brief; answered with `ready`
-    work       give the agent its brief; answered with events, `outcome`, the patch in chunks, and `end`
+    work       give the agent its brief; answered with events, `outcome`, the patch in chunks, and `end`,
+               which names what the patch lacks
     steer      pass a message to the working agent; answered with `steered` once its model gets it
     check      run a command; answered with `log` events, `outcome` and `end`
     stop       end the work early
@@ -19,6 +20,7 @@ command that started it, however that command dies.
 """
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -29,12 +31,16 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from images.subagent import tree
+from images.subagent.tree import WORKSPACE, tree
 from orchestrator import wire
+from orchestrator.files.by_products import NOTES
 
 _PATCH = Path("/scratch/incoming.patch")
 _CONVERSATION = Path("/scratch/conversation.json")
 _WORKER_OUTPUT = Path("/scratch/worker.log")
+_MAX_NAMES = 1000
+_PROCESS = Path("/proc/self")
+_HOSTS_PIDS = "pid:[4026531836]"  # Linux gives its first pid namespace this number
 _START_WORKER = "import sys; sys.path.append(sys.argv[1]); from images.subagent.worker import main; main()"
 
 
@@ -64,7 +70,8 @@ class Runner:
         self._receive(_PATCH)
         tree.apply(_PATCH)
 
-    def on_baseline(self, _: bytes) -> None:
+    def on_baseline(self, _: bytes, asked_for: list[str]) -> None:
+        tree.asked_for = asked_for
         tree.baseline()
         self._has_baseline = True
 
@@ -83,7 +90,7 @@ class Runner:
                 stdout=output,
                 stderr=output,
                 pass_fds=[theirs],
-                cwd=tree.WORKSPACE,
+                cwd=WORKSPACE,
             )
         os.close(theirs)
 
@@ -96,6 +103,8 @@ class Runner:
         self._tell_worker(wire.encode("work", brief, conversation=str(_CONVERSATION)))
 
     def on_steer(self, text: bytes, name: str) -> None:
+        if NOTES.encode() in text:
+            tree.asked_for.append(NOTES)
         self._tell_worker(wire.encode("steer", text, name=name))
 
     def on_check(self, command: bytes, timeout: float) -> None:
@@ -128,7 +137,7 @@ class Runner:
         if self._has_baseline:
             for chunk in tree.changes():
                 self._send("chunk", chunk)
-        self._send("end")
+        self._send("end", left_out=tree.left_out[:_MAX_NAMES], too_large=tree.too_large[:_MAX_NAMES])
 
     def _check(self, command: bytes) -> None:
         streams: dict[str, Any] = {
@@ -136,7 +145,7 @@ class Runner:
             "stdout": subprocess.PIPE,
             "stderr": subprocess.STDOUT,
         }
-        process = subprocess.Popen([b"bash", b"-c", command], cwd=tree.WORKSPACE, **streams)
+        process = subprocess.Popen([b"bash", b"-c", command], cwd=WORKSPACE, **streams)
 
         def reap() -> None:
             process.wait()
@@ -201,9 +210,22 @@ class Runner:
 
 
 def _kill_all_others() -> None:
-    """In a container, -1 is every process but its init and the caller."""
+    """In a container, -1 is every process but its init and the caller. Elsewhere it is all of the user's."""
+    if not _is_in_container():
+        raise RuntimeError("the runner ends other processes only in a container of its own")
     with suppress(ProcessLookupError):
         os.kill(-1, signal.SIGKILL)
+
+
+def _is_in_container() -> bool:
+    """Tell whether this process has a pid namespace that is not the host's, and can gain no capability.
+
+    Every engine starts our containers so. A file such as /.dockerenv is also on machines where people work.
+    """
+    with suppress(OSError):
+        is_hardened = re.search(r"^CapBnd:\s0+$", (_PROCESS / "status").read_text(), re.M)
+        return bool(is_hardened) and str((_PROCESS / "ns/pid").readlink()) != _HOSTS_PIDS
+    return False
 
 
 def main() -> None:

@@ -9,11 +9,14 @@ import stat
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cache
+from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
 from typing import NamedTuple
 
-from orchestrator.wire import CHUNK_BYTES
+from orchestrator.files.by_products import NOTES, VENV_MARK, VENV_PARTS, is_generated
+from orchestrator.wire import CHUNK_BYTES, MAX_PATCH_BYTES
 
 WORKSPACE = Path("/workspace")
 _SCRATCH = Path("/scratch")
@@ -22,15 +25,8 @@ _EXTRACT = "tar", "--extract", "--no-same-owner", "--record-size=64K"
 # tar compares each member with each name. For more names than this, it unpacks a whole archive sooner.
 _MAX_NAMES = 1000
 _DELETERS = 4
-_BY_PRODUCTS = (
-    "__pycache__/",
-    ".*_cache/",
-    ".hypothesis/",
-    ".tox/",
-    ".venv/",
-    "node_modules/",
-    "*.egg-info/",
-)
+# By-products that bear no mark of their tool, or not always.
+_UNMARKED = ("__pycache__/", ".*_cache/", ".hypothesis/", ".tox/", ".venv/", "node_modules/", "*.egg-info/")
 # The workspace's folder is root's, and git refuses a repository in another user's folder.
 _AGENTS_GIT_CONFIG = """
 [user]
@@ -67,6 +63,14 @@ class Tree:
         self._untouched: set[bytes] = set()
         """The files that are as they were unpacked, and that git is not told of."""
         self._from_setup: set[bytes] = set()
+        self._project: set[bytes] = set()
+        """The files that were given or patched in, and their folders."""
+        self.asked_for: list[str] = []
+        """The files and folders that the task asks for, which are work even if they look like by-products."""
+        self.left_out: list[str] = []
+        """The new files and folders that `changes` left out, as ignored or as by-products."""
+        self.too_large: list[str] = []
+        """The new files that `changes` left out for their size."""
 
     def start_from_setup(self) -> None:
         """Put in place what `setup` made, and the settings for the agent's own git."""
@@ -101,8 +105,10 @@ class Tree:
         self._untouched = self._stats_before.keys() - self._patched
         self._track(self._stats_before.keys() & self._patched)
         self._patched = set()
+        self._project = {step for path in self._stats_before for step in _steps(path)}
         if from_setup := present - self._stats_before.keys():
-            self._track(path.rstrip(b"/") for path in from_setup - self._ignored())
+            unignored = from_setup - self._ignored()
+            self._track(path.rstrip(b"/") for path in unignored - self._by_products(unignored))
             self._from_setup = from_setup
 
     def changes(self) -> Iterator[bytes]:
@@ -111,9 +117,11 @@ class Tree:
         self._run("find", ".", "-name", ".git", "-prune", "-exec", "rm", "-rf", "{}", "+")
         tree = self._baseline_with_touched_files()
         self._git("add", "--update")
+        self._project |= {step for path in self._patched for step in _steps(path)}
         self._track_new_files()
         if deleted := self._changed(tree, "--no-renames", "--diff-filter=D"):
             self._track_moves_to_ignored_names(tree, deleted)
+        self._note_left_out()
         # Git cannot apply the rename of a link whose place a folder has taken.
         is_swap = any((self._workspace / os.fsdecode(path)).is_dir() for path in deleted)
         renames = "--no-renames" if is_swap else "--find-renames"
@@ -159,15 +167,54 @@ class Tree:
 
     def _track_new_files(self) -> None:
         new = self._untracked("--exclude-standard") - self._untouched
-        self._track(new)
+        new -= self._by_products(new)
+        given = {(one.inode, one.size) for one in self._stats_before.values()}  # a move takes no room
+        large = {
+            path
+            for path, now in self._stats(new - self._from_setup).items()
+            if now.size > MAX_PATCH_BYTES and (now.inode, now.size) not in given
+        }
+        self.too_large = sorted(map(_shown, large))
+        self._track(new := new - large)
         if refused := new - set(_split(self._git("ls-files", "-z"))):
             raise RuntimeError(f"a patch cannot hold the path {os.fsdecode(min(refused))!r}")
         if self._patched:
             self._track(self._patched & self._ignored())
 
+    def _by_products(self, paths: set[bytes]) -> set[bytes]:
+        """Return those new files that are an agent's notes, or in an environment or a cache."""
+        asked_for = set(map(os.fsencode, self.asked_for))
+
+        @cache
+        def is_by_product(step: bytes) -> bool:
+            if step in self._project or step in asked_for:
+                return False
+            path = self._workspace / os.fsdecode(step)
+            if path.name == NOTES:
+                return NOTES not in self.asked_for
+            is_part = path.name in VENV_PARTS and has_become_environment(path.parent)
+            return is_part or (path.is_dir() and is_generated(path))
+
+        def has_become_environment(folder: Path) -> bool:
+            mark = (folder / VENV_MARK).relative_to(self._workspace)
+            is_known = bytes(mark) in self._project or {bytes(mark), bytes(mark.parent)} & asked_for - {b"."}
+            return not is_known and (folder / VENV_MARK).is_file()
+
+        return {path for path in paths - asked_for if any(map(is_by_product, _steps(path)))}
+
+    def _note_left_out(self) -> None:
+        """Name what is new and not in the patch, by its outermost folder that holds nothing else."""
+        rest = self._others() - self._from_setup
+        kept = self._project | {step for path in _split(self._git("ls-files", "-z")) for step in _steps(path)}
+        names = set()
+        for path in rest:
+            step = next((step for step in _steps(path) if step not in kept), path)
+            names.add(step if step == path else step + b"/")
+        self.left_out = sorted(map(_shown, names))
+
     def _track_moves_to_ignored_names(self, tree: str, deleted: list[bytes]) -> None:
-        """Track each ignored file that a deleted one has become. Other ignored files are by-products."""
-        new = self._stats(self._ignored() - self._from_setup)
+        """Track each ignored file that a deleted one has become, and each such file among by-products."""
+        new = self._stats(self._others() - self._from_setup)
         # An inode is used again once its file is deleted, so it is no proof by itself.
         old = {self._stats_before[path].inode: path for path in deleted if path in self._stats_before}
         moved = {
@@ -189,6 +236,11 @@ class Tree:
 
     def _changed(self, tree: str, *options: str) -> list[bytes]:
         return _split(self._git("diff", "--cached", "-z", "--name-only", *options, tree))
+
+    def _others(self) -> set[bytes]:
+        """Return the new files that are not tracked, other than those that are too large."""
+        new = self._untracked() - self._untouched
+        return {path for path in new if _shown(path) not in self.too_large}
 
     def _ignored(self) -> set[bytes]:
         return self._untracked("--ignored", "--exclude-standard") - self._untouched
@@ -230,7 +282,7 @@ class Tree:
             (info := self._repository / "info").mkdir()
             (info / "attributes").write_text("* -text -filter -ident !working-tree-encoding\n")
             users = self._scratch / "rules/ignore"
-            rules = "\n".join((*_BY_PRODUCTS, "")).encode() + (users.read_bytes() if users.exists() else b"")
+            rules = "\n".join((*_UNMARKED, "")).encode() + (users.read_bytes() if users.exists() else b"")
             (info / "exclude").write_bytes(rules)
         return self._run("git", "-c", "core.looseCompression=0", *arguments, stdin=stdin)
 
@@ -262,10 +314,17 @@ def _joined(paths: Iterable[bytes]) -> bytes:
     return b"".join(path + b"\0" for path in paths)
 
 
+def _steps(path: bytes) -> Iterator[bytes]:
+    """Yield a path's folders, outermost first, and then the path."""
+    return accumulate(path.split(b"/"), lambda folder, name: folder + b"/" + name)
+
+
+def _shown(path: bytes) -> str:
+    return path.decode(errors="backslashreplace")
+
+
 def _stem(path: bytes) -> str:
     return PurePosixPath(os.fsdecode(path)).stem
 
 
-_OURS = Tree(WORKSPACE, _SCRATCH)
-start_from_setup, unpack, apply = _OURS.start_from_setup, _OURS.unpack, _OURS.apply
-baseline, changes, delete = _OURS.baseline, _OURS.changes, _OURS.delete
+tree = Tree(WORKSPACE, _SCRATCH)

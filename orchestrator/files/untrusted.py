@@ -65,11 +65,17 @@ def walk(root: Path, wanted: Callable[[Entry], bool] = lambda _: True) -> Iterat
         yield from _walk(folder, "", wanted)
 
 
+def open_file(root: Path, relative: str) -> BinaryIO:
+    """Open a plain file. For a link or a special file, raise an OSError that `is_gone` knows."""
+    parent, _, name = relative.rpartition("/")
+    with _open_folder(root, parent) as folder:
+        return _open_file(folder, name)
+
+
 def read_bytes(root: Path, relative: str, limit: int = MAX_SETTINGS_BYTES) -> bytes | None:
     """Return a file's content, or None if it is missing. Refuse a link, a special file or one too large."""
-    parent, _, name = relative.rpartition("/")
     try:
-        with _open_folder(root, parent) as folder, _open_file(folder, name) as file:
+        with open_file(root, relative) as file:
             raw = file.read(limit + 1)
     except FileNotFoundError:
         return None

@@ -19,6 +19,7 @@ from orchestrator.profiles.create import create_for_role
 from orchestrator.store.store import Store
 from orchestrator.subagents import running, versions
 from orchestrator.subagents.attempt import Watcher
+from orchestrator.subagents.commit_message import message_section, recent_subjects
 from orchestrator.subagents.goal import goal_plan, problems_as_flags, project_folder, with_attempts
 from orchestrator.subagents.inputs.inherit import inherited_configs
 from orchestrator.subagents.inputs.named import list_inputs
@@ -100,12 +101,15 @@ class Preview:
     """What a fan-out would send."""
 
     plan: RunPlan
+    subjects: list[str] | None = None
+    """Those of the workspace's last commits, if it is in a checkout."""
 
     def briefs(self) -> Iterator[tuple[Task, str, list[str]]]:
         """Yield each task with its brief and its other inputs, one at a time, since briefs can be large."""
         for task in self.plan.tasks:
             answers = answers_section(dict.fromkeys(task.needs, "(Its answer comes here.)"))
-            yield task, write_brief(self.plan, task, answers), list_inputs(self.plan, task)
+            brief = write_brief(self.plan, task, answers | message_section(self.subjects))
+            yield task, brief, list_inputs(self.plan, task)
 
 
 def fan_out(machine: Machine, request: FanoutRequest, observe: Observer | None = None) -> RunReport:
@@ -215,7 +219,7 @@ def _preview(machine: Machine, plan: RunPlan) -> Preview:
         inherited_configs(machine, plan, dry_run=True)
     except HermesError as error:
         log.warning("%s", error.within("the run would be refused"))
-    return Preview(plan)
+    return Preview(plan, recent_subjects(machine.store, plan.workspace))
 
 
 def _execute(

@@ -1,11 +1,11 @@
 """Takes one task from its brief to its result: warm a container up, take a slot, work, and check."""
 
+import re
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -16,10 +16,12 @@ from orchestrator.agent.secrets import Redactor
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, TooLarge
 from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.files.text import listed
+from orchestrator.subagents.commit_message import split_answer
 from orchestrator.subagents.context import RunContext
 from orchestrator.subagents.inputs.inherit import BudgetSpent, model_for
 from orchestrator.subagents.inputs.workspace import send_workspace
-from orchestrator.subagents.plan import MAX_BRIEF_BYTES, Task
+from orchestrator.subagents.plan import MAX_BRIEF_BYTES, Task, asked_for
 from orchestrator.subagents.runs import Result, TaskStatus, Usage
 from orchestrator.subagents.sandbox import Sandbox
 from orchestrator.subagents.slots import AdaptiveLimit, Stopped
@@ -31,9 +33,11 @@ from orchestrator.subagents.transcript import (
     save_patch,
     secrets_in_env_files,
 )
-from orchestrator.wire import Message
+from orchestrator.wire import MAX_PATCH_BYTES, Message
 
 _WARM_UP_SECONDS = 600
+_ROUTINE_CACHE = re.compile(r"(?:.*/)?(?:__pycache__|\.\w+_cache|\.hypothesis)/")
+"""Nearly every test run leaves one of these, so only the log names them."""
 Watcher = Callable[[str, Result], None]
 """Told a task's id and its state, whenever that changes."""
 
@@ -55,6 +59,8 @@ class Assignment:
     """The conversation in which the brief is the next message."""
     own_patch: Path | None = None
     """Its changes so far. They are in its copy, and count as part of its new patch."""
+    commit_message: Path | None = None
+    """The message of the changes that it goes on with. That stays, unless it writes a new one."""
 
 
 class _Withheld(Exception):
@@ -87,6 +93,7 @@ class Attempt:
         self._result = self._files.new_result("queued").model_copy(update={"model": model})
         self._spent_before = self._result.usage
         self._throttled = False
+        self._left_out = ""
 
     @property
     def is_waiting(self) -> bool:
@@ -111,7 +118,10 @@ class Attempt:
             status, reason = "cancelled" if self._stop.is_set() else "failed", str(error)
         save_conversation(self._files.conversation, self._conversation, self._secrets)
         self._task_budget.warn_if_low()
-        reason = "; ".join(filter(None, [self._redact(reason), self._result.secret_warning]))
+        left_out = "" if status == "blocked" else self._left_out  # that reason is shown as its question
+        reason = "; ".join(
+            filter(None, [*map(self._redact, (reason, left_out)), self._result.secret_warning])
+        )
         self._update_result(status=status, reason=reason, ended=datetime.now(UTC))
         return self._result
 
@@ -155,9 +165,30 @@ class Attempt:
                     self._context.slots.adjust(AdaptiveLimit.after_success)
                 self._update_result(status="finishing")
                 sandbox.rename(self._context.unique_name("done"))  # its agent is dead, so the slot is free
-            chunks = (message.payload for message in takewhile(lambda next_: next_.kind == "chunk", messages))
-            save_patch(self._files.patch, chunks, self._note_secrets)
+            if too_large := self._save_patch(messages, log):
+                why = f"its patch lacks files over {MAX_PATCH_BYTES >> 20} MiB: {listed(too_large)}"
+                return "failed" if status == "succeeded" else status, "; ".join(filter(None, [reason, why]))
         return status, reason
+
+    def _save_patch(self, messages: Iterator[Message], log: Log) -> list[str]:
+        """Save the patch and note what was left out of it. Return the files that were too large for it."""
+        end: dict[str, Any] = {}
+
+        def chunks() -> Iterator[bytes]:
+            while (message := next(messages)).kind == "chunk":
+                yield message.payload
+            end.update(message.fields)
+
+        save_patch(self._files.patch, chunks(), self._note_secrets)
+        if left_out := _names(end.get("left_out")):
+            log.write(f"Left out of the patch: {listed(left_out, len(left_out))}\n".encode())
+        if notable := [name for name in left_out if not _ROUTINE_CACHE.fullmatch(name)]:
+            self._left_out = f"left out of its patch: {listed(notable)}"
+        return _names(end.get("too_large"))
+
+    def _asked_for(self) -> list[str]:
+        messages = [one.message for one in (*self._files.versions(), self._files) if one.message.exists()]
+        return asked_for(self._context.run.plan, self._task, *(one.read_bytes().decode() for one in messages))
 
     def _warm_sandbox(self, stack: ExitStack) -> Sandbox:
         """Start a container whose agent is loaded and waits for its brief."""
@@ -202,11 +233,11 @@ class Attempt:
         if with_result:
             patches.append(self._files.patch)
         if with_baseline and assignment.amends:
-            sandbox.send("baseline")
+            sandbox.send("baseline", asked_for=self._asked_for())
         for patch in filter(Path.exists, patches):
             sandbox.send_file("apply", patch)
         if with_baseline and not assignment.amends:
-            sandbox.send("baseline")
+            sandbox.send("baseline", asked_for=self._asked_for())
         if with_baseline and assignment.own_patch:
             sandbox.send_file("apply", assignment.own_patch)
 
@@ -237,16 +268,20 @@ class Attempt:
         return message
 
     def _save_answer(self, outcome: Message) -> tuple[TaskStatus, str]:
-        """Save the agent's answer, and return the status and reason that its outcome calls for."""
+        """Save the answer and the commit message, and return the status and reason for the outcome."""
+        if (earlier := self._assignment.commit_message) and earlier.exists():
+            write_file(self._files.commit_message, earlier.read_bytes().decode())
         if ending := self._early_ending(outcome, "it"):
             return ending
-        answer = self._redact(outcome.payload.decode(errors="replace"))
+        answer, message = split_answer(self._redact(outcome.payload.decode(errors="replace")))
         failure = failure_of(outcome.fields, answer, self._max_turns)
         if not outcome.fields.get("failed"):  # what the agent then gives as its answer is the error
             write_file(self._files.answer, answer)
         if failure:
             login = self._inherited.login
             return "failed", login.explained(failure) if login else failure
+        if message:
+            write_file(self._files.commit_message, f"{Redactor()(message)}\n")
         return ("blocked", reason) if (reason := blocked_reason(answer)) else ("succeeded", "")
 
     def _check(self, command: str) -> tuple[TaskStatus, str]:
@@ -276,3 +311,8 @@ class Attempt:
         self._result = self._result.model_copy(update=changes)
         self._files.save_result(self._result)
         self._watch(self._task.id, self._result)
+
+
+def _names(sent: object) -> list[str]:
+    """Return a list of paths that a container sent, whatever it holds."""
+    return [str(name)[:1000] for name in sent] if isinstance(sent, list) else []

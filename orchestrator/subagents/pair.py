@@ -16,7 +16,9 @@ from orchestrator.files.atomic import write_file
 from orchestrator.files.schema import validate
 from orchestrator.files.text import listed
 from orchestrator.subagents.attempt import Assignment, Attempt, Watcher
+from orchestrator.subagents.commit_message import message_section
 from orchestrator.subagents.context import RunContext
+from orchestrator.subagents.inputs.workspace import frozen_subjects
 from orchestrator.subagents.plan import MAX_BRIEF_BYTES, Options, Pairing, RunPlan, Task, fenced, write_brief
 from orchestrator.subagents.runs import Result, Run
 from orchestrator.subagents.transcript import tail
@@ -195,9 +197,14 @@ def _coding(run: Run, current: Round, previous: Round | None) -> Assignment:
             "Take the key or password out of these files": listed(previous.coded.secret_files, 100),
             **_check_section(run, previous),
         }
-    brief = write_brief(run.plan, current.code, more)
+    message = run.files(previous.code).commit_message if previous else None
+    brief = write_brief(
+        run.plan, current.code, more | message_section(frozen_subjects(run, current.code), message)
+    )
     after = [previous.code] if previous else []
-    return Assignment(task=current.code, brief=brief, after=after, amends=True, as_profile=True)
+    return Assignment(
+        task=current.code, brief=brief, after=after, amends=True, as_profile=True, commit_message=message
+    )
 
 
 def _reviewing(run: Run, current: Round) -> Assignment:

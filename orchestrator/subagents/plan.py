@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from orchestrator.agent import layout
 from orchestrator.agent.layout import TOOLSETS
 from orchestrator.errors import did_you_mean
+from orchestrator.files.by_products import NOTES
 from orchestrator.files.schema import Model, Seconds, Words
 from orchestrator.files.text import escaped
 from orchestrator.store.identity import ProfileIndex
@@ -208,6 +209,12 @@ def write_brief(plan: RunPlan, task: Task, more: Mapping[str, str] | None = None
     )
 
 
+def asked_for(plan: RunPlan, task: Task, *messages: str) -> list[str]:
+    """Return the files that a task names, with an agent's notes if it or a later message mentions them."""
+    words = (plan.context, task.goal, task.context, task.done_when, task.check or "", *messages)
+    return [*task.files, NOTES] if any(NOTES in text for text in words) else [*task.files]
+
+
 def answers_section(answers: Mapping[str, str]) -> dict[str, str]:
     """Return the sections of a brief that hold the answers of earlier tasks."""
     return {
@@ -241,7 +248,8 @@ def _ground_rules(plan: RunPlan, task: Task) -> str:
     workspace = f"a private copy of the project, {history}" if plan.workspace else "an empty folder"
     return (
         "This brief is all that you know. "
-        f"You work in {layout.WORKSPACE}, {workspace}. What you change there goes back as a patch. "
+        f"You work in {layout.WORKSPACE}, {workspace}. What you change there goes back as a patch, "
+        "so keep your own notes in /tmp. "
         "End with your answer: what you found or did, and what you could not do. "
         'If you cannot finish, or must ask something first, start that answer with "BLOCKED:" and the '
         "reason or the question."

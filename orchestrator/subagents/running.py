@@ -17,10 +17,11 @@ from orchestrator.store.identity import id_of
 from orchestrator.store.settings import MAX_CONCURRENCY
 from orchestrator.store.store import Store, choose_profile
 from orchestrator.subagents.attempt import Assignment, Attempt, Watcher
+from orchestrator.subagents.commit_message import message_section
 from orchestrator.subagents.context import RunContext
 from orchestrator.subagents.inputs.inherit import inherited_configs
 from orchestrator.subagents.inputs.named import resolve_inputs
-from orchestrator.subagents.inputs.workspace import check_history, freeze_workspace
+from orchestrator.subagents.inputs.workspace import check_history, freeze_workspace, frozen_subjects
 from orchestrator.subagents.pair import run_rounds
 from orchestrator.subagents.plan import (
     Options,
@@ -248,6 +249,7 @@ def assignment(run: Run, task: Task, more: Mapping[str, str] | None = None) -> A
     sections["What was added to this brief later"] = "\n\n".join(
         path.read_bytes().decode() for path in messages if path.exists()
     )
+    sections |= message_section(frozen_subjects(run, task))
     brief = write_brief(run.plan, task, {**sections, **(more or {})})
     return Assignment(task=task, brief=brief, after=run.builds_on(task))
 

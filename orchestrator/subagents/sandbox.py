@@ -125,4 +125,4 @@ class Sandbox:
 
 @cache
 def _programs() -> bytes:
-    return zipped(program("subagent", "wire.py") | program("probes"))
+    return zipped(program("subagent", "wire.py", "files/by_products.py") | program("probes"))

@@ -12,6 +12,7 @@ import os
 import re
 import tarfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, groupby, islice, takewhile
@@ -24,13 +25,12 @@ from pydantic import JsonValue, TypeAdapter, ValidationError
 from orchestrator.agent.secrets import Redactor, holds_secret, secrets_in
 from orchestrator.errors import HermesError, TooLarge
 from orchestrator.files.atomic import write_file
-from orchestrator.files.text import MAX_SETTINGS_BYTES
-from orchestrator.wire import MAX_CONVERSATION_BYTES, MAX_LOG_BYTES
+from orchestrator.files.text import MAX_SETTINGS_BYTES, listed
+from orchestrator.wire import MAX_CONVERSATION_BYTES, MAX_LOG_BYTES, MAX_PATCH_BYTES
 
 _ENV_FILE = re.compile(r"\.env$|(^|/)\.env\.[^/]*$")
 _HEADER = b"diff --git "
 _RENAME = b"rename to "
-MAX_PATCH_BYTES = 256 * 2**20
 _TAIL_BYTES = 64 * 1024
 _LONGEST_SECRET = 8192
 _CONVERSATION = TypeAdapter(list[dict[str, JsonValue]])
@@ -92,7 +92,7 @@ def save_conversation(path: Path, sent: bytes, secrets: Collection[str]) -> None
 
 
 def save_patch(path: Path, chunks: Iterable[bytes], inspect: Callable[[IO[bytes]], None]) -> None:
-    """Save a patch unaltered, unless it is empty. Refuse one over MAX_PATCH_BYTES.
+    """Save a patch unaltered, unless it is empty. Refuse one over MAX_PATCH_BYTES, naming its largest files.
 
     `inspect` reads it before it appears at `path`.
     """
@@ -101,7 +101,11 @@ def save_patch(path: Path, chunks: Iterable[bytes], inspect: Callable[[IO[bytes]
         with os.fdopen(os.open(draft, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "w+b") as received:
             for chunk in chunks:
                 if received.tell() + len(chunk) > MAX_PATCH_BYTES:
-                    raise TooLarge(f"its patch is larger than the limit of {MAX_PATCH_BYTES >> 20} MiB")
+                    received.seek(0)
+                    limit, largest = MAX_PATCH_BYTES >> 20, _largest_files(received)
+                    raise TooLarge(
+                        f"its patch is larger than the limit of {limit} MiB; its largest files: {largest}"
+                    )
                 received.write(chunk)
             if not received.tell():
                 return
@@ -133,6 +137,20 @@ def secrets_in_env_files(archive: Path) -> Iterator[str]:
                 yield from secrets_in(dotenv_values(stream=io.StringIO(text), interpolate=False))
 
 
+def _largest_files(patch: Iterable[bytes]) -> str:
+    """Return the names of the three files that take the most room in a patch."""
+    sizes, name = Counter[bytes](), b""
+    for line in patch:
+        name = _name_in(line) if line.startswith(_HEADER) else name
+        sizes[name] += len(line)
+    return listed([one[:1000].decode(errors="backslashreplace") for one, _ in sizes.most_common(3)])
+
+
+def _name_in(header: bytes) -> bytes:
+    both = header[len(_HEADER) : -1]  # "a/NAME b/NAME", unless a rename follows
+    return both[len(both) // 2 + 1 :].replace(b"b/", b"", 1)
+
+
 def _additions(lines: Iterator[bytes]) -> Iterator[tuple[str, Iterator[bytes]]]:
     for name, pieces in groupby(_added_pieces(lines), key=lambda piece: piece[0]):
         yield name.decode(errors="backslashreplace"), (content for _, content in pieces)
@@ -143,8 +161,7 @@ def _added_pieces(lines: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
     name = b""
     for line in lines:
         if line.startswith(_HEADER):
-            both = line[len(_HEADER) : -1]  # "a/NAME b/NAME", unless a rename follows
-            name = both[len(both) // 2 + 1 :].replace(b"b/", b"", 1)
+            name = _name_in(line)
         elif line.startswith(_RENAME):
             name = line[len(_RENAME) : -1]
             yield unquoted(name), name

@@ -218,6 +218,7 @@ def _continuing(run: Run, task: Task, message: str) -> Assignment:
         brief=message,
         after=run.builds_on(task),
         conversation=last.conversation,
+        commit_message=last.commit_message,
         own_patch=last.patch if last.patch.exists() else None,
     )
 

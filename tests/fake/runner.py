@@ -92,7 +92,7 @@ class Runner:
             if new:
                 self.box.workspace[path] = new
 
-    def on_baseline(self, _):
+    def on_baseline(self, _, asked_for):
         self._baseline = dict(self.box.workspace)
 
     def on_echo(self, _):

@@ -219,6 +219,39 @@ def test_a_patch_holds_what_changed_whatever_the_times_of_the_files_say(copy_of,
     assert copy.changed() == changed
 
 
+@pytest.mark.parametrize(
+    ("script", "changed", "left_out"),
+    [
+        ("mkdir -p e/bin; touch e/pyvenv.cfg e/bin/tool; ln -s /usr/bin/env e/bin/python", [], ["e/"]),
+        ("mkdir -p new/c/conda-meta; touch new/c/lib.so new/a.py", ["new/a.py"], ["new/c/"]),
+        ("mkdir target; touch target/CACHEDIR.TAG target/app run.log", [], ["run.log", "target/"]),
+        ("mkdir bin; touch pyvenv.cfg bin/pip new.py", ["new.py"], ["bin/", "pyvenv.cfg"]),
+        ("touch web/CACHEDIR.TAG web/new.js", ["web/CACHEDIR.TAG", "web/new.js"], []),
+        ("mkdir venv bin; touch venv/__init__.py bin/run", ["venv/__init__.py", "bin/run"], []),
+        ("mkdir c; touch c/CACHEDIR.TAG; mv other.txt c", ["other.txt", "c/other.txt"], ["c/CACHEDIR.TAG"]),
+        ("touch TASK_STATUS.md web/TASK_STATUS.md", [], ["TASK_STATUS.md", "web/TASK_STATUS.md"]),
+        ("mkdir wanted; touch wanted/pyvenv.cfg", ["wanted/pyvenv.cfg"], []),
+    ],
+)
+def test_a_by_product_is_known_by_what_it_is_and_is_named(copy_of, repo, script, changed, left_out):
+    copy = copy_of(repo)
+    copy.tree.asked_for = ["wanted"]
+
+    sh(copy.folder, f"{script}; echo two > web/app.js")
+
+    assert copy.changed() == {"web/app.js", *changed}
+    assert copy.tree.left_out == left_out
+
+
+def test_a_project_that_tracks_its_status_gets_the_changes_to_it(copy_of, repo):
+    sh(repo, f"echo open > TASK_STATUS.md; {COMMIT} Status")
+    copy = copy_of(repo)
+
+    sh(copy.folder, "echo done >> TASK_STATUS.md")
+
+    assert copy.changed() == {"TASK_STATUS.md"}
+
+
 def test_a_patch_holds_the_one_change_among_many_touched_files(copy_of, tmp_path):
     copy = copy_of(plant(tmp_path / "plain", {f"{number}.txt": "same\n" for number in range(1001)}))
 

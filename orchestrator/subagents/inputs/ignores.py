@@ -1,12 +1,13 @@
-"""Finds what git ignores in a folder.
+"""Finds what git ignores, tracks and decrypts in a folder.
 
 In a trusted checkout the user's git is asked. Anywhere else git never sees the folder, since an agent could
 have left a program in its .git, or a pipe named .gitignore. There the rules are matched here.
 """
 
 import os
+import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
@@ -17,6 +18,7 @@ from orchestrator.errors import HermesError
 from orchestrator.files import untrusted
 from orchestrator.store.store import Store
 from orchestrator.subagents.inputs.checkout import Checkout, checkout_root, run_git, trusted_checkout
+from orchestrator.subagents.inputs.secret_files import ENCRYPTING, Filtered, filtered_files
 from orchestrator.subagents.landing.patches import git_environment
 
 _MAX_INDEX_BYTES = 256 * 2**20
@@ -29,6 +31,8 @@ class Ignores:
         self._store = store
         self._folder = folder
         self._ignored_by_git: set[str] = set()
+        self._tracked: set[str] = set()
+        self._filtered: dict[str, Filtered] = {}
         self._repositories: dict[str, _Rules | None] = {}
         """Each repository's rules by its path, outermost first. None where git listed what is ignored."""
         self.outer_rules = self._enter("")
@@ -38,11 +42,9 @@ class Ignores:
         """Return whether a path is ignored. Ask about a folder, with a final slash, before its files."""
         if path in self._ignored_by_git:
             return True
-        for prefix, rules in reversed(self._repositories.items()):
-            if path.startswith(prefix) and path != prefix:
-                if rules and rules.match(path.removeprefix(prefix)):
-                    return True
-                break
+        rules, inner = self._rules_for(path)
+        if rules and rules.match(inner):
+            return True
         if (
             path.endswith("/")
             and path not in self._repositories
@@ -50,6 +52,35 @@ class Ignores:
         ):
             self._enter(path)
         return False
+
+    @property
+    def tracks_any(self) -> bool:
+        return bool(self._tracked)
+
+    def is_tracked(self, path: str) -> bool:
+        """Return whether git tracks a file, or any file in a folder. Ask `match` first."""
+        return path.removesuffix("/") in self._tracked
+
+    def filtered(self, path: str) -> Filtered | None:
+        """Return what tells whether a filter decrypted a file, or None if none did. Ask `match` first."""
+        rules, inner = self._rules_for(path)
+        return Filtered(None) if rules and rules.is_encrypted(inner) else self._filtered.get(path)
+
+    def _rules_for(self, path: str) -> tuple["_Rules | None", str]:
+        """Return the rules of the innermost repository that holds a path, and the path in there."""
+        for prefix, rules in reversed(self._repositories.items()):
+            if path.startswith(prefix) and path != prefix:
+                return rules, path.removeprefix(prefix)
+        return None, path
+
+    def _list_files(self, prefix: str, checkout: Checkout) -> None:
+        """Learn which files a checkout tracks, and which ones pass through a filter."""
+        options = "-z -t --cached --others --exclude-standard"
+        listing = checkout.git("ls-files", *options.split(), "--", f":(literal){checkout.prefix or '.'}")
+        rows = os.fsdecode(listing).split("\0")[:-1]
+        ours = {row[2:]: prefix + row[2:].removeprefix(checkout.prefix) for row in rows}
+        self._tracked |= _with_parents(ours[row[2:]] for row in rows if row[0] != "?")
+        self._filtered |= {ours[path]: one for path, one in filtered_files(checkout, ours).items()}
 
     def _enter(self, prefix: str) -> list[str]:
         """Learn what is ignored in one repository or plain folder, and return its outer rules."""
@@ -59,12 +90,14 @@ class Ignores:
             if not any(checkout.prefix.startswith(path) for path in ignored if path.endswith("/")):
                 self._ignored_by_git |= {prefix + path.removeprefix(checkout.prefix) for path in ignored}
                 self._repositories[prefix] = None
+                self._list_files(prefix, checkout)
                 return _outer_rules(checkout.root, folder.resolve(), _excludes_of(checkout))
         # A folder that the user chose though git ignores it counts as a plain one.
         is_alone = checkout or folder.is_relative_to(self._store.root)
         rules = self._repositories[prefix] = _Rules(
             folder, folder if is_alone else checkout_root(folder) or folder
         )
+        self._tracked |= {prefix + path for path in rules.tracked}
         return rules.outer
 
 
@@ -78,11 +111,27 @@ class _Rules:
         common_dir = git_dir / os.fsdecode(_read(git_dir, "commondir")).strip()
         self.outer = _outer_rules(root, folder, _lines(_read(common_dir, "info/exclude")))
         self._specs = {"": _spec([*self.outer, *_lines(_read(folder, ".gitignore"))])}
-        self._tracked = _tracked_below(git_dir, f"{folder.relative_to(root)}/".removeprefix("./"))
+        self._root, self._prefix = root, f"{folder.relative_to(root)}/".removeprefix("./")
+        self._encrypted: dict[str, GitIgnoreSpec] = {}
+        self.tracked = _tracked_below(git_dir, self._prefix)
+
+    def is_encrypted(self, path: str) -> bool:
+        """Return whether a .gitattributes gives a file to a filter that is known to encrypt."""
+        path = prefix = self._prefix + path
+        while prefix:
+            prefix = prefix[: prefix.rfind("/", 0, -1) + 1]
+            if prefix not in self._encrypted:
+                self._encrypted[prefix] = _spec(
+                    list(_encrypted_by(_read(self._root, f"{prefix}.gitattributes")))
+                )
+            spec = self._encrypted[prefix]
+            if spec and (verdict := spec.check_file(path.removeprefix(prefix)).include) is not None:
+                return verdict
+        return False
 
     def match(self, path: str) -> bool:
         """Return whether a path is ignored. The nearest rule decides, and none applies to a tracked path."""
-        if path.removesuffix("/") in self._tracked:
+        if path.removesuffix("/") in self.tracked:
             return False
         parents = [f"{parent}/".removeprefix("./") for parent in PurePosixPath(path).parents]
         for prefix in parents:
@@ -138,18 +187,30 @@ def _seen_from(name: str, rule: str) -> Iterator[str]:
 
 def _tracked_below(git_dir: Path, prefix: str) -> set[str]:
     """Return the tracked paths below a prefix, and their parents. Git reads a copy of the index."""
-    found: set[str] = set()
     with suppress(HermesError, OSError, ValueError), tempfile.TemporaryDirectory() as scratch:
         if index := untrusted.read_bytes(git_dir, "index", _MAX_INDEX_BYTES):
             env = git_environment() | {"GIT_DIR": scratch}
             run_git(Path(scratch), "init", "--quiet", "--bare", "--template=", env=env)
             Path(scratch, "index").write_bytes(index)
             paths = os.fsdecode(run_git(Path(scratch), "ls-files", "-z", env=env)).split("\0")
-            for path in (path.removeprefix(prefix) for path in paths if path.startswith(prefix)):
-                while path and path not in found:
-                    found.add(path)
-                    path = path.rpartition("/")[0]
+            return _with_parents(path.removeprefix(prefix) for path in paths if path.startswith(prefix))
+    return set()
+
+
+def _with_parents(paths: Iterable[str]) -> set[str]:
+    found: set[str] = set()
+    for path in paths:
+        while path and path not in found:
+            found.add(path)
+            path = path.rpartition("/")[0]
     return found
+
+
+def _encrypted_by(attributes: bytes) -> Iterator[str]:
+    """Yield the lines of a .gitattributes that set a filter, as ignore rules that match what is encrypted."""
+    for line in _lines(attributes):
+        if found := re.match(r"\s*(\S+)\s(?:.*\s)?[!-]?filter(=\S+)?(?:\s|$)", line):
+            yield found[1] if ENCRYPTING.search(found[2] or "") else f"!{found[1]}"
 
 
 def _read(root: Path, name: str) -> bytes:

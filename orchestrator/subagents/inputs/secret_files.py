@@ -65,7 +65,7 @@ _CREDENTIAL = re.compile(
     r"|key-data)$",
     re.I,
 )
-_CREDENTIAL_WORDS = ("secret", "pass", "pwd", "auth", "pat", "token", "key")
+_CREDENTIAL_WORD = re.compile("secret|pass|pwd|auth|pat|token|key|credential")
 _DUMMY = re.compile(r"(?<![a-z])(?:test|dummy|fake|mock|example|sample|dev|changeme|xxx)", re.I)
 _FILLER = re.compile(r"(?i:example)|(.)\1{5}|123456|(?i:abcdef)")
 _POINTER_FILTERS = ("lfs", "annex", "fat", "media")
@@ -109,9 +109,8 @@ def is_secret_file(path: str, content: bytes, *, is_tracked: bool, filtered: Fil
     if not is_binary and _holds_key_or_token(text):
         return True
     if _KEY_FILE.match(name):
-        rest = _PUBLIC.sub("", text).strip()
         is_certificate = "-----BEGIN CERTIFICATE" in text and "PRIVATE" not in text
-        return bool(rest) and not is_certificate
+        return not is_certificate and bool(_PUBLIC.sub("", text).strip() or not (is_tracked or text))
     if (_CREDENTIALS_FILE.match(name) and name not in _EXAMPLES) or _SECRET_FOLDER.search(path):
         is_unread = is_binary or len(start) == READ_BYTES
         return not is_tracked or is_unread or _may_hold_credential(_PUBLIC.sub(_comment_only, text))
@@ -174,7 +173,7 @@ def _sets_credential(text: str) -> bool:
 
 def _settings(text: str) -> Iterator[tuple[str, str]]:
     for line in text.splitlines():
-        if any(map(line.lower().__contains__, _CREDENTIAL_WORDS)):
+        if _CREDENTIAL_WORD.search(line.lower()):
             yield from ((name, "".join(value)) for name, *value in _SETTING.findall(line))
 
 

@@ -1,9 +1,8 @@
 """Packs the copy of a folder that subagents work on. The folder may be an agent's: no link is followed."""
 
-import fnmatch
+import json
 import logging
 import os
-import re
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -14,13 +13,16 @@ from orchestrator.agent import layout
 from orchestrator.errors import TooLarge
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder
+from orchestrator.files.by_products import NOTES, is_generated
 from orchestrator.files.tar import END_OF_ARCHIVE, archive_of, encoded
-from orchestrator.files.text import escaped
+from orchestrator.files.text import escaped, listed
 from orchestrator.files.untrusted import Entry
 from orchestrator.store.store import Store
+from orchestrator.subagents.commit_message import recent_subjects
 from orchestrator.subagents.inputs.history import pack_history, require_history
 from orchestrator.subagents.inputs.ignores import Ignores
-from orchestrator.subagents.plan import RunPlan, Task
+from orchestrator.subagents.inputs.secret_files import READ_BYTES, is_secret_file, is_secret_folder
+from orchestrator.subagents.plan import RunPlan, Task, asked_for
 from orchestrator.subagents.runs import WORKSPACE, Run, TaskFiles
 from orchestrator.subagents.sandbox import SCRATCH, Sandbox
 
@@ -31,16 +33,11 @@ MAX_FILES = 200_000
 RETURNED_PATCHES = ".subagents"
 """Where a delegating agent gets its patches, in its workspace."""
 
-_SECRET_NAME = re.compile("|".join(map(fnmatch.translate, (
-    ".env", ".env.*", "*.env", ".envrc",
-    "*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*", "*.tfstate",
-    ".netrc", ".npmrc", ".pypirc", ".git-credentials", "credentials.json",
-))))  # fmt: skip
-_SECRET_FOLDERS = (".ssh", ".aws", ".gnupg", ".kube", ".hermes")
-_EXAMPLES = (".env.example", ".env.sample", ".env.template", ".env.dist")
-# The suffixes of the files beside a copy: the ignore rules from outside its folder, and its history.
+_MAX_NAMED = 50
+# Beside a copy lie the ignore rules from outside its folder, its history, and its last commits' subjects.
 _RULES = ".ignore"
 _HISTORY = ".git.tar"
+_SUBJECTS = ".subjects"
 
 
 def check_history(store: Store, plan: RunPlan) -> None:
@@ -61,7 +58,7 @@ def freeze_workspace(store: Store, plan: RunPlan, run: Run) -> None:
 
 
 def freeze_for(store: Store, plan: RunPlan, copy: Path, tasks: Mapping[Task, TaskFiles]) -> None:
-    """Save the workspace as the archive `copy`, with its ignore rules and any wanted history beside it.
+    """Save the workspace as the archive `copy`, with its ignore rules, subjects and any history beside it.
 
     Files that a task names and the copy leaves out, such as secrets, go into that task's folder.
     """
@@ -73,10 +70,12 @@ def freeze_for(store: Store, plan: RunPlan, copy: Path, tasks: Mapping[Task, Tas
         workspace = Workspace(store, folder, mounted_in_workspace(store, plan.caller))
         workspace.pack(archive)
     copy.with_suffix(_RULES).write_text(workspace.outer_rules)
+    if tasks and (subjects := recent_subjects(store, plan.workspace)) is not None:
+        copy.with_suffix(_SUBJECTS).write_text(json.dumps(subjects))
     if any(task.history for task in tasks):
         pack_history(require_history(store, folder), workspace.outer_rules, copy.with_suffix(_HISTORY))
     for task, files in tasks.items():
-        if names := workspace.withheld(task.files):
+        if names := workspace.withheld(asked_for(plan, task)):
             make_private_folder(files.folder)
             with files.named.open("wb") as archive:
                 workspace.pack_named(archive, names)
@@ -84,20 +83,25 @@ def freeze_for(store: Store, plan: RunPlan, copy: Path, tasks: Mapping[Task, Tas
 
 def send_workspace(sandbox: Sandbox, run: Run, task: Task, after: Sequence[Task] = ()) -> None:
     """Send a task's copy of the workspace, with the files that it and the tasks before it name."""
-    copy = run.workspace_of(task)
-
-    def beside(suffix: str) -> Path:
-        """Return the file with this suffix beside the task's copy, or else the one beside the run's."""
-        own = copy.with_suffix(suffix)
-        return own if own.exists() else (run.folder / WORKSPACE).with_suffix(suffix)
-
-    if (rules := beside(_RULES)).exists():
+    if (rules := _beside(run, task, _RULES)).exists():
         sandbox.send_file("unpack", archive_of({"ignore": rules.read_text()}), into=f"{SCRATCH}/rules")
-    archives = [copy, *(run.files(one).named for one in (*after, task))]
+    archives = [run.workspace_of(task), *(run.files(one).named for one in (*after, task))]
     if task.history:
-        archives.append(beside(_HISTORY))
+        archives.append(_beside(run, task, _HISTORY))
     for archive in filter(Path.exists, archives):
         sandbox.send_file("unpack", archive, into=layout.WORKSPACE)
+
+
+def frozen_subjects(run: Run, task: Task) -> list[str] | None:
+    """Return the subjects that were saved with a task's copy, or None if that is of no trusted checkout."""
+    path = _beside(run, task, _SUBJECTS)
+    return json.loads(path.read_text()) if path.exists() else None
+
+
+def _beside(run: Run, task: Task, suffix: str) -> Path:
+    """Return the file with this suffix beside the task's copy, or else the one beside the run's."""
+    own = run.workspace_of(task).with_suffix(suffix)
+    return own if own.exists() else (run.folder / WORKSPACE).with_suffix(suffix)
 
 
 def mounted_in_workspace(store: Store, caller: str | None) -> dict[str, Path]:
@@ -120,20 +124,23 @@ class Workspace:
         self._store = store.root.stat() if store.root.exists() else None
         self._sources = {"": folder} | {f"{path}/": source for path, source in sorted(mounted.items())}
         self._ignores = {prefix: Ignores(store, source) for prefix, source in self._sources.items()}
+        self._is_an_agents = folder.is_relative_to(store.root)
         self._secrets: set[str] = set()
+        self._by_products: set[str] = set()
         self.outer_rules = "\n".join(self._ignores[""].outer_rules)
         """The ignore rules that the copy's own .gitignore files do not hold."""
 
     def check_size(self) -> None:
         """Refuse a folder that is over the limits. No content is read, so this is quick."""
-        for _ in self._walk(self._is_shared):
+        for _ in self._walk(lambda path, _: self._belongs(path)):
             pass
 
     def pack(self, archive: IO[bytes]) -> None:
-        """Write a tar file of all that is not ignored and does not look like a secret."""
+        """Write a tar file of all that is not ignored, a by-product or a secret, and name the last two."""
         pack(archive, self._walk(self._is_shared))
-        if self._secrets:
-            log.info("Left out of the copy, as secrets: %s", ", ".join(sorted(self._secrets)[:10]))
+        for kind, paths in (("secrets", self._secrets), ("environments, caches or notes", self._by_products)):
+            if paths:
+                log.info("Left out of the copy, as %s: %s", kind, listed(paths, _MAX_NAMED))
 
     def withheld(self, names: Iterable[str]) -> list[str]:
         """Return those of a task's named files that `pack` leaves out."""
@@ -141,29 +148,35 @@ class Workspace:
 
     def pack_named(self, archive: IO[bytes], names: Sequence[str]) -> None:
         """Write a tar file of the named files and folders, without secrets that were not named themselves."""
+        secrets = set()
 
-        def wanted(path: str) -> bool:
+        def wanted(path: str, entry: Entry) -> bool:
             if any(f"{name}/".startswith(f"{path.removesuffix('/')}/") for name in names):
                 return True
-            is_inside = any(path.startswith(f"{name}/") for name in names)
-            return is_inside and not any(map(_looks_secret, (*_parents(path), path)))
+            if not any(path.startswith(f"{name}/") for name in names):
+                return False
+            if is_secret := self._is_secret(path, entry):
+                secrets.add(path)
+            return not is_secret
 
         pack(archive, self._walk(wanted))
+        if secrets:
+            log.info("Left out of the named folders, as secrets: %s", listed(secrets, _MAX_NAMED))
 
-    def _walk(self, wanted: Callable[[str], bool]) -> Iterator[Entry]:
+    def _walk(self, wanted: Callable[[str, Entry], bool]) -> Iterator[Entry]:
         """Yield the entries whose paths are wanted. A folder's path is given with a slash at its end."""
         entries = (entry for prefix in self._sources for entry in self._walk_source(prefix, wanted))
         return _limited(self._sources[""], entries)
 
-    def _walk_source(self, prefix: str, wanted: Callable[[str], bool]) -> Iterator[Entry]:
+    def _walk_source(self, prefix: str, wanted: Callable[[str, Entry], bool]) -> Iterator[Entry]:
         def is_copied(entry: Entry) -> bool:
             path = prefix + entry.path
             if path == RETURNED_PATCHES or path.rpartition("/")[2].lower() == ".git":
                 return False
             if not entry.is_dir:
-                return wanted(path)
+                return wanted(path, entry)
             is_store = self._store is not None and os.path.samestat(entry.stat, self._store)
-            return not is_store and f"{path}/" not in self._sources and wanted(f"{path}/")
+            return not is_store and f"{path}/" not in self._sources and wanted(f"{path}/", entry)
 
         for entry in untrusted.walk(self._sources[prefix], is_copied):
             yield replace(entry, path=prefix + entry.path) if prefix else entry
@@ -176,20 +189,41 @@ class Workspace:
     def _source_of(self, path: str) -> str:
         return next(filter(path.startswith, reversed(self._sources)))
 
-    def _is_shared(self, path: str) -> bool:
-        prefix = self._source_of(path)
-        if self._ignores[prefix].match(path.removeprefix(prefix)):
+    def _is_shared(self, path: str, entry: Entry | None = None) -> bool:
+        if not self._belongs(path):
             return False
-        if is_secret := _looks_secret(path):
+        if is_secret := self._is_secret(path, entry):
             self._secrets.add(path)
         return not is_secret
 
+    def _belongs(self, path: str) -> bool:
+        """Tell whether a path is part of the project: tracked, or neither ignored nor a by-product."""
+        prefix = self._source_of(path)
+        ignores, inner = self._ignores[prefix], path.removeprefix(prefix)
+        if ignores.match(inner):
+            return False
+        if not inner or ignores.is_tracked(inner):
+            return True
+        # A subagent would take them for its own. In a plain folder, they may be part of the project.
+        is_notes = inner == NOTES and (self._is_an_agents or ignores.tracks_any)
+        if is_by_product := is_notes or (path.endswith("/") and is_generated(self._sources[prefix] / inner)):
+            self._by_products.add(path)
+        return not is_by_product
 
-def _looks_secret(path: str) -> bool:
-    name = path.removesuffix("/").rpartition("/")[2]
-    if name in _SECRET_FOLDERS:
-        return path.endswith("/")
-    return name not in _EXAMPLES and bool(_SECRET_NAME.match(name))
+    def _is_secret(self, path: str, entry: Entry | None) -> bool:
+        prefix = self._source_of(path)
+        ignores, inner = self._ignores[prefix], path.removeprefix(prefix)
+        if path.endswith("/"):
+            return is_secret_folder(path, is_tracked=ignores.is_tracked(inner))
+        start = b""
+        try:
+            with entry.open() if entry else untrusted.open_file(self._sources[prefix], inner) as file:
+                start = file.read(READ_BYTES)
+        except OSError as error:
+            if not untrusted.is_gone(error):  # a link or a special file has no content
+                raise
+        filtered = ignores.filtered(inner)
+        return is_secret_file(path, start, is_tracked=ignores.is_tracked(inner), filtered=filtered)
 
 
 def _parents(path: str) -> list[str]:
