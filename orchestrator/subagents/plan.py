@@ -249,7 +249,7 @@ def _ground_rules(plan: RunPlan, task: Task) -> str:
     return (
         "This brief is all that you know. "
         f"You work in {layout.WORKSPACE}, {workspace}. What you change there goes back as a patch, "
-        "so keep your own notes in /tmp. "
+        "so keep scratch and status files in /tmp. "
         "End with your answer: what you found or did, and what you could not do. "
         'If you cannot finish, or must ask something first, start that answer with "BLOCKED:" and the '
         "reason or the question."

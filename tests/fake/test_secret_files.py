@@ -30,6 +30,7 @@ HARMLESS = {
     "ca.pem": pem("CERTIFICATE"),
     "id_rsa.pub": f"ssh-rsa AAAA{BODY} ada@example.org\n",
     ".env.test": "API_KEY=test-key-123\nDB=postgres://postgres:postgres@db/x\nPASSWORD=changeme\nPORT=80\n",
+    "sample.key": "Put your key here.\n",
     ".envrc": "use flake\n",
     "parse.py": 'HEADER = "-----BEGIN PRIVATE KEY-----"\nKEY = "AKIAIOSFODNN7EXAMPLE"\n',
     "locale.json": '{"password": "Mot de passe"}\n',
@@ -82,7 +83,7 @@ def test_a_tracked_file_is_held_back_only_if_it_has_a_secret(copy, project, git)
 def test_an_untracked_file_is_also_held_back_by_its_name(copy, project, git):
     plant(project, SECRETS | HARMLESS | {".aws/config": "region = here\n"})
 
-    assert copy()[0] == set(HARMLESS) - {".npmrc", ".env.test", ".envrc"}
+    assert copy()[0] == set(HARMLESS) - {".npmrc", ".env.test", ".envrc", "sample.key"}
 
 
 def test_a_task_gets_the_secret_that_it_names_and_none_from_a_named_folder(copy, project, git):

@@ -109,8 +109,10 @@ def is_secret_file(path: str, content: bytes, *, is_tracked: bool, filtered: Fil
     if not is_binary and _holds_key_or_token(text):
         return True
     if _KEY_FILE.match(name):
-        is_certificate = "-----BEGIN CERTIFICATE" in text and "PRIVATE" not in text
-        return not is_certificate and bool(_PUBLIC.sub("", text).strip() or not (is_tracked or text))
+        if "-----BEGIN CERTIFICATE" in text and "PRIVATE" not in text:  # tools print its details beside it
+            return False
+        rest = _PUBLIC.sub("", text).strip()
+        return (is_binary or _may_be_key(rest)) if is_tracked else bool(rest or not text)
     if (_CREDENTIALS_FILE.match(name) and name not in _EXAMPLES) or _SECRET_FOLDER.search(path):
         is_unread = is_binary or len(start) == READ_BYTES
         return not is_tracked or is_unread or _may_hold_credential(_PUBLIC.sub(_comment_only, text))
@@ -147,6 +149,12 @@ def filtered_files(
 def _holds_key_or_token(text: str) -> bool:
     tokens = (found[0] for shape in _TOKENS for found in shape.finditer(text))
     return bool(_PRIVATE_KEY.search(text)) or any(not _FILLER.search(token) for token in tokens)
+
+
+def _may_be_key(text: str) -> bool:
+    """Tell whether a key file holds more than prose or a dummy."""
+    bare = re.findall(r"^(\S{6,})\r?$", text, re.M)
+    return _has_random_part(text) or any(not _DUMMY.search(line) for line in bare)
 
 
 def _comment_only(public: re.Match[str]) -> str:

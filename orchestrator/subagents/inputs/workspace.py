@@ -220,7 +220,8 @@ class Workspace:
             with entry.open() if entry else untrusted.open_file(self._sources[prefix], inner) as file:
                 start = file.read(READ_BYTES)
         except OSError as error:
-            if not untrusted.is_gone(error):  # a link or a special file has no content
+            # A link has no content. A file that we may not read can still be a secret by its name.
+            if not (untrusted.is_gone(error) or isinstance(error, PermissionError)):
                 raise
         filtered = ignores.filtered(inner)
         return is_secret_file(path, start, is_tracked=ignores.is_tracked(inner), filtered=filtered)
