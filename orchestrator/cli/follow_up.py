@@ -1,8 +1,9 @@
 """`runs continue`, `runs retry`, `runs steer` and `runs cancel`"""
 
+from collections.abc import Collection
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import say
@@ -11,6 +12,7 @@ from orchestrator.cli.runs import IgnoredYes, RunId
 from orchestrator.errors import command
 from orchestrator.machine import Machine
 from orchestrator.operations import follow_up
+from orchestrator.subagents.report import RunReport
 
 TaskId = Annotated[str, Argument(metavar="TASK", help="A task's id.")]
 Message = Annotated[str, Argument(metavar="MESSAGE", help="What to tell its subagent.")]
@@ -21,13 +23,21 @@ def continue_(
 ) -> int:
     """The subagent gets its conversation and its files back. Its new patch is the whole change."""
     request = follow_up.FollowUpRequest(run=run_id, task=task, message=message)
-    return _follow_up(machine, request, as_json)
+    return _say(follow_up.follow_up(machine, request, show_progress), [task], as_json)
 
 
-def retry(machine: Machine, run_id: RunId, task: TaskId, as_json: options.AsJson = False) -> int:
-    """A new subagent gets the earlier patch in its brief. This is the way out of a conflict."""
-    request = follow_up.FollowUpRequest(run=run_id, task=task)
-    return _follow_up(machine, request, as_json)
+def retry(
+    machine: Machine,
+    run_id: RunId,
+    tasks: Annotated[list[str], Argument(metavar="TASK...", help="The tasks' ids.")],
+    onto: Annotated[
+        str | None, Option(metavar="BRANCH", help="Start from this branch, and not from your files.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """A new subagent gets the earlier patch in its brief. Several tasks run one after the other."""
+    request = follow_up.RetryRequest(run=run_id, tasks=tuple(tasks), onto=onto)
+    return _say(follow_up.retry_tasks(machine, request, show_progress), tasks, as_json)
 
 
 def steer(machine: Machine, run_id: RunId, task: TaskId, message: Message) -> None:
@@ -55,7 +65,6 @@ def cancel(
         say(f"Cancelled task '{task}'." if cancelled.was_running else f"Task '{task}' was not under way.")
 
 
-def _follow_up(machine: Machine, request: follow_up.FollowUpRequest, as_json: bool) -> int:
-    report = follow_up.follow_up(machine, request, show_progress)
+def _say(report: RunReport, names: Collection[str], as_json: bool) -> int:
     say_run(report, as_json)
-    return int(any(task.id == request.task and task.result.status != "succeeded" for task in report.tasks))
+    return int(any(task.id in names and task.result.status != "succeeded" for task in report.tasks))

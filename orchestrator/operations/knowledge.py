@@ -23,6 +23,7 @@ from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import choose_profile
 from orchestrator.subagents.ingest import Proposal, ingest_plan, repeat_command, review
 from orchestrator.subagents.landing.apply import apply_run
+from orchestrator.subagents.landing.options import ApplyOptions
 from orchestrator.subagents.runs import Run, find_run
 
 log = logging.getLogger(__name__)
@@ -204,7 +205,7 @@ def _commit_ingest(machine: Machine, run: Run, vault: Path, *, allow_secrets: bo
     """Apply the run's patch and return the commit. If only the commit fails, a second call completes it."""
     # The vault may have changed while the user was reading.
     files = review(machine, run, vault, allow_secrets=allow_secrets).files
-    apply_run(machine, run, allow_secrets=allow_secrets)
+    apply_run(machine, run, ApplyOptions(allow_secrets=allow_secrets))
     message = f"{run.plan.title}\n\nFrom hermesctl run {run.id}."
     try:
         return repository_of_vault(machine, vault).commit(files, message)

@@ -4,7 +4,9 @@ import logging
 from dataclasses import dataclass
 
 from orchestrator.machine import Machine
-from orchestrator.subagents.landing.apply import Applied, ApplyOptions, apply_run
+from orchestrator.subagents.landing.apply import apply_run
+from orchestrator.subagents.landing.in_files import Applied
+from orchestrator.subagents.landing.options import ApplyOptions
 from orchestrator.subagents.runs import find_run
 
 log = logging.getLogger(__name__)

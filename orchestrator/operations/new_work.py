@@ -18,7 +18,7 @@ from orchestrator.operations.runs import FanoutRequest, Preview, preview_fan_out
 from orchestrator.store.settings import read_amount
 from orchestrator.store.store import Store
 from orchestrator.subagents.goal import GOAL_DEFAULTS, MAX_ATTEMPTS, project_folder, with_attempts
-from orchestrator.subagents.landing.apply import Applied
+from orchestrator.subagents.landing.in_files import Applied
 from orchestrator.subagents.runs import find_run, list_runs
 from orchestrator.subagents.taskfile import parse_plan
 

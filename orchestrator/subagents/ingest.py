@@ -14,7 +14,9 @@ from orchestrator.knowledge.repository import repository_of_vault
 from orchestrator.knowledge.skills import bundled_skills
 from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor
-from orchestrator.subagents.landing.merging import Patches, Unmerged, merge_in_turn
+from orchestrator.subagents.landing.changes import Patches
+from orchestrator.subagents.landing.drivers import Merger
+from orchestrator.subagents.landing.merging import Unmerged, merge_in_turn
 from orchestrator.subagents.landing.patches import LINK, Files, read_files, require_reachable
 from orchestrator.subagents.landing.recovery import applied_tasks, is_interrupted
 from orchestrator.subagents.plan import RunPlan, Task, fenced
@@ -112,7 +114,8 @@ def _checked_change(machine: Machine, run: Run, vault: Path) -> tuple[tuple[str,
             require_reachable(vault, path, paths)
         old = _contents(present := read_files(vault, paths))
         try:
-            new = _contents(merge_in_turn(present, [patches.change(run.task(TASK), present, None)])[-1])
+            change = patches.change(run.task(TASK), present, None)
+            new = _contents(merge_in_turn(present, [change], Merger(scratch)).whole.after)
         except Unmerged as conflict:
             detail = f"Changed since: {listed(conflict.paths)}"
             raise Conflict(

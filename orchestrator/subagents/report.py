@@ -11,7 +11,7 @@ from orchestrator.errors import command
 from orchestrator.files.atomic import write_file
 from orchestrator.store.store import Store
 from orchestrator.subagents import pair
-from orchestrator.subagents.landing.landed import landed_in
+from orchestrator.subagents.landing.landed import landed_in_workspace
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import UNENDED, Result, Run, TaskFiles
 
@@ -161,7 +161,7 @@ def read_report(store: Store, run: Run) -> RunReport:
         attempts=run.plan.attempts,
         pair=_pair_report(run) if run.plan.pairing else None,
         workspace=run.plan.workspace,
-        landed=landed_in(store, run, run.plan.workspace, "--branches"),
+        landed=landed_in_workspace(store, run, "--branches"),
         drafted=run.drafted,
     )
 

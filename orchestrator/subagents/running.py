@@ -22,6 +22,7 @@ from orchestrator.subagents.context import RunContext
 from orchestrator.subagents.inputs.inherit import inherited_configs
 from orchestrator.subagents.inputs.named import resolve_inputs
 from orchestrator.subagents.inputs.workspace import check_history, freeze_workspace, frozen_subjects
+from orchestrator.subagents.landing.bases import record_base
 from orchestrator.subagents.pair import run_rounds
 from orchestrator.subagents.plan import (
     Options,
@@ -75,6 +76,7 @@ def prepare(machine: Machine, plan: RunPlan) -> Run:
     with machine.store.staging() as staging:
         draft = Run(make_private_folder(staging / "run"))
         _write_plan(draft, plan)
+        record_base(machine.store, plan.workspace, draft)
         freeze_workspace(machine.store, plan, draft)
         return Run(draft.folder.rename(make_private_folder(machine.store.runs_dir) / new_run_id()))
 

@@ -8,7 +8,6 @@ import filecmp
 import logging
 import os
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -26,9 +25,10 @@ from orchestrator.subagents.attempt import Assignment, Watcher
 from orchestrator.subagents.inputs.inherit import inherited_configs
 from orchestrator.subagents.inputs.workspace import freeze_for
 from orchestrator.subagents.landing import recovery
-from orchestrator.subagents.landing.landed import landed_anywhere, landed_in
-from orchestrator.subagents.landing.merging import Patches
-from orchestrator.subagents.landing.patches import read_files
+from orchestrator.subagents.landing.bases import find_branch, move_copy
+from orchestrator.subagents.landing.changes import Patches
+from orchestrator.subagents.landing.landed import committed_versions, landed_anywhere, landed_in_workspace
+from orchestrator.subagents.landing.sites import read_sites, sites_of
 from orchestrator.subagents.plan import RunPlan, Task, fenced
 from orchestrator.subagents.reading.comments import read_review
 from orchestrator.subagents.runs import Landed, Result, Run, TaskFiles
@@ -46,18 +46,30 @@ class Draft:
     """The run, with the draft in the task's place."""
     assignment: Assignment
     has_new_copy: bool
+    landed: Mapping[str, int]
+    """The version of each task that has landed where the copy is from."""
 
 
 @contextmanager
-def drafted(machine: Machine, run: Run, task: Task, message: str | None) -> Iterator[Draft]:
-    """Prepare a follow-up in a run that the caller has locked. Without a message, it is a retry."""
-    landed = _landed(machine.store, run)
+def drafted(
+    machine: Machine, run: Run, task: Task, message: str | None, onto: str | None = None
+) -> Iterator[Draft]:
+    """Prepare a follow-up in a run that the caller has locked.
+
+    Without a message it is a retry, on the folder as it is now or else on the branch `onto`.
+    """
+    branch = None if onto is None else find_branch(machine.store, run.plan.workspace, onto)
+    landed = (
+        committed_versions(branch.checkout, run, branch.commit) if branch else _landed(machine.store, run)
+    )
     _require_possible(run, task, message, landed)
     inherited_configs(machine, run.plan)  # so that a refusal comes before any copying
     view, has_new_copy = Run(run.folder, task.id), message is None
     draft = _next_version(run, task, with_inputs=not has_new_copy)
     if has_new_copy:
         freeze_for(machine.store, _plan_today(machine, run.plan), draft.workspace, {task: draft})
+        if branch:
+            move_copy(machine.store, branch, draft.workspace, with_history=bool(task.history))
         others = tuple(name for name in landed if name != task.id)
         atomic.write_file(draft.landed, Landed(tasks=others).model_dump_json())
     if message is None:
@@ -67,7 +79,7 @@ def drafted(machine: Machine, run: Run, task: Task, message: str | None) -> Iter
         assignment = _continuing(view, task, message)
     atomic.write_file(run.follow_up_marker, task.id)
     with locks.using(run.follow_up_marker):
-        yield Draft(view, assignment, has_new_copy)
+        yield Draft(view, assignment, has_new_copy, landed)
 
 
 def work_on(machine: Machine, draft: Draft, watch: Watcher | None) -> bool:
@@ -83,7 +95,7 @@ def work_on(machine: Machine, draft: Draft, watch: Watcher | None) -> bool:
 
     running.perform(machine, draft.run, [task], lambda _: draft.assignment, on_change)
     if is_kept := _is_better(draft.run.files(task), before):
-        _promote(run, draft, _landed(machine.store, run))
+        _promote(run, draft)
     else:
         log.warning(
             "version %d of '%s' stays as its result. What this try left is in %s",
@@ -115,11 +127,9 @@ def keep_used_tries(store: Store, run: Run, tasks: Sequence[Task]) -> None:
 
 def _landed(store: Store, run: Run) -> dict[str, int]:
     """Return the version of each task that has landed in the workspace, and that the user has not undone."""
-    if run.plan.workspace is None:
-        return {}
-    landed, read = landed_in(store, run, run.plan.workspace), partial(read_files, Path(run.plan.workspace))
-    with tempfile.TemporaryDirectory() as scratch:
-        patches = Patches(run, Path(scratch).resolve())
+    landed, read = landed_in_workspace(store, run), partial(read_sites, sites_of(store, run))
+    with store.staging() as scratch:
+        patches = Patches(run, scratch.resolve())
         return {name: number for name, number in landed.items() if not patches.is_absent(name, number, read)}
 
 
@@ -253,10 +263,10 @@ def _is_better(draft: TaskFiles, before: Result) -> bool:
     return before.status != "succeeded" and result.status != "cancelled" and draft.patch.exists()
 
 
-def _promote(run: Run, draft: Draft, landed: Mapping[str, int]) -> None:
+def _promote(run: Run, draft: Draft) -> None:
     """Put a draft in its task's place, and outdate what was built on the old version, as one change."""
     task = draft.assignment.task
-    dependants = [other for other in _dependants(run.plan, task) if other.id not in landed]
+    dependants = [other for other in _dependants(run.plan, task) if other.id not in draft.landed]
     outdated = dependants if _has_changed(run, draft) else []
     for other in outdated:
         _outdate(run, other, draft)

@@ -154,7 +154,7 @@ def test_a_conflict_in_another_folder_advises_a_new_run_since_a_retry_would_not_
     coder.ok("fanout", tasks("a", "b"))
     other = plant(tmp_path / "other", {"app.py": "old\n"})
 
-    first, then = coder.refused("runs", "apply", "last", "--to", other).splitlines()[1:]
+    first, then = coder.refused("runs", "apply", "last", "--to", other).splitlines()[-2:]
     coder.ok(*shlex.split(first.partition("Land the others: ")[2])[1:])
 
     assert tree(other) == {"app.py": b"a\n"}

@@ -1,6 +1,7 @@
 """`runs apply`: merging, commits, branches and the combined check."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -9,6 +10,7 @@ import subprocess
 import pytest
 
 from driver import plant, tree
+from orchestrator.operations.delegation import answer_call
 
 pytestmark = pytest.mark.slow
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -111,15 +113,103 @@ def test_a_true_conflict_changes_nothing_and_names_the_file_and_the_retry(coder,
 
 
 @pytest.mark.parametrize("how", [(), ("--commit",), ("--branch", "work")])
-def test_the_advice_on_a_conflict_between_tasks_leads_out(coder, repo, fan_out, how):
-    run = fan_out(a=3, b=3, c=9)
+def test_the_advice_on_a_conflict_between_tasks_leads_out_for_every_task(coder, repo, tasks, how):
+    def add_an_entry(work):
+        work.files["app.py"] += f"{work.goal}\n"
+        work.answer("Done.")
+
+    coder.engine.subagent = add_an_entry
+    run = coder.json("fanout", tasks("a", "b", "c", {"id": "d", "needs": ["b"]}))["run"]
 
     for step in coder.refused("runs", "apply", run, *how).partition("on the result:\n")[2].splitlines():
-        program, *arguments = shlex.split(step)
-        git(repo, *arguments) if program == "git" else coder.ok(*arguments)
+        coder.ok(*shlex.split(step)[1:])
 
-    assert (repo / "app.py").read_text() == lines(n3="b", n9="c")
-    assert "no patch left" in coder.ok("runs", "apply", run, *["--commit"] * bool(how)).stdout
+    landed = git(repo, "show", "work:app.py") if "work" in how else (repo / "app.py").read_text()
+    assert landed == LINES + "a\nb\nc\nd\n"
+    assert git(repo, "branch", "--show-current") == "main\n"
+    assert "no patch left" in coder.ok("runs", "apply", run, *how).stdout
+
+
+def test_tasks_that_share_no_file_are_retried_onto_a_branch_by_one_command(coder, repo, tasks):
+    def append(work):
+        for name in {"a": ("app.py", "other.py"), "b": ("app.py",), "c": ("other.py",)}[work.goal]:
+            work.files[name] += f"{work.goal}\n"
+        work.answer(" ".join(sorted(work.files)))
+
+    coder.engine.subagent = append
+    run = coder.json("fanout", tasks("a", "b", "c"))["run"]
+    assert f"runs retry {run} b c --onto work" in coder.refused("runs", "apply", run, "--branch", "work")
+    coder.ok("runs", "apply", run, "a", "--branch", "work")
+    plant(repo, {"other.py": "mine\n", "untracked.txt": "mine\n"})
+
+    retried = coder.json("runs", "retry", run, "b", "c", "--onto", "work")
+    coder.ok("runs", "apply", run, "--branch", "work")
+
+    assert retried["tasks"][1]["answer"] == "app.py other.py"
+    assert git(repo, "show", "work:other.py") == "other\na\nc\n"
+    assert "no branch 'wrok'" in coder.refused("runs", "retry", run, "b", "--onto", "wrok")
+
+
+@pytest.mark.parametrize("how", [(), ("--commit",), ("--branch", "work")])
+@pytest.mark.parametrize("driver", ["union", "own"])
+def test_the_repositorys_merge_driver_settles_a_conflict(coder, repo, fan_out, how, driver):
+    plant(repo, {".gitattributes": f"app.py merge={driver}\n"})
+    git(repo, "config", "merge.own.driver", "test %P = app.py && git merge-file --union %A %O %B")
+    run = fan_out(a=3, b=3, c=3)
+
+    coder.ok("runs", "apply", run, *how)
+
+    for landed in [git(repo, "show", f"{how[-1].replace('--commit', 'HEAD')}:app.py")] if how else []:
+        assert landed == lines(n3="a\nb\nc")
+    assert (repo / "app.py").read_text() == (LINES if "work" in how else lines(n3="a\nb\nc"))
+
+
+def test_a_file_that_the_repository_never_merges_conflicts(coder, repo, fan_out):
+    plant(repo, {".gitattributes": "app.py -merge\n"})
+
+    refusal = coder.refused("runs", "apply", fan_out(a=3, b=9))
+
+    assert "conflicts with 'a'" in refusal
+    assert "--conflict-markers" not in refusal
+
+
+def advised(refusal, flag):
+    return shlex.split(next(line for line in refusal.splitlines() if flag in line).partition(": hermes ")[2])
+
+
+def test_the_advice_to_mark_a_conflict_lands_the_rest_and_exits_as_git_does(coder, repo, fan_out):
+    run = fan_out(a=3, b=9)
+    edit(repo / "app.py", "line 9\n", "mine\n")
+
+    marked = coder.json(
+        *advised(coder.refused("runs", "apply", run, "--commit"), "--conflict-markers"), code=1
+    )
+
+    assert marked["conflicts"] == ["app.py"]
+    assert (repo / "app.py").read_text() == lines(n3="a", n9="<<<<<<< yours\nmine\n=======\nb\n>>>>>>> b")
+
+
+def test_the_advice_to_branch_from_the_base_makes_a_branch_that_git_can_rebase(coder, repo, fan_out):
+    run, base = fan_out(a=3), git(repo, "rev-parse", "HEAD")
+    edit(repo / "app.py", "line 3\n", "mine\n")
+    git(repo, "commit", "-qam", "Mine")
+
+    coder.ok(*advised(coder.refused("runs", "apply", run, "--branch", "work"), "--from-base"))
+
+    assert git(repo, "rev-parse", "work^") == base
+    assert git(repo, "show", "work:app.py") == lines(n3="a")
+
+
+def test_only_a_branch_that_a_landing_made_is_added_to_and_not_while_it_is_checked_out(coder, repo, fan_out):
+    run = fan_out(a=3, b=7, c=11)
+    git(repo, "branch", "mine")
+    coder.ok("runs", "apply", run, "a", "--branch", "work")
+
+    assert "Committed on work" in coder.ok("runs", "apply", run, "b", "--branch", "work").stdout
+    assert git(repo, "log", "--format=%s", "work").split() == ["b", "a", "Start"]
+    assert "branch mine already" in coder.refused("runs", "apply", run, "c", "--branch", "mine")
+    git(repo, "worktree", "add", "-q", "../elsewhere", "work")
+    assert "checked out in" in coder.refused("runs", "apply", run, "c", "--branch", "work")
 
 
 @pytest.mark.parametrize("how", [(), ("--commit",)])
@@ -212,21 +302,21 @@ def test_attributes_and_filters_hold_in_a_subfolder(coder, project, fan_out):
     assert git(top, "status", "--porcelain") == ""
 
 
-HOOK = "printf '#!/bin/sh\\n%s\\n' '{}' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit"
+HOOK = "printf '#!/bin/sh\\n%s\\n' '{0}' > .git/hooks/{1}; chmod +x .git/hooks/{1}"
 
 
 @pytest.mark.parametrize("how", [("--commit",), ("--branch", "work")])
 @pytest.mark.parametrize(
     ("script", "cause"),
     [
-        ("git checkout -q --detach", "HEAD is detached"),
-        ("git checkout -q --orphan new", "no commit yet"),
+        ("git checkout -q --orphan new", "cannot be separated"),
         ("git rev-parse HEAD > .git/MERGE_HEAD", "merge is in progress"),
         ("mkdir .git/rebase-merge", "rebase is in progress"),
         ("git config user.name ''", "who you are"),
         ("rm -rf .git", "not in a git checkout"),
-        (HOOK.format("! grep -x b app.py"), "refused the commit of task 'b'"),
-        (HOOK.format("echo more >> app.py; git add app.py"), "hook rewrote"),
+        (HOOK.format('! grep -x b "$1"', "commit-msg"), "refused the commit of task 'b'"),
+        (HOOK.format("exit 1", "prepare-commit-msg"), "refused the commit of task 'a'"),
+        (HOOK.format('test "$1" != prepared', "reference-transaction"), "aborted by hook"),
         ("git config commit.gpgSign true; git config gpg.program false", "failed to sign"),
     ],
 )
@@ -318,3 +408,127 @@ def test_a_retry_after_a_branch_gets_the_patch_that_it_needs_once(coder, repo, f
 
     assert git(repo, "show", "HEAD:app.py") == lines(n3="a", n7="b")
     assert git(repo, "rev-list", "--count", "HEAD") == "3\n"
+
+
+def message_of(repo, revision="HEAD"):
+    return git(repo, "log", "-1", "--format=%B", revision).rstrip("\n")
+
+
+def test_a_subagents_message_is_wrapped_and_its_words_stay_text(coder, repo, fan_out):
+    run = fan_out(a=3)
+    forged = "Signed-off-by: Bob <bob@example.org>\nHermes-Task: other\n# " + "-" * 24 + " >8 " + "-" * 24
+    words = f"fixup! Start\n\n- {'word ' * 20}\n\n---\n{forged}\n"
+    plant(coder.root / "runs" / run / "tasks/a", {"commit-message.txt": words})
+
+    coder.ok("runs", "apply", run, "--commit")
+
+    assert git(repo, "log", "-1", "--format=%(trailers)").strip() == f"Hermes-Task: {run} a v1"
+    assert message_of(repo).splitlines()[:8] == [
+        "> fixup! Start",
+        "",
+        "- " + " ".join(["word"] * 14),
+        "  " + " ".join(["word"] * 6),
+        "",
+        "> ---",
+        "> Signed-off-by: Bob <bob@example.org>",
+        "> Hermes-Task: other",
+    ]
+
+
+def test_without_a_message_the_body_is_the_answer_to_the_brief_and_not_to_a_follow_up(coder, repo, fan_out):
+    run = fan_out(a=3, answer="I changed line 3.")
+    coder.engine.subagent = lambda work: work.answer("Oops, fixed the typo")
+    coder.ok("runs", "continue", run, "a", "Look again.")
+
+    coder.ok("runs", "apply", run, "--commit")
+
+    assert message_of(repo) == f"a\n\nI changed line 3.\n\nHermes-Task: {run} a v2"
+
+
+def test_the_users_message_makes_one_commit_that_names_every_task(coder, repo, fan_out):
+    run, text = fan_out(a=3, b=7), "Fix both\n\nSigned-off-by: Ada <ada@example.com>"
+
+    coder.ok("runs", "apply", run, "--commit", "--message", text)
+
+    assert message_of(repo) == f"{text}\nHermes-Task: {run} a v1\nHermes-Task: {run} b v1"
+    assert git(repo, "show", "HEAD^:app.py", "HEAD:app.py") == LINES + lines(n3="a", n7="b")
+    assert "no patch left" in coder.ok("runs", "apply", run, "--commit").stdout
+
+
+def test_the_editor_words_each_commit_and_an_empty_message_lands_nothing(coder, repo, fan_out):
+    run = fan_out(a=3, b=7)
+    coder.env["GIT_EDITOR"] = "true >"
+    assert "message is empty" in coder.refused("runs", "apply", run, "--branch", "work", "--edit")
+
+    coder.env["GIT_EDITOR"] = "sed -i -e '1s/^/Edited /' -e /Hermes-Task/d"
+    coder.ok("runs", "apply", run, "--branch", "work", "--edit")
+
+    assert message_of(repo, "work^") == f"Edited a\n\nDone.\n\nHermes-Task: {run} a v1"
+    assert message_of(repo, "work").startswith("Edited b\n")
+
+
+@pytest.mark.parametrize(("how", "branch"), [(("--commit",), "main"), (("--branch", "SHOP-7"), "SHOP-7")])
+def test_message_hooks_see_the_real_branch_and_only_the_users_files(coder, repo, fan_out, how, branch):
+    seen = "$(git rev-parse --abbrev-ref HEAD) $(git config user.name)"
+    seen += " $(git show :app.py HEAD:app.py | grep -cx a)"
+    subprocess.run(HOOK.format(f'sed -i "1s/^/{seen} /" "$1"', "prepare-commit-msg"), shell=True, cwd=repo)
+    subprocess.run(HOOK.format("exit 1", "commit-msg"), shell=True, cwd=repo)
+
+    commits = coder.json("runs", "apply", fan_out(a=3, b=7), *how, "--no-verify")["commits"]
+
+    assert [one["subject"] for one in commits] == [f"{branch} Ada 0 a", f"{branch} Ada 0 b"]
+
+
+def test_a_post_commit_hook_runs_only_when_asked_for_and_is_named_otherwise(coder, repo, fan_out):
+    run = fan_out(a=3, b=7)
+    subprocess.run(HOOK.format("touch ../ran", "post-commit"), shell=True, cwd=repo)
+
+    assert "post-commit hook was not run" in coder.ok("runs", "apply", run, "a", "--commit").stderr
+    assert not (repo.parent / "ran").exists()
+    coder.ok("runs", "apply", run, "b", "--commit", "--hooks-on-host")
+    assert (repo.parent / "ran").exists()
+
+
+def test_a_filter_that_never_gives_the_same_result_twice_does_not_conflict(coder, repo, fan_out):
+    plant(repo, {".gitattributes": "app.py filter=salted\n"})
+    git(repo, "config", "filter.salted.clean", "date +%N | tr -d '\\n'; echo -n :; tr '\\n' '|'")
+    git(repo, "config", "filter.salted.smudge", "cut -d: -f2 | tr -d '\\n' | tr '|' '\\n'")
+    os.utime(repo / "app.py", (1e9, 1e9))
+    git(repo, "add", ".")
+    git(repo, "commit", "-qm", "Salt")
+    run = fan_out({"id": "a", "files": ["app.py"]}, a=3)
+
+    coder.ok("runs", "apply", run, "--branch", "work")
+
+    assert git(repo, "cat-file", "--filters", "work:app.py") == lines(n3="a")
+
+
+@pytest.mark.parametrize("how", [(), ("--commit", "--check")])
+def test_a_delegated_patch_of_a_mounted_repository_lands_in_that_repository(coder, repo, how):
+    def fix(work):
+        work.files["src/repo/other.py"] = "fixed\n"
+        work.answer("Done.")
+
+    coder.append("coder", "../profile.toml", f'[[mounts]]\nsource = "{repo}"\nat = "/workspace/src/repo"')
+    coder.engine.subagent = fix
+    task = {"goal": "Fix it", "done_when": "It is fixed.", "check": "grep -q fixed src/repo/other.py"}
+    call = {"tool": "start_tasks", "arguments": {"tasks": [task], "context": "A small project in src/repo."}}
+    run = answer_call(coder.machine, "coder", call)["result"]["run"]
+    answer_call(coder.machine, "coder", {"tool": "wait_for_run", "arguments": {"run": run}})
+
+    applied = coder.json("runs", "apply", run, *how)
+
+    assert (applied["folder"], applied["files"]) == (str(repo), ["other.py"])
+    assert (repo / "other.py").read_text() == "fixed\n"
+    assert git(repo, "status", "--porcelain") == ("" if how else " M other.py\n")
+    assert "To apply" not in coder.ok("runs", "show", run).stdout
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("--from-base",), ("--commit", "--conflict-markers"), ("--edit",), ("--commit", "--message", " ")],
+)
+def test_flags_that_do_not_go_together_are_wrong_usage(coder, repo, fan_out, flags):
+    coder.refused("runs", "apply", fan_out(a=3), *flags, code=2)
+
+    assert git(repo, "status", "--porcelain") == ""

@@ -1,12 +1,14 @@
 """Runs the real command and signals it just before its Nth change to the disk.
 
-Each line of input is [N, signal, arguments]; each line of output is an exit code. Every run is a fork,
-so that the libraries are loaded once.
+Each line of input is [N, signal, arguments], and perhaps a part of the paths whose changes do not count.
+Each line of output is [exit code, whether the signal was sent].
+Every run is a fork, so that the libraries are loaded once.
 """
 
 import importlib
 import itertools
 import json
+import mmap
 import os
 import sys
 
@@ -17,13 +19,16 @@ GIT_CHANGES = {"update-index", "update-ref"}
 LOADED = ("tomlkit", *(f"orchestrator.cli.{name}" for name in ("parsing", "snapshot_restore", "landing")))
 
 
-def become_command(step, signal, arguments):
+def become_command(sent, step, signal, arguments, scratch=None):
     steps = itertools.count(1)
 
     def watch(event, details):
         needless = event == "os.mkdir" and os.access(details[0], os.F_OK)
+        if scratch and event in CHANGES:  # a relative name is one of a folder that is being removed
+            needless |= scratch in str(details[0]) or not str(details[0]).startswith("/")
         by_git = event == "subprocess.Popen" and GIT_CHANGES.intersection(details[1])
         if (by_git or (event in CHANGES and not needless)) and next(steps) == step:
+            sent[0] = True
             os.kill(os.getpid(), signal)
 
     for descriptor in (0, 1, 2):
@@ -40,6 +45,7 @@ if __name__ == "__main__":
     for module in LOADED:
         importlib.import_module(module)
     for line in sys.stdin:
+        sent = mmap.mmap(-1, 1)
         if not (child := os.fork()):
-            become_command(*json.loads(line))
-        os.write(1, b"%d\n" % os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+            become_command(sent, *json.loads(line))
+        os.write(1, b"[%d, %d]\n" % (os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), sent[0]))

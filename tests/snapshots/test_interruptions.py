@@ -84,9 +84,10 @@ def test_a_signal_before_each_change_to_the_disk_loses_nothing(hermes, tmp_path,
         for step in itertools.count(1):
             interrupter.stdin.write(json.dumps([step, signal, scene.arguments]) + "\n")
             interrupter.stdin.flush()
-            code = int(interrupter.stdout.readline())
+            code, was_sent = json.loads(interrupter.stdout.readline())
             scene.check_and_reset()
-            if code == 0:
+            if not was_sent:
+                assert code == 0
                 break
             assert code == {SIGKILL: -SIGKILL, SIGINT: 130}[signal]
 

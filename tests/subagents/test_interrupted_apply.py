@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from driver import plant, tree
+from standins import eventually
 
 pytestmark = pytest.mark.slow
 RUN = "20261225-120000-0a1b2c"
@@ -23,6 +24,8 @@ AFTER = {"a": NEW, "b": NEW, "turns/inner": b"in a folder\n"}
 class Project:
     def __init__(self, hermes):
         self.hermes = hermes
+        hermes.env["TMPDIR"] = str(temporary := hermes.folder / "tmp")
+        temporary.mkdir()
         self.folder = hermes.folder / "project"
         self.run = hermes.root / "runs" / RUN
         self.scratch = self.folder / f".hermesctl-{RUN}"
@@ -40,15 +43,22 @@ class Project:
         plant(self.folder, BEFORE)
 
     def stops(self, how):
-        """Start over and stop an apply before its first change to the disk, then its second, and so on."""
+        """Start over and stop an apply before its first change to the disk, then its second, and so on.
+
+        It ends at the first step that the apply does not reach, and fails if no signal was sent before that.
+        """
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         program = [sys.executable, TESTS / "snapshots/interrupter.py"]
         with subprocess.Popen(program, env=self.hermes.env, **pipes) as interrupter:
             for step in itertools.count(1):
                 self.reset()
-                print(json.dumps([step, how, self.apply]), file=interrupter.stdin, flush=True)
-                if int(interrupter.stdout.readline()) == 0:
+                print(json.dumps([step, how, self.apply, "/staging/"]), file=interrupter.stdin, flush=True)
+                code, was_sent = json.loads(interrupter.stdout.readline())
+                if not was_sent:
+                    assert (code, step > 10) == (0, True)
                     return
+                assert code in ({-signal.SIGKILL} if how == signal.SIGKILL else {0, 130})
+                self.exit_code = code
                 yield
 
     def clean(self):
@@ -98,6 +108,7 @@ class Checkout(Project):
         """Like `stops`, but only where the user would see something that no earlier stop showed."""
         seen = set()
         for _ in self.stops(how):
+            eventually(lambda: not any((self.folder / ".git").rglob("*.lock")), pause=0.01)
             journal = sorted(path.name for path in self.run.glob("appl*"))
             if (state := (self.git("status", "--short"), self.commits("--all"), *journal)) not in seen:
                 seen.add(state)
@@ -138,6 +149,7 @@ def test_a_kill_at_any_step_leaves_no_changed_file_missing_and_a_rerun_completes
             hermes.ok(*project.apply)
             assert tree(project.folder) == AFTER
     assert half_done >= 4
+    assert not any(Path(hermes.env["TMPDIR"]).iterdir())
 
 
 @pytest.mark.slow
@@ -162,22 +174,15 @@ def test_after_a_kill_at_any_step_of_commit_a_rerun_leaves_one_commit(hermes, ch
 
 
 def test_ctrl_c_at_any_step_of_commit_lands_files_index_and_commit_together(checkout):
+    """Once the index is being replaced, Ctrl-C is too late, and undoes nothing."""
     checkout.apply.append("--commit")
-    for _ in checkout.new_states(signal.SIGINT):
+    outcomes = set()
+    for _ in checkout.stops(signal.SIGINT):
         checkout.clean()
-        assert checkout.committed("main") in (BEFORE, AFTER)
+        assert checkout.committed("main") in ((AFTER,) if checkout.exit_code == 0 else (BEFORE, AFTER))
         assert checkout.git("status", "--short") == "A  mine\n"
-
-
-def test_ctrl_c_just_after_the_branch_has_moved_undoes_nothing(hermes, checkout):
-    interrupt = 'grep -q refs/heads/main && [ "$1" = committed ] && kill -INT $(ps -o ppid= -p $PPID)'
-    plant(checkout.folder, {".git/hooks/reference-transaction": f"#!/bin/sh\n{interrupt}\nexit 0\n"})
-    (checkout.folder / ".git/hooks/reference-transaction").chmod(0o755)
-
-    hermes.run(*checkout.apply, "--commit")
-
-    assert checkout.committed("main") == AFTER
-    assert checkout.git("status", "--short") == "A  mine\n"
+        outcomes.add((checkout.exit_code, checkout.commits("main")))
+    assert outcomes >= {(130, 1), (0, 2)}
 
 
 def test_a_kill_at_any_step_of_branch_leaves_the_whole_branch_or_none(checkout):
@@ -186,6 +191,7 @@ def test_a_kill_at_any_step_of_branch_leaves_the_whole_branch_or_none(checkout):
         assert checkout.git("status", "--short") == "A  mine\n"
         assert checkout.committed("main") == BEFORE
         assert not checkout.git("branch", "--list", "work") or checkout.committed("work") == AFTER
+    assert not any(Path(checkout.hermes.env["TMPDIR"]).iterdir())
 
 
 @pytest.mark.parametrize("moves_made", range(9))
@@ -237,7 +243,7 @@ def test_an_edit_in_the_way_is_named_and_nothing_changes_until_it_is_moved(herme
 
 
 def test_a_dry_run_completes_nothing(hermes, interrupted):
-    before = tree(hermes.folder)
+    before = tree(hermes.folder) | {"store/locks/store": b""}
 
     assert hermes.json(*interrupted.apply, "--dry-run")["tasks"] == ["top"]
     assert tree(hermes.folder) == before

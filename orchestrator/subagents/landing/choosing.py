@@ -1,14 +1,10 @@
-"""Decides which of a run's tasks land, and says what to do about those that conflict."""
+"""Decides which of a run's tasks land."""
 
-import shlex
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 from orchestrator.errors import Conflict, HermesError, UsageError, command
 from orchestrator.files.text import escaped, listed
 from orchestrator.subagents import pair
-from orchestrator.subagents.landing.merging import TaskChange, Unmerged, merge_in_turn
-from orchestrator.subagents.landing.patches import Files
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import Run
 
@@ -45,68 +41,6 @@ def require_no_secret(run: Run, tasks: Sequence[str]) -> None:
             "\n".join(f"Read it: {escaped(run.files(name).patch)}" for name in leaks),
             "Apply the other tasks by name. To land the secret too, add --allow-secrets.",
         )
-
-
-def explain_conflict(
-    run: Run,
-    folder: Path,
-    conflict: Unmerged,
-    files: Files,
-    changes: Sequence[TaskChange],
-    options: Sequence[str],
-) -> Conflict:
-    """Say whether the folder or another task is in the way. `options` are those of this `runs apply`."""
-    name, paths = conflict.task, listed(conflict.paths)
-    retry = command(f"runs retry {run.id} {name}")
-    is_elsewhere = str(folder) != run.plan.workspace  # a retry would copy the workspace, not this folder
-    anew = f"start a new run for '{name}' in {escaped(folder)}."
-    lineage = {name, *(task.id for task in run.plan.ancestors(run.task(name)))}
-    rivals = [
-        f"'{change.task.id}' (on {listed(shared)})"
-        for change in changes
-        if change.task.id not in lineage and (shared := change.whole.paths & conflict.paths)
-    ]
-    if not rivals or not merges(files, [change for change in changes if change.task.id in lineage]):
-        fix = f"Have it done again on the folder as it is now: {retry}"
-        if run.plan.pairing or is_elsewhere:
-            fix = f"Undo those changes, or {'start a new pair.' if run.plan.pairing else anew}"
-        what = f"the patch of task '{name}' does not fit the folder as it is now"
-        return Conflict(what, f"Changed on both sides: {paths}", fix)
-    others = shlex.join(_fitting_together(run, files, changes))
-    steps = [command(f"runs apply {run.id} {others} {shlex.join(options)}")]
-    what = f"task '{name}' conflicts with {' and '.join(rivals)}"
-    if is_elsewhere:
-        return Conflict(what, fix=f"Land the others: {steps[0]}\nThen {anew}")
-    if "--branch" in options:  # a retry starts from the folder, so that has to be on the branch
-        place = options.index("--branch")
-        steps.append(f"git switch {shlex.quote(options[place + 1])}")
-        options = [*options[:place], "--commit", *options[place + 2 :]]
-    steps += [retry, command(f"runs apply {run.id} {name} {shlex.join(options)}")]
-    return Conflict(
-        what, fix="\n  ".join(["Land the others, then have it done again on the result:", *steps])
-    )
-
-
-def merges(files: Files, changes: Sequence[TaskChange]) -> bool:
-    """Return whether all of the changes merge into the files."""
-    try:
-        merge_in_turn(files, changes)
-    except Unmerged:
-        return False
-    return True
-
-
-def _fitting_together(run: Run, files: Files, changes: Sequence[TaskChange]) -> list[str]:
-    """Return the tasks that can land when each that conflicts is left out, with those that need it."""
-    fitting, left_out = [], set[str]()
-    for change in changes:
-        needed = {task.id for task in run.plan.ancestors(change.task)}
-        if needed & left_out or not merges(files, [change]):
-            left_out.add(change.task.id)
-        else:
-            files = merge_in_turn(files, [change])[-1]
-            fitting.append(change.task.id)
-    return fitting
 
 
 def _has_patch(run: Run, task: Task) -> bool:

@@ -1,34 +1,17 @@
-"""Merges tasks' changes into a set of files three ways: the task's start, its result, and the user's version.
+"""Merges tasks' changes into files three ways: the task's start, its result, and the user's version."""
 
-Only the files that the patches touch are read. Nothing here writes outside a temporary folder.
-"""
-
-import os
-import re
-import tarfile
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from orchestrator.errors import HermesError
-from orchestrator.subagents.landing.patches import (
-    LINK,
-    PLAIN,
-    PROGRAM,
-    Blob,
-    Files,
-    merge_text,
-    patched,
-    touched_paths,
-)
+from orchestrator.subagents.landing.drivers import Merger, Sides
+from orchestrator.subagents.landing.patches import LINK, Blob, Files, folders_above, moved, only
 from orchestrator.subagents.plan import Task
-from orchestrator.subagents.runs import Run, TaskFiles
-from orchestrator.subagents.transcript import unquoted
 
 T = TypeVar("T")
-_RENAME = re.compile(rb"^rename from (.+)\nrename to (.+)$", re.M)
+Convert = Callable[[Files], Files]
 
 
 class Unmerged(Exception):
@@ -53,7 +36,15 @@ class Change:
         """The paths that differ."""
         return {path for path in {*self.before, *self.after} if self.before.get(path) != self.after.get(path)}
 
-    def merged_into(self, files: Files) -> Files:
+    @property
+    def written(self) -> Files:
+        return only(self.after, self.paths)
+
+    @property
+    def removed(self) -> set[str]:
+        return self.before.keys() - self.after.keys()
+
+    def merged_into(self, files: Files, merger: Merger, task: str = "") -> Files:
         """Return `files` with this change merged in, or raise Unmerged. Edits follow a renamed file."""
         base, ours, conflicts = dict(self.before), dict(files), set()
         for old, new in self.renames:
@@ -64,21 +55,22 @@ class Change:
                     base[new] = base.pop(old)
                     ours[new] = ours.get(new) or ours.pop(old)
         for path in {*base, *self.after}:
+            sides = base.get(path), ours.get(path), self.after.get(path)
             try:
-                if merged := _merge_file(base.get(path), ours.get(path), self.after.get(path)):
+                if merged := _merge_file(path, *sides, merger, task):
                     ours[path] = merged
                 else:
                     ours.pop(path, None)
             except Unmerged:
                 conflicts.add(path)
         if conflicts := conflicts | both_file_and_folder(ours):
-            raise Unmerged(conflicts)
+            raise Unmerged(conflicts, task)
         return ours
 
-    def is_in(self, files: Files) -> bool:
+    def is_in(self, files: Files, merger: Merger) -> bool:
         """Return whether making this change would alter nothing."""
         with suppress(Unmerged):
-            return self.merged_into(files) == files
+            return self.merged_into(files, merger.plain) == files
         return False
 
 
@@ -94,127 +86,102 @@ class TaskChange:
     landed: int | None
     """The version that is known to have landed where this one is going."""
 
-    def still_to_make(self, files: Files) -> Change:
+    @property
+    def paths(self) -> set[str]:
+        """The paths that any version has a file at."""
+        return set(self.whole.before).union(*self.results.values())
+
+    def still_to_make(self, files: Files, merger: Merger) -> Change:
         """Return the part that is new to `files`, which may hold an earlier version already."""
         start = self.whole.before
         landed = self.results.get(self.landed or 0)
-        if landed is not None and not self.is_undone_in(files):
+        if landed is not None and not self.is_undone_in(files, merger):
             return replace(self.whole, before=landed)
         for version in sorted(self.results.keys() - {self.version}, reverse=True):
-            if Change(start, self.results[version]).is_in(files):
+            if Change(start, self.results[version]).is_in(files, merger):
                 return replace(self.whole, before=self.results[version])
         return self.whole
 
-    def is_undone_in(self, files: Files) -> bool:
+    def is_undone_in(self, files: Files, merger: Merger) -> bool:
         """Return whether `files` are known to hold nothing of the landed version."""
         landed = self.results.get(self.landed or 0)
-        return landed is not None and Change(landed, self.whole.before).is_in(files)
+        return landed is not None and Change(landed, self.whole.before).is_in(files, merger)
 
-    def converted(self, convert: Callable[[Files], Files]) -> "TaskChange":
-        """Return the same change with every side's files converted."""
-        whole = replace(self.whole, before=convert(self.whole.before), after=convert(self.whole.after))
-        results = {version: convert(files) for version, files in self.results.items()}
+    def converted(self, start: Convert, result: Convert) -> "TaskChange":
+        """Return the same change, with the files that it starts from and those that it leaves converted."""
+        results = {version: result(files) for version, files in self.results.items()}
+        whole = replace(self.whole, before=start(self.whole.before), after=results[self.version])
         return replace(self, whole=whole, results=results)
 
+    def moved(self, old: str, new: str) -> "TaskChange":
+        """Return the change below the prefix `old`, with `new` in its place."""
+        renames = [(new + a.removeprefix(old), new + b.removeprefix(old)) for a, b in self.whole.renames]
+        change = self.converted(lambda files: moved(files, old, new), lambda files: moved(files, old, new))
+        return replace(change, whole=replace(change.whole, renames=renames))
 
-class Patches:
-    """Reads a run's patches as changes, each against the files that its task started from."""
-
-    def __init__(self, run: Run, scratch: Path) -> None:
-        self._run = run
-        self._scratch = scratch
-        self._touched: dict[Path, set[str]] = {}
-        self._members: dict[Path, dict[str, tarfile.TarInfo]] = {}
-
-    def paths(self, task: Task) -> set[str]:
-        """Return the paths that any version of a task touches."""
-        return self._paths_in(task, self._versions(task).values())
-
-    def change(self, task: Task, folder: Files, landed: int | None) -> TaskChange:
-        """Return a task's change, or raise Unmerged if its patch cannot be applied.
-
-        The patch is applied to the run's copy of the workspace, or failing that to the files in `folder`.
-        """
-        versions, present = self._versions(task), self._run.result(task).version
-        own = self.paths(task)
-        needed = {one: self._run.files(one) for one in self._run.plan.ancestors(task)}
-        wanted = own.union(*(self._paths_in(one, [files]) for one, files in needed.items()))
-        archives = [
-            self._run.workspace_of(task),
-            *(one.named for one in (*needed.values(), versions[present])),
-        ]
-        for start in (self._archived(archives, wanted), folder):
-            for files in needed.values():  # the copy of a task that was retried may hold these already
-                start = start if (result := patched(start, files.patch)) is None else result
-            start = {path: blob for path, blob in start.items() if path in own}
-            tried = {version: patched(start, files.patch) for version, files in versions.items()}
-            results = {version: result for version, result in tried.items() if result is not None}
-            if present in results:
-                whole = Change(start, results[present], _renames(versions[present].patch))
-                return TaskChange(task, present, whole, results, landed)
-        raise Unmerged(own, task.id)
-
-    def is_absent(self, name: str, version: int, read: Callable[[set[str]], Files]) -> bool:
-        """Return whether the files that `read` gives are known to hold nothing of a task's version."""
-        with suppress(Unmerged):
-            files = read(self.paths(task := self._run.task(name)))
-            return self.change(task, files, version).is_undone_in(files)
-        return False
-
-    def _versions(self, task: Task) -> dict[int, TaskFiles]:
-        files = self._run.files(task)
-        return {one.read_result().version: one for one in (*files.versions(), files)}
-
-    def _paths_in(self, task: Task, versions: Iterable[TaskFiles]) -> set[str]:
-        patches = [files.patch for files in versions if files.patch.exists()]
-        try:
-            self._touched |= {
-                one: touched_paths(one, self._scratch) for one in patches - self._touched.keys()
-            }
-        except HermesError as error:
-            fix = error.fix or "Apply the other tasks by name."
-            raise type(error)(f"task '{task.id}': {error.what}", error.detail, fix) from None
-        return {path for patch in patches for path in self._touched[patch]}
-
-    def _archived(self, archives: Sequence[Path], paths: set[str]) -> Files:
-        files = {}
-        for archive in filter(Path.exists, archives):
-            with tarfile.open(archive) as tar:
-                if archive not in self._members:
-                    self._members[archive] = {member.name: member for member in tar}
-                for member in filter(None, map(self._members[archive].get, paths)):
-                    if member.issym():
-                        files[member.name] = Blob(LINK, member.linkname.encode(errors="surrogateescape"))
-                    elif content := tar.extractfile(member):
-                        files[member.name] = Blob(PROGRAM if member.mode & 0o100 else PLAIN, content.read())
-        return files
+    def without(self, paths: Collection[str]) -> "TaskChange":
+        kept = self.paths.difference(paths)
+        return self.converted(lambda files: only(files, kept), lambda files: only(files, kept))
 
 
-def merge_in_turn(files: Files, changes: Sequence[TaskChange]) -> list[Files]:
-    """Return `files`, and then what they are after each of the changes. A conflict raises Unmerged."""
-    steps = [files]
+class Step(NamedTuple):
+    """A task, and what it changes at its turn."""
+
+    of: TaskChange
+    change: Change
+
+
+class Merged(NamedTuple):
+    whole: Change
+    steps: list[Step]
+    """Those that change something."""
+
+
+def merge_in_turn(files: Files, changes: Sequence[TaskChange], merger: Merger) -> Merged:
+    """Merge the changes into `files`, one after the other. A conflict raises Unmerged."""
+    now, steps = dict(files), []
+    files_in = Counter(folder for path in now for folder in folders_above(path))
     for change in changes:
-        try:
-            steps.append(change.still_to_make(steps[-1]).merged_into(steps[-1]))
-        except Unmerged as conflict:
-            raise Unmerged(conflict.paths, change.task.id) from None
-    return steps
+        own, name = only(now, change.paths), change.task.id
+        step = Change(own, change.still_to_make(own, merger).merged_into(own, merger, name))
+        for path in step.removed:
+            del now[path]
+            files_in.subtract(folders_above(path))
+        now |= step.after
+        added = step.after.keys() - own.keys()
+        above = [folder for path in added for folder in folders_above(path)]
+        files_in.update(above)
+        if blocked := {path for path in (*added, *above) if path in now and files_in[path]}:
+            raise Unmerged(blocked, name)
+        steps += [Step(change, step)] if step.paths else []
+    return Merged(Change(files, now), steps)
+
+
+def merges(files: Files, changes: Sequence[TaskChange], merger: Merger) -> bool:
+    """Return whether all of the changes merge into the files."""
+    with suppress(Unmerged):
+        merge_in_turn(files, changes, merger)
+        return True
+    return False
 
 
 def both_file_and_folder(paths: Collection[str]) -> set[str]:
     """Return those of the paths that another one lies below."""
-    return {str(parent) for path in paths for parent in PurePosixPath(path).parents}.intersection(paths)
+    return {folder for path in paths for folder in folders_above(path)}.intersection(paths)
 
 
-def _merge_file(base: Blob | None, ours: Blob | None, theirs: Blob | None) -> Blob | None:
+def _merge_file(
+    path: str, base: Blob | None, ours: Blob | None, theirs: Blob | None, merger: Merger, task: str
+) -> Blob | None:
     with suppress(Unmerged):
         return _changed_side(base, ours, theirs)
-    if not (base and ours and theirs) or LINK in (base.mode, ours.mode, theirs.mode):
+    if not (ours and theirs) or LINK in (base and base.mode, ours.mode, theirs.mode):
         raise Unmerged(())
+    base = base or Blob("", b"")
     mode = _changed_side(base.mode, ours.mode, theirs.mode)
     with suppress(Unmerged):
         return Blob(mode, _changed_side(base.content, ours.content, theirs.content))
-    if (content := merge_text(base.content, ours.content, theirs.content)) is None:
+    if (content := merger.merge(path, Sides(ours.content, base.content, theirs.content), task)) is None:
         raise Unmerged(())
     return Blob(mode, content)
 
@@ -225,8 +192,3 @@ def _changed_side(base: T, ours: T, theirs: T) -> T:
     if ours == base:
         return theirs
     raise Unmerged(())
-
-
-def _renames(patch: Path) -> list[tuple[str, str]]:
-    pairs = _RENAME.findall(patch.read_bytes()) if patch.exists() else []
-    return [(os.fsdecode(unquoted(old)), os.fsdecode(unquoted(new))) for old, new in pairs]

@@ -1,22 +1,21 @@
-"""Applies patches to copies of a folder's files, and swaps the copies in.
+"""Files as git sees them, and patches applied to them.
 
-The host's git runs only in a scratch folder, with no repository. No link is followed.
+The host's git runs here only in a scratch folder, with no repository. No link is followed.
 """
 
 import hashlib
 import os
 import shutil
-import stat
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from orchestrator.errors import Conflict, HermesError, InvalidFile, NotFound
+from orchestrator.errors import HermesError, InvalidFile
+from orchestrator.subagents.inputs.checkout import git_program
 
-PLAIN, PROGRAM, LINK = "100644", "100755", "120000"
+PLAIN, PROGRAM, LINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
 
 class Blob(NamedTuple):
@@ -29,6 +28,20 @@ class Blob(NamedTuple):
 Files = Mapping[str, Blob]
 
 
+def only(files: Files, paths: Iterable[str]) -> dict[str, Blob]:
+    return {path: files[path] for path in paths if path in files}
+
+
+def moved(files: Files, old: str, new: str) -> dict[str, Blob]:
+    """Return the files below the prefix `old`, with `new` in its place."""
+    return {new + path.removeprefix(old): blob for path, blob in files.items() if path.startswith(old)}
+
+
+def folders_above(path: str) -> Iterator[str]:
+    """Yield the folders that lead to a path, outermost first."""
+    return (path[:index] for index, character in enumerate(path) if character == "/")
+
+
 def touched_paths(patch: Path, scratch: Path) -> set[str]:
     """Return the paths that a patch touches, and refuse any outside the folder or in .git.
 
@@ -36,7 +49,7 @@ def touched_paths(patch: Path, scratch: Path) -> set[str]:
     """
     paths = set()
     for direction in ((), ("--reverse",)):
-        listed = _git(scratch, "apply", "--numstat", "-z", *direction, str(patch))
+        listed = bare_git(scratch, "apply", "--numstat", "-z", *direction, str(patch))
         if listed.returncode:
             raise InvalidFile(f"{patch} is not a readable patch", os.fsdecode(listed.stderr[-500:]))
         paths |= {os.fsdecode(row.split(b"\t", 2)[2]) for row in listed.stdout.split(b"\0") if row}
@@ -49,38 +62,22 @@ def touched_paths(patch: Path, scratch: Path) -> set[str]:
     return paths
 
 
-def apply_in(scratch: Path, patch: Path) -> str | None:
-    """Apply a patch in a scratch folder. Return git's error message, or None if all of it applied."""
-    done = _git(scratch, "apply", "--whitespace=nowarn", str(patch))
-    return (os.fsdecode(done.stderr[-2000:]).strip() or "git failed") if done.returncode else None
+def apply_in(scratch: Path, patch: Path) -> bool:
+    """Apply a patch in a scratch folder, and return whether it fits."""
+    return not bare_git(scratch, "apply", "--whitespace=nowarn", str(patch)).returncode
 
 
-def patched(files: Files, patch: Path) -> Files | None:
-    """Return the files with a patch applied, or None if it does not fit. No patch means no change."""
-    if not patch.exists():
-        return files
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = Path(temporary).resolve()
-        write_files(scratch, files)
-        if apply_in(scratch, patch):
-            return None
-        return read_files(scratch, {*files, *touched_paths(patch, scratch)})
+def patched(files: Files, patch: Path, touched: Iterable[str], scratch: Path) -> Files | None:
+    """Return the touched files with a patch applied, or None if it does not fit."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        write_files(Path(folder), files)
+        return read_files(Path(folder), touched) if apply_in(Path(folder), patch) else None
 
 
-def merge_text(base: bytes, ours: bytes, theirs: bytes) -> bytes | None:
-    """Merge two versions of a file by lines. Return None if they conflict, or are binary."""
-    with tempfile.TemporaryDirectory() as scratch:
-        sides = {"ours": ours, "base": base, "theirs": theirs}
-        for name, content in sides.items():
-            Path(scratch, name).write_bytes(content)
-        done = _git(Path(scratch), "merge-file", "--stdout", *sides)
-    return None if done.returncode else done.stdout
-
-
-def read_files(root: Path, paths: Iterable[str]) -> Files:
+def read_files(root: Path, paths: Iterable[str]) -> dict[str, Blob]:
     """Return those of the paths that are files or links."""
     files = {}
-    for path in (path for path in paths if _has_leaf(root, path)):
+    for path in (path for path in paths if has_leaf(root, path)):
         if (file := root / path).is_symlink():
             files[path] = Blob(LINK, os.readlink(bytes(file)))  # noqa: PTH115 (Path would tidy it)
         elif file.is_file():
@@ -97,8 +94,9 @@ def write_files(root: Path, files: Files) -> None:
         if blob.mode == LINK:
             file.symlink_to(os.fsdecode(blob.content))
         else:
-            file.touch(0o777 if blob.mode == PROGRAM else 0o666, exist_ok=False)
-            file.write_bytes(blob.content)
+            flags, mode = os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o777 if blob.mode == PROGRAM else 0o666
+            with os.fdopen(os.open(file, flags, mode), "wb") as written:
+                written.write(blob.content)
 
 
 def git_environment() -> dict[str, str]:
@@ -111,24 +109,30 @@ def git_environment() -> dict[str, str]:
     }
 
 
+def bare_git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
+    """Run git on the files of a scratch folder. With no repository and no settings, it starts no program."""
+    return subprocess.run(
+        ["git", *arguments], executable=git_program(), cwd=folder, env=git_environment(), capture_output=True
+    )
+
+
 def fingerprint(root: Path, path: str) -> str | None:
     """Return the kind of a file or link with a hash of its content, or None if there is none."""
-    if not _has_leaf(root, path):
-        return None
-    if (file := root / path).is_symlink():
-        return f"link {hashlib.sha256(os.fsencode(file.readlink())).hexdigest()}"
-    if not file.is_file():
-        return "special"
-    with file.open("rb") as content:
-        kind = "program" if file.stat().st_mode & 0o100 else "file"
-        return f"{kind} {hashlib.file_digest(content, 'sha256').hexdigest()}"
+    if blob := read_files(root, [path]).get(path):
+        return fingerprint_of(blob)
+    return "special" if has_leaf(root, path) else None
+
+
+def fingerprint_of(blob: Blob) -> str:
+    kind = {LINK: "link", PROGRAM: "program", PLAIN: "file"}[blob.mode]
+    return f"{kind} {hashlib.sha256(blob.content).hexdigest()}"
 
 
 def require_reachable(folder: Path, path: str, paths: Collection[str]) -> None:
     """Refuse a path that lies behind a link or a file, unless that is among `paths` too."""
-    for parent in reversed(PurePosixPath(path).parents[:-1]):
-        if _is_leaf(folder / parent):
-            if str(parent) in paths:
+    for parent in folders_above(path):
+        if is_leaf(folder / parent):
+            if parent in paths:
                 return  # a patch replaces that file by a folder
             raise HermesError(
                 f"{path} lies behind {parent}, which is a link or a file", fix="Links are not followed."
@@ -142,67 +146,10 @@ def copy_file(source: Path, target: Path) -> None:
         shutil.copy(source, target, follow_symlinks=False)
 
 
-def swap_moves(folder: Path, new: Path, paths: Sequence[str]) -> list[tuple[Path, Path]]:
-    """Return the renames that make these paths of `folder` what they are in `new`.
-
-    A changed file is replaced in one step, so it is never missing. Its replacement in `new` is given its
-    mode and owner here. A new folder moves as one.
-    """
-    changed = [path for path in paths if fingerprint(folder, path) != fingerprint(new, path)]
-    leaving = {folder / path: None for path in changed if not _has_leaf(new, path)}
-    arrivals = {}
-    for path in (path for path in changed if _has_leaf(new, path)):
-        steps = [*reversed(PurePosixPath(path).parents[:-1]), PurePosixPath(path)]
-        top = next((step for step in steps if _is_leaf(folder / step) or not (folder / step).exists()), None)
-        if top is None:  # a folder becomes a file
-            if any(_is_leaf(inner) and inner not in leaving for inner in (folder / path).rglob("*")):
-                raise Conflict(f"{path} is a folder with other files in it", fix="Move them away first.")
-            leaving[folder / path] = None
-        elif _has_leaf(folder, path):
-            _keep_permissions(folder / path, new / path)
-        arrivals[new / (top or path)] = folder / (top or path)
-    departures = [(path, new.with_name(f"{new.name}-{index}")) for index, path in enumerate(leaving)]
-    return [*departures, *arrivals.items()]
-
-
-def swap(folder: Path, moves: Sequence[tuple[Path, Path]], paths: Sequence[str]) -> None:
-    """Make the moves, and remove the folders that this empties."""
-    for source, target in moves:
-        source.replace(target)
-    _drop_emptied_folders(folder, paths)
-
-
-def _git(folder: Path, *arguments: str) -> subprocess.CompletedProcess[bytes]:
-    env = git_environment()
-    try:
-        return subprocess.run(["git", *arguments], cwd=folder, env=env, capture_output=True)
-    except FileNotFoundError:
-        raise NotFound("applying patches needs git", fix="Install git and try again.") from None
-
-
-def _keep_permissions(old: Path, new: Path) -> None:
-    """Give a new file the old one's mode and owner, since git knows only the executable bit."""
-    if not old.is_symlink() and not new.is_symlink():
-        before = old.stat()
-        readable = stat.S_IMODE(before.st_mode) & 0o666
-        new.chmod(readable | ((readable & 0o444) >> 2 if new.stat().st_mode & 0o100 else 0))
-        with suppress(PermissionError):
-            os.chown(new, before.st_uid, before.st_gid)
-
-
-def _drop_emptied_folders(folder: Path, paths: Sequence[str]) -> None:
-    for parent in sorted(
-        {parent for path in paths for parent in PurePosixPath(path).parents[:-1]}, reverse=True
-    ):
-        with suppress(OSError):
-            (folder / parent).rmdir()
-
-
-def _is_leaf(path: Path) -> bool:
+def is_leaf(path: Path) -> bool:
+    """Return whether something other than a folder is there. A link to a folder is a leaf."""
     return path.is_symlink() or (path.exists() and not path.is_dir())
 
 
-def _has_leaf(root: Path, path: str) -> bool:
-    return not any(_is_leaf(root / parent) for parent in PurePosixPath(path).parents) and _is_leaf(
-        root / path
-    )
+def has_leaf(root: Path, path: str) -> bool:
+    return not any(is_leaf(root / parent) for parent in folders_above(path)) and is_leaf(root / path)

@@ -146,7 +146,7 @@ def _from_format_1(run: Run, moves: Sequence[tuple[str, int, str]], scratch: Pat
         for path, original in moved_out.items():
             copy_file(original, copy / path)
     written: dict[str, list[str]] = {path: [] for path in moved_out}
-    if not any(apply_in(patched, run.files(name).patch) for name in tasks):
+    if all(apply_in(patched, run.files(name).patch) for name in tasks):
         paths = (str(file.relative_to(patched)) for file in patched.rglob("*"))
         written |= {path: [found] for path in paths if (found := fingerprint(patched, path))}
     return Journal(folder, tasks, originals, written)

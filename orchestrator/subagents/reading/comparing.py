@@ -5,19 +5,19 @@ run's folder, under a name made of the two patches that it stands between.
 """
 
 import hashlib
-import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import HermesError, Unsupported
 from orchestrator.files import atomic
-from orchestrator.subagents.landing.merging import Change, Patches, Unmerged
-from orchestrator.subagents.landing.patches import git_environment, write_files
+from orchestrator.subagents.landing.changes import Patches
+from orchestrator.subagents.landing.merging import Change, Unmerged
+from orchestrator.subagents.landing.patches import bare_git, write_files
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import Run, TaskFiles
 
-_DIFF = ("git", "diff", "--no-index", "--no-prefix", "--no-renames", "--binary", "a", "b")
+_DIFF = ("diff", "--no-index", "--no-prefix", "--no-renames", "--binary", "a", "b")
 
 
 class Version(NamedTuple):
@@ -39,7 +39,7 @@ def patch_between(run: Run, old: Version, new: Version) -> Path:
             for name, own, other in (("a", first, second), ("b", second, first)):
                 untouched = {path: blob for path, blob in other.before.items() if path not in own.before}
                 write_files(scratch / name, {**untouched, **own.after})
-            done = subprocess.run(_DIFF, cwd=scratch, env=git_environment(), capture_output=True)
+            done = bare_git(scratch, *_DIFF)
         if done.returncode > 1:
             raise HermesError("git could not compare the two", done.stderr.decode(errors="replace")[-500:])
         atomic.make_private_folder(path.parent)

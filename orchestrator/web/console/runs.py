@@ -15,7 +15,7 @@ from orchestrator.operations import activity, follow_up, new_work, runs
 from orchestrator.operations.landing import ApplyRequest
 from orchestrator.operations.reading import OpenRun, open_run
 from orchestrator.relay.budgets import in_dollars
-from orchestrator.subagents.landing.apply import Applied
+from orchestrator.subagents.landing.in_files import Applied
 from orchestrator.subagents.report import RunReport
 from orchestrator.subagents.runs import Run
 from orchestrator.web.console.actions import Action, Link, start_action
@@ -152,7 +152,7 @@ def _state(opened: OpenRun) -> str:
 def _landed(applied: Applied, wanted: ApplyRequest) -> str:
     lines = [f"The checks of {listed(applied.checked)} pass together."] if applied.checked else []
     if applied.commits:
-        place = f"the new branch {applied.branch}" if wanted.branch else applied.branch
+        place = f"the new branch {applied.branch}" if applied.is_new_branch else applied.branch
         lines.append(f"{'Would commit' if wanted.dry_run else 'Committed'} on {place}:")
         lines += [f"{(one.commit or '')[:7]} {one.task}: {one.subject}".strip() for one in applied.commits]
     elif applied.files:
