@@ -1,4 +1,4 @@
-"""Runs git in a vault, to check its state and to commit an ingest.
+"""Runs git in a vault, to check that an ingest can be committed there.
 
 Git runs programs that a repository names, so it is never run on one that an agent can write. An agent may
 have had that access earlier, so hooks are off and the repository's settings are checked.
@@ -16,8 +16,11 @@ from orchestrator.files.places import Place
 from orchestrator.knowledge.vaults import require_checkout
 from orchestrator.machine import Machine
 
-_OFF = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false", "gc.auto=0", "maintenance.auto=false")
-_NAMES_A_PROGRAM = re.compile(r"filter\..+\.(clean|smudge|process)|gpg\.(.+\.)?(program|defaultkeycommand)")
+_OFF = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
+_NAMES_A_PROGRAM = re.compile(
+    r"filter\..+\.(clean|smudge|process)|gpg\.(.+\.)?(program|defaultkeycommand)"
+    r"|merge\..+\.driver|(hook|trailer)\..+\.(command|cmd)"
+)
 # Without these two a commit would hold the wrong content: in git-crypt's case, clear text.
 _KNOWN_FILTER = re.compile(
     r'git-lfs (clean -- %f|smudge (--skip )?-- %f|filter-process( --skip)?)|"?git-crypt"? (clean|smudge)'
@@ -56,15 +59,11 @@ class VaultRepository:
         )
         return [row[3:] for row in self._git("status", *options, "--", *paths).split("\0") if row]
 
-    def commit(self, paths: Sequence[str], message: str) -> str:
-        """Commit only these paths, and return the commit's id. The user's other changes stay as they are."""
+    def commit_settings(self) -> dict[str, str]:
+        """Return the settings for an ingest's commit: no hooks, and an author if git knows none."""
         known = {key for _, key, _ in self.settings()}
-        default_author = {"user.name": "hermesctl", "user.email": "hermesctl@localhost"}
-        author = [f"{key}={value}" for key, value in default_author.items() if key not in known]
-        if present := [path for path in paths if (self.folder / path).exists()]:
-            self._git("add", "--force", "--", *present)
-        self._git("commit", "--quiet", "--only", f"--message={message}", "--", *paths, settings=author)
-        return self._git("rev-parse", "HEAD").strip()
+        author = {"user.name": "hermesctl", "user.email": "hermesctl@localhost"}
+        return {"core.hooksPath": os.devnull} | {key: author[key] for key in author.keys() - known}
 
     def settings(self) -> list[tuple[str, str, str]]:
         """Return the scope, key and value of each git setting."""
@@ -72,13 +71,13 @@ class VaultRepository:
         pairs = zip(fields[::2], fields[1::2], strict=True)
         return [(scope, *setting.partition("\n")[::2]) for scope, setting in pairs]
 
-    def _git(self, *arguments: str, settings: Sequence[str] = ()) -> str:
+    def _git(self, *arguments: str) -> str:
         env = {
             name: value
             for name, value in os.environ.items()
             if not name.startswith("GIT_") or name.startswith(_KEPT_VARIABLES)
         } | {"GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1", "GIT_WORK_TREE": str(self.top)}
-        options = [word for setting in (*_OFF, *settings) for word in ("-c", setting)]
+        options = [word for setting in _OFF for word in ("-c", setting)]
         try:
             done = subprocess.run(
                 ["git", *options, *arguments], cwd=self.folder, env=env, capture_output=True, input=b""

@@ -202,15 +202,14 @@ def _require_no_other_vault(profile: Profile, vault: ExtraMount) -> None:
 
 
 def _commit_ingest(machine: Machine, run: Run, vault: Path, *, allow_secrets: bool) -> str:
-    """Apply the run's patch and return the commit. If only the commit fails, a second call completes it."""
+    """Land the run's patch as one commit, and return its id."""
     # The vault may have changed while the user was reading.
-    files = review(machine, run, vault, allow_secrets=allow_secrets).files
-    apply_run(machine, run, ApplyOptions(allow_secrets=allow_secrets))
-    message = f"{run.plan.title}\n\nFrom hermesctl run {run.id}."
-    try:
-        return repository_of_vault(machine, vault).commit(files, message)
-    except HermesError as error:
-        raise error.within("the files are in the vault, but not committed") from None
+    review(machine, run, vault, allow_secrets=allow_secrets)
+    options = ApplyOptions(commit=True, message=run.plan.title, allow_secrets=allow_secrets)
+    applied = apply_run(machine, run, options, repository_of_vault(machine, vault).commit_settings())
+    if not applied.commits:
+        raise Conflict("the vault's last commit has that change already", fix="See `git log` in the vault.")
+    return applied.commits[0].commit or ""
 
 
 def _restart_if_running(machine: Machine, name: str) -> bool:

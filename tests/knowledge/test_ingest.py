@@ -41,11 +41,12 @@ def test_an_approved_ingest_is_one_commit_that_revert_undoes(live, model, vault,
     assert "not committed: log.md" in live.refused(*again)
     plant(vault, {"log.md": before["log.md"]})
 
-    # A commit that fails is completed by the next try.
+    # A commit that fails changes nothing, and the next try makes it.
     branch_lock = plant(vault, {f".git/{git('symbolic-ref', 'HEAD')}.lock": ""}).glob(
         ".git/refs/heads/*.lock"
     )
-    assert "in the vault, but not committed" in live.refused(*again)
+    assert "nothing was applied" in live.refused(*again)
+    assert pages(vault) == before
     next(branch_lock).unlink()
     landed = live.json(*again)
 

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +30,8 @@ class Checkout:
     """The top of the work tree."""
     prefix: str
     """The path from there to the folder that was asked for: empty, or ending in a slash."""
+    settings: tuple[tuple[str, str], ...] = ()
+    """These override the user's."""
 
     def git(self, *arguments: str, stdin: bytes = b"", env: Mapping[str, str] | None = None) -> bytes:
         """Run git at the root, and return its output."""
@@ -46,10 +48,15 @@ class Checkout:
         """Return the id of the commit that a revision names, if there is one."""
         return self.ask("rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}") or None
 
-    def environment(self) -> dict[str, str]:
-        """Return the user's environment, in which git can find no other repository than this."""
-        kept = {name: value for name, value in os.environ.items() if not _DROPPED_VARIABLES.fullmatch(name)}
-        return kept | {"GIT_CEILING_DIRECTORIES": str(self.root.parent)}
+    def environment(self, settings: Iterable[tuple[str, str]] = ()) -> dict[str, str]:
+        """Return the user's environment with settings added, in which git finds no repository but this."""
+        env = {name: value for name, value in os.environ.items() if not _DROPPED_VARIABLES.fullmatch(name)}
+        for number, (key, value) in enumerate(
+            (*self.settings, *settings), int(env.get("GIT_CONFIG_COUNT") or 0)
+        ):
+            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+            env["GIT_CONFIG_COUNT"] = str(number + 1)
+        return env | {"GIT_CEILING_DIRECTORIES": str(self.root.parent)}
 
 
 def trusted_checkout(store: Store, folder: Path) -> Checkout | None:

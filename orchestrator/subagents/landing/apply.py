@@ -6,7 +6,9 @@ happens while the folder holds only the user's own files. Then it publishes the 
 
 import logging
 import shlex
+from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import Conflict, HermesError, command
@@ -30,8 +32,10 @@ from orchestrator.subagents.runs import Run, require_ended, run_locked
 log = logging.getLogger(__name__)
 
 
-def apply_run(machine: Machine, run: Run, options: ApplyOptions) -> Applied:
-    """Land all of a run's chosen patches, or none."""
+def apply_run(
+    machine: Machine, run: Run, options: ApplyOptions, git_settings: Mapping[str, str] | None = None
+) -> Applied:
+    """Land all of a run's chosen patches, or none. `git_settings` override the user's."""
     with ExitStack() as stack:
         if options.dry_run and not options.check:
             require_ended(run)
@@ -46,8 +50,9 @@ def apply_run(machine: Machine, run: Run, options: ApplyOptions) -> Applied:
             top = checkout.root if checkout else site.folder
             stack.enter_context(locks.taking_turns(top, lambda: _say_waiting(top)))
         earlier = None if options.branch is not None else _interrupted_in(run, site.folder, scratch)
+        overrides = tuple((git_settings or {}).items())
         try:
-            repository = Repository(checkout, scratch) if checkout else None
+            repository = Repository(replace(checkout, settings=overrides), scratch) if checkout else None
             containers = Containers(machine, run, scratch, stack)
             given = Given(machine.store, run, options, site, patches, containers, scratch, earlier)
             if not options.makes_commits:

@@ -4,7 +4,6 @@ Git itself does that, on copies in a scratch folder. A filter may be a tracked s
 changed, so every filter is started in the user's work tree and never among the copies.
 """
 
-import os
 import re
 import shlex
 from collections.abc import Collection
@@ -97,7 +96,7 @@ def _from_the_users_files(repository: Repository) -> dict[str, str]:
     Git LFS gets an empty folder. It needs no file of the project, and it cuts its input short if it finds a
     smaller file of the same name.
     """
-    count, settings = os.environ.get("GIT_CONFIG_COUNT") or "0", {}
+    count, settings = repository.checkout.environment().get("GIT_CONFIG_COUNT") or "0", {}
     for key, program in repository.settings.items():
         if _FILTER.fullmatch(key) and program:
             folder = repository.new_folder() if _LFS.match(program) else repository.root

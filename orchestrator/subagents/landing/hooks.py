@@ -101,7 +101,7 @@ class Hooks:
             return repository.checkout.environment()
         settings = [pair for pair in repository.all_settings if not pair[0].startswith(_LAYOUT_SETTINGS)]
         places = {"GIT_DIR": str(self._git_dir_on_the_branch()), "GIT_WORK_TREE": str(repository.root)}
-        return repository.with_settings(settings) | places
+        return repository.checkout.environment(settings) | places
 
     def _git_dir_on_the_branch(self) -> Path:
         """Make a git folder that is the user's, as `git switch -c BRANCH` would leave it, but is a copy."""

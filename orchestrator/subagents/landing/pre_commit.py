@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 _EVENT = "pre-commit"
 _SCRIPT = "pre-commit.sh"
 _WAYS_ON = (
-    "If it lacks a tool there, add that to the task's `setup`, and run the task again.\n"
+    "If it lacks a tool there, add that to `setup`, in a new run.\n"
     "To land without it, add --no-verify.\n"
     "If you have read the diff, --hooks-on-host runs it on this machine."
 )

@@ -66,15 +66,7 @@ class Repository:
         named = (key.removesuffix("event") for key in self.settings if is_named_hook(key))
         off = {"core.hooksPath": os.devnull, "core.fsmonitor": "false"}
         off |= {f"{name}enabled": "false" for name in named}
-        return self.with_settings([*off.items(), *(settings or {}).items()]) | variables
-
-    def with_settings(self, settings: Iterable[tuple[str, str]]) -> dict[str, str]:
-        """Return the user's environment with these settings added."""
-        env = self.checkout.environment()
-        for number, (key, value) in enumerate(settings, int(env.get("GIT_CONFIG_COUNT") or 0)):
-            env |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-            env["GIT_CONFIG_COUNT"] = str(number + 1)
-        return env
+        return self.checkout.environment([*off.items(), *(settings or {}).items()]) | variables
 
     def is_set(self, key: str) -> bool:
         return key.lower() in self.settings and self.text("config", "--type=bool", key) == "true"
