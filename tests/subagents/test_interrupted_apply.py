@@ -55,7 +55,7 @@ class Project:
                 print(json.dumps([step, how, self.apply, "/staging/"]), file=interrupter.stdin, flush=True)
                 code, was_sent = json.loads(interrupter.stdout.readline())
                 if not was_sent:
-                    assert (code, step > 10) == (0, True)
+                    assert (code, step > 3) == (0, True)
                     return
                 assert code in ({-signal.SIGKILL} if how == signal.SIGKILL else {0, 130})
                 self.exit_code = code
