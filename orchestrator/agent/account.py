@@ -92,6 +92,12 @@ def endpoint_of(agent_config: AgentConfig) -> Endpoint | None:
     return Endpoint(provider, url, mode, {key: entry[key] for key in _CARRIED_OVER if key in entry})
 
 
+def model_url(agent_config: AgentConfig) -> str:
+    """Return the main model's address without a user name or a query, which may be secrets, or ""."""
+    url = endpoint.url if (endpoint := endpoint_of(agent_config)) else ""
+    return re.sub(r"(?<=//)[^/]*@|[?#].*", "", url)
+
+
 def provider_name(agent_config: AgentConfig) -> str:
     """Return the main model's provider, by the agent's name for it."""
     return PROVIDERS[provider].agent_name if (provider := _provider(agent_config)) in PROVIDERS else provider

@@ -15,6 +15,7 @@ import tomli_w
 from pydantic import BeforeValidator, Field
 
 from orchestrator.agent import layout
+from orchestrator.agent.account import model_url
 from orchestrator.agent.config import AgentConfig
 from orchestrator.errors import HermesError, UsageError
 from orchestrator.files.atomic import write_file
@@ -71,6 +72,10 @@ class ProfileConfig(Model):
     created: datetime | None = Field(None, description="When the profile was made.")
     description: str = Field("", description="What the profile is for.")
     adopted_from: str | None = Field(None, description="The native profile whose bot this one took over.")
+    model_address: str | None = Field(
+        None, description="The model's address as you gave it. Unlike config.yaml, no agent can change it."
+    )
+    relay_keys: Words = Field((), description="The ids of the model keys that the relay keeps for it alone.")
     snapshot_every: Annotated[int, BeforeValidator(_interval)] = Field(
         0, ge=0, description='How often the supervisor takes a snapshot: "6h", "daily" or "off".'
     )
@@ -106,6 +111,16 @@ class Profile:
     @cached_property
     def agent_config(self) -> AgentConfig:
         return AgentConfig.load(self.data_dir)
+
+    @property
+    def given_model_url(self) -> str:
+        """The model's address by the user's own word, or "". Only this one may lie outside its egress.
+
+        A profile that has no record of it yet gets one at its next start, from its present settings.
+        """
+        return (
+            model_url(self.agent_config) if self.config.model_address is None else self.config.model_address
+        )
 
     def with_config(self, profile_config: ProfileConfig) -> "Profile":
         """Return the profile as it would be with another profile.toml."""

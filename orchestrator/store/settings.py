@@ -192,6 +192,7 @@ class SubagentSettings(Model):
     max_turns: int = Field(50, ge=1, description="A task's limit on model calls, unless it sets one.")
     retries: int = Field(5, ge=0, le=10, description="Further tries of a model call after a 429 or a 5xx.")
     limits: Limits = table("What each subagent may use.")
+    disk: Bytes = Field(20 * 2**30, ge=2**20, description='The most that a task may write, such as "20g".')
     network: Literal["model", "profile"] = Field(
         "model",
         description='What a subagent on the relay reaches: the "model" alone, or what its "profile" does.',
