@@ -1,5 +1,5 @@
 # System packages that only the tests need.
-TEST_PACKAGES := chromium restic zstd
+TEST_PACKAGES := chromium git-crypt git-lfs restic zstd
 LONG_TEST_PACKAGES := iproute2 systemd
 
 PYTHON ?= python3
@@ -72,8 +72,9 @@ image: $(INSTALLED)
 	@bash scripts/ensure-engine.sh
 	@$(BIN)/python scripts/ensure_image.py
 
-test-packages:
+test-packages: $(INSTALLED)
 	@bash scripts/ensure-packages.sh $(TEST_PACKAGES)
+	@bash scripts/ensure-git.sh
 
 $(INSTALLED): pyproject.toml constraints.txt
 	@PYTHON="$(PYTHON)" bash scripts/ensure-venv.sh
