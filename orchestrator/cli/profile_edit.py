@@ -17,6 +17,7 @@ from orchestrator.machine import Machine
 from orchestrator.operations import profile_edit
 from orchestrator.operations.bulk_edit import set_all_profiles
 from orchestrator.operations.profile_edit import DescribeRequest
+from orchestrator.operations.undelete import undelete_profile
 from orchestrator.profiles.edit import Changes
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store, choose_profile
@@ -170,7 +171,9 @@ def undelete(
     machine: Machine,
     name: Annotated[str, Argument(metavar="NAME", help="A deleted profile.", autocompletion=_trashed_names)],
 ) -> None:
-    profile = profile_edit.undelete_profile(machine, name)
+    profile, notes = undelete_profile(machine, name)
+    for note in notes:
+        say(note)
     say(f"'{name}' is back, on port {profile.config.port}. Start it: {command(f'up {name}')}")
 
 

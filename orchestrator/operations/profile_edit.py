@@ -1,13 +1,11 @@
-"""Change, describe, rename, delete, undelete and purge profiles."""
+"""Change, describe, rename, delete and purge profiles."""
 
 import logging
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.agent import layout
 from orchestrator.agent.configfile import parse_config
 from orchestrator.agent.providers import ModelChoice
 from orchestrator.doctor.knowledge import check_memory_provider
@@ -15,7 +13,6 @@ from orchestrator.doctor.relay import check_profile_relay
 from orchestrator.engines.process import capture
 from orchestrator.engines.spec import is_live_gateway
 from orchestrator.errors import Conflict, HermesError, UsageError, command
-from orchestrator.files.atomic import write_file
 from orchestrator.finding import Finding
 from orchestrator.fleet.lifecycle import down, require_no_session, up
 from orchestrator.fleet.session import container_for
@@ -26,13 +23,13 @@ from orchestrator.machine import Machine
 from orchestrator.operations.selection import Selection
 from orchestrator.profiles import trash
 from orchestrator.profiles.capture import paused_and_locked
-from orchestrator.profiles.claims import allocate_port, check_bots, check_port
+from orchestrator.profiles.claims import check_bots, check_port
 from orchestrator.profiles.create import template_after_rename
 from orchestrator.profiles.edit import Changes, edited_config_file, save, with_memory_identity
 from orchestrator.profiles.grants import grants_after_rename
 from orchestrator.profiles.trash import Trashed
 from orchestrator.store import identity
-from orchestrator.store.profile import CONFIG_FILE, Profile, parse_config_file
+from orchestrator.store.profile import Profile, parse_config_file
 from orchestrator.store.store import Store, active_after_rename
 from orchestrator.subagents.runs import require_no_live_run
 
@@ -121,22 +118,6 @@ def list_trash(store: Store) -> list[Trashed]:
     return trash.trashed(store)
 
 
-def undelete_profile(machine: Machine, name: str) -> Profile:
-    """Bring back the latest deleted profile of this name, on its old port if that is still free."""
-    store = machine.store
-    with store.locked():
-        profile = trash.trashed(store, name)[-1].profile
-        store.require_free_name(name)
-        _require_free_bots(store, name, profile)
-        port = allocate_port(machine, profile.config.port)
-        write_file(profile.folder / CONFIG_FILE, edited_config_file(profile, {"port": port}))
-        if identity.ProfileIndex(store.profiles()).name_of(identity.id_of(profile)):
-            # It has been restored from a snapshot meanwhile, and two profiles never share an id.
-            identity.save_id(profile.folder, identity.id_for(datetime.now(UTC)))
-        trash.move_out(store, profile)
-    return store.profile(name)
-
-
 def purge_trash(store: Store, name: str | None, confirm: Callable[[str], None]) -> list[Trashed]:
     """Erase the deleted profiles of this name, or all, and return them. `confirm` raises to refuse."""
     items = trash.trashed(store, name)
@@ -162,17 +143,6 @@ def _check_and_save(machine: Machine, profile: Profile, changes: Changes) -> Pro
         return save(store, profile, agent_config, changes.config_keys(), files)
     except HermesError as error:
         raise error.within(f"'{name}' was not changed") from None
-
-
-def _require_free_bots(store: Store, name: str, deleted: Profile) -> None:
-    """Refuse to bring back a bot that another profile has taken, since neither of the two would start."""
-    try:
-        check_bots(store, name, deleted.agent_config, adopted_from=deleted.config.adopted_from)
-    except Conflict as error:
-        fix = f"Take the bot from its holder first, or take its token out of {deleted.data_dir / layout.ENV}"
-        raise Conflict(f"'{name}' stays in the trash: {error.what}", error.detail, fix) from None
-    except HermesError as error:
-        log.warning("it will not start until this is corrected: %s", error.what)
 
 
 def _warn(profile: Profile, findings: Iterable[Finding]) -> None:

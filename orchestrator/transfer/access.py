@@ -1,0 +1,149 @@
+"""The one rule for going back: a restore, rollback, undelete or import never widens access.
+
+What the user allows today stands, whatever older data arrives. Where there is no today, the grants that
+arrive are named.
+"""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from orchestrator.errors import HermesError, command
+from orchestrator.files.atomic import write_file
+from orchestrator.files.text import escaped, read_text
+from orchestrator.files.toml_edit import edit_toml
+from orchestrator.profiles import trash
+from orchestrator.store.identity import id_of
+from orchestrator.store.profile import CONFIG_FILE, Profile
+from orchestrator.store.settings import Settings
+from orchestrator.store.store import Store
+
+PROFILE_ACCESS = {
+    "mounts": "mounts",
+    "network": "egress and services",
+    "delegation": "delegation",
+    "budget": "budget",
+    "model_address": "model address",
+}
+"""The keys of profile.toml that say what an agent may reach or spend, each with its name for the user."""
+
+
+def last_word(store: Store, profile_id: str | None) -> Profile | None:
+    """Return the deleted profile of this id, whose settings are newer than those of any of its snapshots."""
+    deleted = [item.profile for item in reversed(trash.trashed(store))]
+    return next((one for one in deleted if is_readable(one) and id_of(one) == profile_id), None)
+
+
+def is_readable(profile: Profile) -> bool:
+    with suppress(HermesError):
+        return bool(profile.config)
+    return False
+
+
+def keep_access(staged: Profile, today: Profile) -> list[str]:
+    """Write today's access into a staged profile.toml, and return a note if it held any other.
+
+    The ids of the relay's keys are joined, since the older data may name the provider of an older key.
+    """
+    old, now = _access(staged), _access(today)
+    changes = {key: now[key] for key in PROFILE_ACCESS if getattr(staged.config, key) is None}
+    changes |= {key: now[key] for key in PROFILE_ACCESS if old[key] != now[key]}
+    keys = tuple(dict.fromkeys((*today.config.relay_keys, *staged.config.relay_keys)))
+    if keys != staged.config.relay_keys:
+        changes["relay_keys"] = list(keys)
+    edit_config(staged, changes)
+    if not (kept := [words for key, words in PROFILE_ACCESS.items() if old[key] != now[key]]):
+        return []
+    see = command(f"profile show {staged.name}")
+    return [f"It keeps its present {', '.join(kept)}, not the snapshot's. See: {see}"]
+
+
+def edit_config(staged: Profile, changes: Mapping[str, object]) -> None:
+    """Set dotted keys in a staged profile.toml. None removes one."""
+    if changes:
+        path = staged.folder / CONFIG_FILE
+        write_file(path, edit_toml(read_text(path), changes))
+        vars(staged).pop("config", None)
+
+
+def named_grants(store: Store, profile: Profile) -> list[str]:
+    """Return a sentence for each thing that a profile which has just arrived may reach or use."""
+    if not is_readable(profile):
+        return []
+    return [escaped(f"'{profile.name}' {grant}.") for grant in _grants(store, profile)]
+
+
+def settings_to_keep(arriving: Settings, today: Mapping[str, object] | None) -> dict[str, object]:
+    """Return the dotted keys to put on top of an arriving settings.toml. `today` are this machine's, if any.
+
+    A key that this machine's file leaves out is at its default, which the arriving one may only narrow.
+    """
+    return {} if today is None else dict.fromkeys(_beyond_defaults(arriving)) | dict(today)
+
+
+def named_settings(settings: Settings) -> list[str]:
+    """Return a sentence for each thing that an arriving settings.toml lets agents reach."""
+    network, grants = settings.network, []
+    if network.egress not in (Settings().network.egress, "none"):
+        grants.append(f"profiles reach {_reach(network.egress)}")
+    if network.services:
+        grants.append(f"profiles reach the containers {', '.join(network.services)}")
+    if "subagents.network" in _beyond_defaults(settings):
+        grants.append("subagents reach what their profiles do")
+    return [escaped(f"Its settings.toml lets {grant}.") for grant in grants]
+
+
+def _beyond_defaults(settings: Settings) -> list[str]:
+    egress = settings.network.egress
+    is_wider = {
+        "network.egress": egress == "open" or (isinstance(egress, tuple) and "internet" in egress),
+        "network.services": bool(settings.network.services),
+        "subagents.network": settings.subagents.network == "profile",
+    }
+    return [key for key, wider in is_wider.items() if wider]
+
+
+def _access(profile: Profile) -> dict[str, object]:
+    """Return a profile's access as profile.toml holds it, with None for what is at its default."""
+    written = profile.config.model_dump(mode="json", exclude_defaults=True)
+    return {key: written.get(key) or None for key in PROFILE_ACCESS} | {"model_address": _address(profile)}
+
+
+def _address(profile: Profile) -> str:
+    with suppress(HermesError):  # a config.yaml that does not parse names none
+        return profile.given_model_url
+    return ""
+
+
+def _grants(store: Store, profile: Profile) -> Iterator[str]:
+    config = profile.config
+    for mount in config.mounts:
+        yield f"mounts {mount.source} of this machine, {'writable' if mount.writable else 'read-only'}"
+    if config.network.egress not in (None, "none"):
+        yield f"may reach {_reach(config.network.egress)}"
+    if config.network.services:
+        yield f"may reach the containers {', '.join(config.network.services)}"
+    if address := _address(profile):
+        yield f"may reach its model at {_without_credentials(address)}, even on a private network"
+    if config.delegation.profiles:
+        yield f"may start subagents as {', '.join(config.delegation.profiles)}, with their keys"
+    if config.delegation.mcp:
+        yield f"gives its subagents the MCP servers {', '.join(config.delegation.mcp)}"
+    if config.delegation.mounts:
+        yield f"gives its subagents the mounts {', '.join(config.delegation.mounts)}"
+    if config.budget.is_set:
+        amounts = (f"{amount} {period}" for period, amount in config.budget if amount)
+        yield f"has a budget of {' and '.join(amounts)}"
+    holders = store.survey(lambda other: profile.name in other.config.delegation.profiles)
+    if names := [name for name, holds in holders.items() if holds and name != profile.name]:
+        yield f"lends its keys to the subagents of {', '.join(names)}"
+
+
+def _reach(egress: object) -> str:
+    if isinstance(egress, tuple):
+        return ", ".join(egress)
+    return "any address, this machine and its network included" if egress == "open" else f"the {egress}"
+
+
+def _without_credentials(url: str) -> str:
+    """Return an address's host and port. The rest of it may hold a token."""
+    return url.rpartition("://")[2].partition("/")[0].partition("?")[0].rpartition("@")[2]
