@@ -1,6 +1,7 @@
 """Rewrites the agent's settings so that its model calls go to the relay."""
 
 import json
+import re
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +11,8 @@ from orchestrator.agent.account import API_MODES, Endpoint, SecondaryModel, prov
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import lookup
 from orchestrator.agent.managed import Managed, enforce_fallbacks
-from orchestrator.agent.providers import base_url, is_plain_url, model_name
+from orchestrator.agent.providers import PROVIDERS, base_url, is_plain_url, model_name
+from orchestrator.agent.registry import built_in
 from orchestrator.agent.secondary import FALLBACKS as FALLBACKS
 from orchestrator.agent.secondary import KEY_FIELDS, is_at
 from orchestrator.relay.keyring import path_of
@@ -28,7 +30,30 @@ RELAY_ALIASES = (RELAY_HOST, *(f"{RELAY_HOST}.{domain}" for domain in _KNOWN_DOM
 OPENROUTER_HOST = f"{RELAY_HOST}.openrouter.ai"
 CATALOG_HOSTS = ("openrouter.ai", "models.dev")
 """The agent asks these about its model at the start and after each call, and waits for them."""
+_OWN_WAYS = ("copilot", "gemini", "lmstudio", "azure-foundry")
+"""These take a key, but also sign in, load models or speak in ways that the relay does not serve."""
 _PROVIDER = f"custom:{RELAY_HOST}"
+
+
+def can_relay(endpoint: Endpoint) -> bool:
+    """Tell whether the relay can serve an endpoint, with no change that its provider could see."""
+    return is_plain_url(endpoint.url) and endpoint.api_mode in ("chat_completions", *API_MODES.values())
+
+
+def can_relay(endpoint: Endpoint) -> bool:
+    """Tell whether a provider gets the same requests through the relay as without it."""
+    if not is_plain_url(endpoint.url) or re.search(r"[\s?#@]", endpoint.url):
+        return False
+    takes_a_plain_key = endpoint.provider in PROVIDERS or (
+        bool(built_in(endpoint.provider).key_variables) and endpoint.provider not in _OWN_WAYS
+    )
+    is_native_gemini = "generativelanguage.googleapis.com" in endpoint.url and "/openai" not in endpoint.url
+    return (
+        takes_a_plain_key
+        and not is_native_gemini
+        and endpoint.api_mode in ("chat_completions", *API_MODES.values())
+        and not endpoint.options.keys() & {"ssl_verify", "ssl_ca_cert"}
+    )
 
 
 def point_at_relay(managed: Managed, agent_config: AgentConfig, endpoint: Endpoint) -> None:

@@ -2,9 +2,9 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from datetime import timedelta
-from typing import Literal, TypedDict
+from collections.abc import Callable, Iterable, Mapping
+from datetime import date, timedelta
+from typing import Any, Literal, TypedDict
 
 from orchestrator.errors import Unsupported, command
 from orchestrator.relay.keyring import Account, prices_file
@@ -87,6 +87,19 @@ def total(name: str, entries: list[Entry]) -> Row:
         unpriced_calls=sum(entry.calls for entry in entries if entry.dollars is None),
         sources=sorted({entry.source for entry in entries}),
     )
+
+
+def task_usage(store: Store, run: str, task: str, reported: Mapping[str, int]) -> dict[str, int]:
+    """Return what all tries at a task have used, given the counts that its agent `reported`.
+
+    An agent that is stopped cannot report its last call, which the ledger has from before it left.
+    """
+    own = [one for one in entries_since(store, date.min) if one.spender[2:] == (run, task)]
+    row = total(task, own)
+    if row["calls"] < reported["api_calls"]:  # some were not relayed
+        return dict(reported)
+    counted: dict[str, Any] = {**row, "api_calls": row["calls"]}
+    return {name: counted[name] for name in reported}
 
 
 def require_price(store: Store, account: Account, model: str) -> None:
