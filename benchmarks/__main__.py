@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 
-from benchmarks import checkout, commands, console, containers, data, fanout
+from benchmarks import checkout, commands, console, containers, data, fanout, landing
 from benchmarks.comparison import HEADER, Comparison
 from benchmarks.stage import Stage, staged
 
@@ -18,6 +18,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Iterator[Comparison]]] = {
     "up": containers.ten_profiles,
     "fanout": fanout.fan_out,
     "checkout": checkout.large_checkout,
+    "landing": landing.landing,
     "console": console.pages,
     "idle": console.idle_supervisor,
 }
