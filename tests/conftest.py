@@ -56,13 +56,6 @@ def fake(tmp_path):
 
 
 @pytest.fixture
-def relay_starts(fake, monkeypatch):
-    """The fake engine runs no relay. With this, its container says that it listens."""
-    logs = fake.engine.logs
-    monkeypatch.setattr(fake.engine, "logs", lambda name, n: "ready" if ".relay" in name else logs(name, n))
-
-
-@pytest.fixture
 def model(engine):
     with ModelServer() as server:
         yield server

@@ -118,11 +118,13 @@ class Hermes:
         assert done.returncode == code, done.stdout + done.stderr
         return json.loads(done.stdout)
 
-    def create(self, name, *arguments, model=None, **options):
-        """With a model server, the profile uses it."""
+    def create(self, name, *arguments, model=None, relayed=False, **options):
+        """With a model server, the profile uses it. A key stays in its .env, unless `relayed`."""
         if model:
             arguments += ("--model", "scripted", "--base-url", model.base_url, "--api-key-stdin")
             options["stdin"] = f"{MODEL_KEY}\n"
+        if "--api-key-stdin" in arguments and not relayed:
+            arguments += ("--key-in-profile",)
         return self.ok("profile", "create", name, *arguments, **options)
 
     def give_bot(self, name, token, telegram, user=42):
@@ -155,16 +157,18 @@ class Hermes:
         return self.machine.runtime.container_name(name)
 
     def containers(self, *filters):
-        """The names of this store's containers, in any state."""
+        """The names of this store's containers, in any state. The relay stays, so only a filter finds it."""
         labels = (
             f"--filter=label={label}" for label in (f"hermesctl.store={self.machine.runtime.id}", *filters)
         )
-        return docker("ps", "--all", "--format={{.Names}}", *labels).split()
+        names = docker("ps", "--all", "--format={{.Names}}", *labels).split()
+        return [name for name in names if filters or not name.endswith(".relay")]
 
     def networks(self):
-        return docker(
-            "network", "ls", "--quiet", f"--filter=label=hermesctl.store={self.machine.runtime.id}"
-        ).split()
+        """The names of this store's networks, but for the relay's."""
+        ours = f"--filter=label=hermesctl.store={self.machine.runtime.id}"
+        names = docker("network", "ls", "--format={{.Name}}", ours).split()
+        return [name for name in names if not name.endswith(".relay")]
 
     def inspect(self, name):
         return json.loads(docker("inspect", "--type=container", self.container(name)))[0]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -51,9 +51,10 @@ def identify(config: Path, virtual_key: str, secondary: str | None = None) -> Ca
         raise Refusal(401, "authentication_error", "this virtual key is not for that account")
     prices = read_config(config / "prices.json").get("models", {})
     spender = Spender(**issued["spender"])
-    limits = read_config(config / "budgets" / f"{spender.owner}.json").get("limits", {}) | issued["limits"]
-    for account in read_config(config / "keys.json").get("accounts", ()):
-        if account["base_url"] == target["account"]:
+    owner = read_config(config / "budgets" / f"{spender.owner}.json")
+    limits = owner.get("limits", {}) | issued["limits"]
+    for account in [target["lent"]] if "lent" in target else _accounts(config, owner.get("keys", ())):
+        if account["base_url"] == target["account"] and account["keys"]:
             keys = {key["id"]: key["secret"] for key in account["keys"]}
             return Caller(
                 spender, limits, account["provider"], target["account"], target["upstream"], keys, prices
@@ -76,6 +77,14 @@ def check_budgets(standings: Sequence[Standing], model: str, *, has_price: bool)
                 f"Set it with `hermesctl price {shlex.quote(model)} --input DOLLARS --output DOLLARS`"
             )
             raise Refusal(402, "budget_exceeded", message)
+
+
+def _accounts(config: Path, own: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Yield the accounts of a profile that lists these kept keys: first its own, then those of all."""
+    keyring = read_config(config / "keys.json")
+    for account in keyring.get("kept", ()):
+        yield account | {"keys": [key for name in own for key in account["keys"] if key["id"] == name]}
+    yield from keyring.get("accounts", ())
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -62,6 +62,9 @@ Provider = Annotated[
 ]
 BaseUrl = Annotated[str | None, Option(metavar="URL", help="An OpenAI-compatible server.")]
 ApiKeyStdin = Annotated[bool, Option("--api-key-stdin", help="Read the model's key from stdin, or ask.")]
+KeyInProfile = Annotated[
+    bool, Option("--key-in-profile", help="Put the model's key in its .env, and not in the relay.")
+]
 ContextLength = Annotated[int | None, Option(metavar="N", help="The model's context length in tokens.")]
 BotTokenStdin = Annotated[
     bool, Option("--bot-token-stdin", help="Read a Telegram bot token from stdin (after the key), or ask.")

@@ -46,6 +46,7 @@ def create(
     provider: options.Provider = None,
     base_url: options.BaseUrl = None,
     api_key_stdin: options.ApiKeyStdin = False,
+    key_in_profile: options.KeyInProfile = False,
     context_length: options.ContextLength = None,
     bot_token_stdin: options.BotTokenStdin = False,
     allowed_users: options.AllowedUsers = None,
@@ -72,6 +73,7 @@ def create(
         api_key = offer_secret("API key")
     changes = Changes(
         model=ModelChoice(model, provider, base_url, api_key, context_length),
+        key_in_profile=key_in_profile,
         bot_token=bot_token,
         allowed_users=allowed_users,
         port=port,

@@ -36,6 +36,7 @@ def set_(
     provider: options.Provider = None,
     base_url: options.BaseUrl = None,
     api_key_stdin: options.ApiKeyStdin = False,
+    key_in_profile: options.KeyInProfile = False,
     context_length: options.ContextLength = None,
     bot_token_stdin: options.BotTokenStdin = False,
     no_bot: Annotated[bool, Option("--no-bot", help="Remove the Telegram bot token.")] = False,
@@ -89,6 +90,7 @@ def set_(
     api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
     changes = Changes(
         model=ModelChoice(model, provider, base_url, api_key, context_length),
+        key_in_profile=key_in_profile,
         bot_token="" if no_bot else bot_token,
         allowed_users=allowed_users,
         port=port,

@@ -49,7 +49,7 @@ def prepare_service(machine: Machine, name: str) -> ContainerSpec:
     profile = machine.store.profile(name)
     network = network_settings(machine.settings, profile)
     fix = f"Export the others, and start it with: {command(f'up {name}')}"
-    if route_of(machine.store, profile.agent_config):
+    if route_of(machine.store, profile):
         raise Unsupported("it uses the key relay", "Its virtual key is issued anew at each start.", fix)
     if network.egress not in ("open", "none"):
         raise Unsupported("it has an egress allow-list", "The proxy for that is set up at each start.", fix)

@@ -62,7 +62,7 @@ def check_model_host(machine: Machine, profile: Profile, container: str) -> Iter
     Yields nothing for a provider whose address only the agent knows.
     """
     fix = _host_fix(machine, profile)
-    if route := route_of(machine.store, profile.agent_config):
+    if route := route_of(machine.store, profile):
         relay, restart = f"http://{RELAY_HOST}:{RELAY_PORT}", command(f"up {profile.name}")
         found = _reach(machine.runtime, container, relay, "its container", f"Start the relay: {restart}", {})
         yield found
@@ -85,7 +85,7 @@ def run_agents_doctor(machine: Machine, profile: Profile, container: str) -> Ite
     if done.exit_code != 0 and not (done.exit_code == 1 and "✓" in done.stdout):
         cause = f"exited with {done.exit_code}" if done.exit_code else f"took over {_AGENT_DOCTOR_SECONDS} s"
         yield Finding("warning", "agent", f"the agent's own doctor {cause}", fix)
-    is_relayed = route_of(machine.store, profile.agent_config) is not None  # it then has no key, as it should
+    is_relayed = route_of(machine.store, profile) is not None  # it then has no key, as it should
     yield from (one for one in read_report(done.stdout, fix) if not (is_relayed and _NO_KEY in one.what))
 
 

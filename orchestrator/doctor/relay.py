@@ -31,7 +31,7 @@ def check_relay(machine: Machine) -> Iterator[Finding]:
     It sends no key to a provider, and yields nothing if the relay has no key.
     """
     try:
-        has_keys = bool(load_keyring(machine.store).accounts)
+        has_keys = load_keyring(machine.store).has_keys
         load_prices(prices_file(machine.store))
     except HermesError as error:
         yield Finding("error", "relay.keys", error.what, error.fix)
@@ -45,7 +45,7 @@ def check_relay(machine: Machine) -> Iterator[Finding]:
 
 def check_profile_relay(machine: Machine, profile: Profile) -> Iterator[Finding]:
     """Check that the profile's budget can be enforced, how much is spent, and what bypasses the relay."""
-    name, route, budget = profile.name, route_of(machine.store, profile.agent_config), profile.config.budget
+    name, route, budget = profile.name, route_of(machine.store, profile), profile.config.budget
     try:
         checked_route(machine, profile)
         if route and any(isinstance(limit, str) for _, limit in budget):
@@ -67,9 +67,7 @@ def _container(machine: Machine) -> Finding:
     if (found := machine.runtime.engine.find(relay_name(machine.runtime))) and found.state == "running":
         return Finding("ok", "relay.running", "the relay runs")
     if any(
-        machine.store.survey(
-            lambda one: one.wanted_marker.exists() and route_of(machine.store, one.agent_config)
-        ).values()
+        machine.store.survey(lambda one: one.wanted_marker.exists() and route_of(machine.store, one)).values()
     ):
         what = "the relay is not running, so its profiles reach no model"
         return Finding("error", "relay.running", what, f"Start it: {command('up NAME')}")

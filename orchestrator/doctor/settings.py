@@ -35,7 +35,7 @@ def check_syntax(profile: Profile) -> Iterator[Finding]:
 
 def check_variables(machine: Machine, profile: Profile) -> Iterator[Finding]:
     """Find each ${NAME} that is not set, and each line that the agent ignores or misreads."""
-    agent_config, route = profile.agent_config, route_of(machine.store, profile.agent_config)
+    agent_config, route = profile.agent_config, route_of(machine.store, profile)
     relayed = (
         [("model",), *(("auxiliary", task) for task in auxiliaries_at(agent_config, route.endpoint))]
         if route
@@ -62,7 +62,7 @@ def check_model(machine: Machine, profile: Profile) -> Iterator[Finding]:
         return
     problems = [
         *_context_length(profile, change),
-        *(() if route_of(machine.store, agent_config) else _key(profile, change)),
+        *(() if route_of(machine.store, profile) else _key(profile, change)),
     ]
     yield from problems or [Finding("ok", "settings.model", f"its model is {name}")]
 

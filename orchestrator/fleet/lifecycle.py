@@ -24,7 +24,7 @@ from orchestrator.fleet.status import START_SECONDS, Status, exit_cause, health_
 from orchestrator.host.supervision import ensure_supervisor
 from orchestrator.images.build import ensure_helper_image
 from orchestrator.machine import Machine, Runtime
-from orchestrator.relay.container import ensure_relay
+from orchestrator.relay.container import await_relay, ensure_relay
 from orchestrator.relay.virtual_keys import VirtualKey, has_virtual_key, revoke_profile
 from orchestrator.store.profile import LastStart, Profile, last_start, save_last_start
 from orchestrator.store.store import Store
@@ -178,7 +178,8 @@ def _replace(machine: Machine, plan: GatewayPlan, existing: Container | None) ->
     if is_live_gateway(existing):
         before = last_start(profile) or _as_started(machine.store, profile, existing.image_id, {})
         if plan.inspected.route:
-            ensure_relay(machine)
+            ensure_relay(machine, plan.inspected.route)
+            await_relay(machine)
     if existing:
         remove_container(machine, profile.name, existing)
     try:
@@ -216,6 +217,8 @@ def _as_started(store: Store, profile: Profile, image_id: str, missing: dict[str
 
 def _connect(machine: Machine, plan: GatewayPlan) -> None:
     connect_network(machine, plan.inspected.profile, plan.network, plan.inspected.route, plan.proxy)
+    if plan.inspected.route:
+        await_relay(machine)
 
 
 def _disconnect(machine: Machine, name: str) -> None:

@@ -1,7 +1,8 @@
 """Inspects a profile before its container starts: reads what a plan needs, and refuses what cannot work.
 
-Users and agents edit the files by hand, so every start checks them again. Four things are settled here
-and saved: a port asked for in .env, an API key that is missing or shared, the digest of a `latest` image,
+Users and agents edit the files by hand, so every start checks them again. Five things are settled here
+and saved: the model's address if none is on record, a port asked for in .env,
+ an API key that is missing or shared, the digest of a `latest` image,
 and a downgrade that the user allows.
 """
 
@@ -35,10 +36,11 @@ from orchestrator.profiles.claims import (
     requested_port,
     with_new_api_key,
 )
-from orchestrator.profiles.edit import running_besides, save
+from orchestrator.profiles.edit import running_besides, save, with_model_address
 from orchestrator.profiles.localhost import explain_if_unreachable
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import route_of
+from orchestrator.relay.keys import lacking_key
 from orchestrator.relay.virtual_keys import checked_route
 from orchestrator.store.profile import LastStart, Profile
 from orchestrator.store.store import Store
@@ -54,6 +56,7 @@ def inspect_gateway(machine: Machine, name: str, *, allow_downgrade: bool = Fals
     """
     profile = machine.runtime.synced_profile(name)
     _check_files(machine, profile)
+    profile = with_model_address(machine.store, profile)
     check_bots(machine.store, name, profile.agent_config, adopted_from=profile.config.adopted_from)
     check_allowed_users(name, profile.agent_config)
     neighbours = _check_neighbours(machine, profile)
@@ -66,7 +69,7 @@ def inspect_gateway(machine: Machine, name: str, *, allow_downgrade: bool = Fals
             fix="Install the agent's `messaging` extra in that image.",
         )
     inspected = _inspect_reachable(machine, _with_own_api_key(machine.store, profile), image)
-    _warn_about_model(inspected)
+    _warn_about_model(machine.store, inspected)
     _warn_about_mcp_servers(inspected)
     return inspected
 
@@ -76,6 +79,7 @@ def inspect_session(machine: Machine, name: str, *, allow_downgrade: bool = Fals
     profile = machine.runtime.synced_profile(name)
     _check_files(machine, profile)
     _check_neighbours(machine, profile)
+    profile = with_model_address(machine.store, profile)
     return _inspect_reachable(machine, *_with_image(machine, profile, allow_downgrade=allow_downgrade))
 
 
@@ -99,7 +103,7 @@ def inspect_unchecked(
         container_name=machine.runtime.container_name(profile.name),
         labels=machine.runtime.labels(profile.name),
         network=network_settings(machine.settings, profile),
-        route=route_of(machine.store, profile.agent_config),
+        route=route_of(machine.store, profile),
         relay_name=relay_name(machine.runtime),
         mounts=_mounts(profile),
         missing_programs=missing_mcp_programs(profile.agent_config, image.agent),
@@ -194,7 +198,7 @@ def _with_own_api_key(store: Store, profile: Profile) -> Profile:
         return save(store, profile, with_new_api_key(profile.agent_config))
 
 
-def _warn_about_model(inspected: Inspection) -> None:
+def _warn_about_model(store: Store, inspected: Inspection) -> None:
     name, agent_config = inspected.profile.name, inspected.profile.agent_config
     if not model_name(agent_config):
         log.warning("'%s' has no model yet. Set one: %s", name, command(f"profile set {name} --model MODEL"))
@@ -204,6 +208,8 @@ def _warn_about_model(inspected: Inspection) -> None:
             log.warning(
                 "'%s' uses the relay's key, not its own, which it can still read. Move it: %s", name, fix
             )
+    elif lacking := lacking_key(store, inspected.profile):
+        log.warning("%s", lacking)
     elif lacks_provider(agent_config):
         log.warning("'%s' cannot answer: %s. Say so: %s", name, NO_PROVIDER, provider_fix(name))
     elif variable := missing_key(agent_config):

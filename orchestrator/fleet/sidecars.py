@@ -10,6 +10,7 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TypedDict
+from urllib.parse import urlsplit
 
 from orchestrator.engines.spec import (
     PROXY,
@@ -53,6 +54,15 @@ _REFUSAL = re.compile(
 class Blocked(TypedDict):
     time: str
     host: str
+
+
+def may_reach(settings: NetworkSettings, url: str) -> bool:
+    """Tell whether a container with these settings could connect to a URL's host."""
+    host = urlsplit(url).hostname or ""
+    if settings.egress == "open" or host in map(str.lower, settings.services):
+        return True
+    entries = () if isinstance(settings.egress, str) else allowed_hosts(settings.egress)
+    return any(re.match(_pattern(entry).strip(), host) for entry in entries)
 
 
 def proxy_variables(settings: NetworkSettings) -> dict[str, str]:
@@ -157,7 +167,7 @@ def connect_network(
     """Start the sidecars that a network needs, then make the network and join them to it."""
     if route:
         publish_budget(machine.store, profile)
-        ensure_relay(machine)
+        ensure_relay(machine, route)
     if proxy:
         ensure_helper_image(machine.runtime.engine)
         ensure_proxy(machine, proxy)

@@ -27,7 +27,7 @@ from orchestrator.errors import HermesError
 from orchestrator.host.incidents import Fault, load_incident
 from orchestrator.machine import Machine, Runtime
 from orchestrator.progress import thread_pool
-from orchestrator.relay.keyring import load_keyring
+from orchestrator.relay.keyring import keyring_of
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.relay.standings import standings
 from orchestrator.relay.virtual_keys import virtual_key_accounts
@@ -264,7 +264,7 @@ def _has_lost_its_proxy(runtime: Runtime, profile: Profile) -> bool:
 def _has_lost_its_key(store: Store, profile: Profile) -> bool:
     """Tell whether a profile's virtual key is for an account whose last real key has been removed."""
     granted = virtual_key_accounts(store, profile.name)
-    return bool(granted) and granted.isdisjoint(one.base_url for one in load_keyring(store).accounts)
+    return bool(granted) and granted.isdisjoint(one.base_url for one in keyring_of(store, profile).accounts)
 
 
 def _with_history(machine: Machine, profile: Profile, status: Status, now: float) -> Status:

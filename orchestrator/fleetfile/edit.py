@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from orchestrator.agent import cron, releases
-from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of, same_url
+from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of, model_url, same_url
 from orchestrator.agent.configfile import Key, lookup, with_changes
 from orchestrator.agent.providers import PROVIDERS, ModelChoice
 from orchestrator.agent.registry import BUILT_IN
@@ -19,8 +19,9 @@ from orchestrator.fleetfile.secrets import Hidden, Reference, Resolver, referenc
 from orchestrator.fleetfile.state import CONFIG_KEYS, State
 from orchestrator.knowledge.vaults import with_vault_variables
 from orchestrator.profiles.edit import Changes
-from orchestrator.relay.keyring import Account, Keyring
+from orchestrator.relay.keyring import Account, key_id
 from orchestrator.relay.keys import AccountAddress
+from orchestrator.relay.own_keys import settled
 from orchestrator.store.profile import ProfileConfig
 
 _AS_FLAGS = ("bot_token", "allowed_users", "timezone", "nudge_interval", "memory_provider", "port")
@@ -34,6 +35,8 @@ class Editor:
     wanted: Values
     resolver: Resolver
     problems: Problems
+    has_relay: bool
+    """False on a cluster, where a profile holds its own key."""
 
     def edited(self, state: State) -> State:
         steps: dict[str, Callable[[State, Values], State]] = {
@@ -46,13 +49,13 @@ class Editor:
             "jobs": _with_jobs,
             "soul": lambda state, changes: replace(state, soul=changes["soul",]),
         }
-        relay = self.wanted.get(("relay",), state.value(("relay",)))
+        before = state
         for group, step in steps.items():
             if changes := self._differing(state, group):
                 with self.problems.at("profiles", self.name, group):
                     state = step(state, changes)
         with self.problems.at("profiles", self.name, "api_key"):
-            state = self._with_key(state, relay=bool(relay))
+            state = self._with_key(before, state)
         return _with_config(state, self._differing(state, *CONFIG_KEYS))
 
     def _differing(self, state: State, *groups: str) -> Values:
@@ -95,23 +98,44 @@ class Editor:
             return _with_built_in(state, provider, fields["base_url"])
         return replace(state, agent_config=Changes(model=ModelChoice(**fields)).applied_to(agent_config))
 
-    def _with_key(self, state: State, *, relay: bool) -> State:
-        """Put the model's key in the relay, or else in the profile."""
-        key, reference = state.values.get(("api_key",)), self.wanted.get(("api_key",))
+    def _with_key(self, before: State, state: State) -> State:
+        """Put the model's key where `relay` says: with those of all, in the profile, or else kept for it."""
+        relay, reference = (
+            self.wanted.get(("relay",), before.value(("relay",)) or None),
+            self.wanted.get(("api_key",)),
+        )
+        url = self.wanted.get(("base_url",)) and model_url(state.agent_config)
+        state = self._settled(before, state, ModelChoice(base_url=url), in_profile=relay is False)
+        key = state.values.get(("api_key",))
         if reference:
-            key = self.resolver.value(reference, key if relay or state.own_keys else None)
+            is_its_own = state.own_keys or state.holding.kept
+            key = self.resolver.value(reference, key if relay or is_its_own else None)
             if not (key.isascii() and key.isprintable()) or " " in key:
                 raise UsageError("the key should be one word, in ASCII")
         if relay:
             return _with_key_in_relay(state, key)
-        if ("relay",) in self.wanted and state.value(("relay",)) and not reference:
+        if relay is False and state.value(("relay",)) and not reference:
             raise UsageError("with relay = false, it needs a key of its own")
-        if reference and key not in state.own_keys:
-            changes = Changes(model=ModelChoice(api_key=key))
-            return replace(state, agent_config=changes.applied_to(state.agent_config))
-        if ("api_key",) in self.wanted and not reference and state.own_keys:
-            return replace(state, agent_config=without_keys(state.agent_config))
+        if reference and key not in (*state.own_keys, *state.holding.kept):
+            choice = ModelChoice(api_key=key)
+            edited = replace(state, agent_config=Changes(model=choice).applied_to(state.agent_config))
+            return self._settled(state, edited, choice, in_profile=relay is False)
+        if ("api_key",) in self.wanted and not reference:
+            state = _without_kept_keys(state)
+            return replace(state, agent_config=without_keys(state.agent_config)) if state.own_keys else state
         return state
+
+    def _settled(self, before: State, state: State, choice: ModelChoice, *, in_profile: bool) -> State:
+        holding = before.holding._replace(config=state.config)
+        in_profile = in_profile or not self.has_relay
+        return replace(state, **settled(holding, state.agent_config, choice, in_profile=in_profile)._asdict())
+
+
+def _without_kept_keys(state: State) -> State:
+    if not (gone := set(map(key_id, state.holding.kept))):
+        return state
+    ids = tuple(one for one in state.config.relay_keys if one not in gone)
+    return replace(state, config=state.config.model_copy(update={"relay_keys": ids}))
 
 
 def _is_official(provider: str, url: str) -> bool:
@@ -151,22 +175,22 @@ def _with_key_in_relay(state: State, key: str | None) -> State:
     """Move the profile's keys as `keys move` does. A key that it does not have replaces its first."""
     if key is None:
         raise UsageError("the relay has no key for this model", fix='Give one: api_key = { env = "NAME" }')
+    state = _without_kept_keys(state)
     account = state.route.account if state.route else _new_account(state)
     grown = account.with_keys(state.own_keys if key in state.own_keys else state.own_keys[1:])
     if key not in (*state.own_keys, *state.relay_keys):
         grown = grown.with_keys([key], first=True)
     if grown != account:
         others = (one for one in state.keyring.accounts if one != account)
-        state = replace(state, keyring=Keyring(accounts=(*others, grown)))
+        state = replace(state, keyring=state.keyring.model_copy(update={"accounts": (*others, grown)}))
     return replace(state, agent_config=without_keys(state.agent_config)) if state.own_keys else state
 
 
 def _new_account(state: State) -> Account:
     if not (endpoint := endpoint_of(state.agent_config)) or not endpoint.url:
         raise UsageError("the relay needs the model's address", fix="Give provider or base_url.")
-    is_official = _is_official(endpoint.provider, endpoint.url)
-    address = AccountAddress.parse(endpoint.provider if is_official else "custom", endpoint.url)
-    return Account(provider=address.provider, base_url=address.base_url, keys=())
+    AccountAddress.parse("custom", endpoint.url)
+    return Account.at(endpoint)
 
 
 def _with_flag(state: State, changes: Values) -> State:

@@ -136,7 +136,11 @@ class Entry(Model):
     base_url: Removable[Address] = Field(None, description="An OpenAI-compatible server.")
     context_length: StrictInt | None = Field(None, description="The model's context length in tokens.")
     api_key: Removable[Secret] = Field(None, description="A reference to the model's key.")
-    relay: bool | None = Field(None, description="Whether that key is kept in the relay, not in the profile.")
+    relay: bool | None = Field(
+        None,
+        description="By default the relay keeps that key for this profile. With true, "
+        "it serves every profile at that address; with false, the key is in the profile.",
+    )
     bot_token: Removable[Secret] = Field(None, description="A reference to a Telegram bot's token.")
     allowed_users: UserIds | None = Field(
         None, min_length=1, description="Telegram ids that may use the bot."

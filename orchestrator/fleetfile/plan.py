@@ -86,7 +86,7 @@ def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: boo
         with problems.at("profiles", name, *["template"] * bool(template)):
             before = State.of(present[name], stored) if template is None else from_template(template)
             start = before if keyring is stored else replace(before, keyring=keyring)
-            after = Editor(name, wanted, resolver, problems).edited(start)
+            after = Editor(name, wanted, resolver, problems, not machine.runtime.is_remote).edited(start)
             keyring, unfinished = after.keyring, unfinished_marker(machine.store, name).exists()
             plans.append(
                 ProfilePlan(
@@ -176,7 +176,10 @@ def _check_budget(future: Machine, plan: ProfilePlan, profile: Profile) -> None:
     if state.route is None:
         if plan.wanted.get(("relay",)):
             return  # the problem is with its key, and has been recorded
-        raise Unsupported("only the relay can hold an agent to a budget", fix="Add relay = true.")
+        raise Unsupported(
+            "only the relay can hold an agent to a budget",
+            fix="Give it an api_key, and take out relay = false. For a key that it has, add relay = true.",
+        )
     require_relayed_fallbacks(profile, state.route)
     if any(isinstance(limit, str) for _, limit in state.config.budget) and model_name(state.agent_config):
         usage.require_price(future.store, state.route.account, model_name(state.agent_config))

@@ -20,6 +20,7 @@ from orchestrator.fleetfile.read import Values, flattened
 from orchestrator.fleetfile.secrets import Hidden, holds_token, is_credential, may_be_secret, named_items
 from orchestrator.profiles.create import load_template, template_config
 from orchestrator.relay.keyring import Keyring, Route, known_secrets, route_with
+from orchestrator.relay.own_keys import Holding
 from orchestrator.store.profile import Profile, ProfileConfig
 
 CONFIG_KEYS = {"description", "port", "image", "snapshot_every", "limits", "budget", "network", "delegation"}
@@ -58,7 +59,11 @@ class State:
 
     @cached_property
     def route(self) -> Route | None:
-        return route_with(self.keyring, self.agent_config)
+        return route_with(self.keyring.seen_by(self.config.relay_keys), self.agent_config)
+
+    @property
+    def holding(self) -> Holding:
+        return Holding(self.keyring, self.config, self.agent_config)
 
     @cached_property
     def own_keys(self) -> list[str]:
@@ -138,7 +143,7 @@ class State:
             "base_url": url or None,
             "context_length": _number(agent_config.setting("model", "context_length")),
             "api_key": next(iter(self.own_keys or self.relay_keys), None),
-            "relay": not self.own_keys if self.route else None,
+            "relay": False if self.own_keys else None if self.holding.kept or not self.route else True,
         }
 
     def _allowed_users(self) -> list[int] | None:

@@ -27,9 +27,10 @@ from orchestrator.operations.upgrade import UpgradeRequest, upgrade_profiles
 from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.profiles.claims import bot_fingerprints
 from orchestrator.profiles.create import create_profile
-from orchestrator.profiles.edit import Changes, Edit, save, save_together
+from orchestrator.profiles.edit import Changes, Edit, key_settings, save, save_together
 from orchestrator.relay import keys
-from orchestrator.relay.keyring import load_keyring
+from orchestrator.relay.keyring import load_keyring, save_keyring
+from orchestrator.relay.own_keys import drop_unused_keys
 from orchestrator.relay.virtual_keys import publish_budget
 from orchestrator.store.store import Store
 
@@ -105,7 +106,8 @@ def _converge(machine: Machine, plan: FleetPlan, resolver: Resolver) -> dict[str
         machine.runtime.synced_profile(one.name, layout.JOBS)
         unfinished_marker(machine.store, one.name).touch(0o600)
     editors = {
-        name: Editor(name, one.wanted, resolver, Problems(plan.fleet.path)) for name, one in work.items()
+        name: Editor(name, one.wanted, resolver, Problems(plan.fleet.path), not machine.runtime.is_remote)
+        for name, one in work.items()
     }
     _save_settings(machine.store, [editors[name] for name, one in work.items() if not one.template])
     _release_claims(machine, plan)
@@ -114,6 +116,7 @@ def _converge(machine: Machine, plan: FleetPlan, resolver: Resolver) -> dict[str
     outcomes = dict(attempt_each(in_order, lambda name: _complete(machine, work[name], editors[name])))
     ready = [name for name, outcome in outcomes.items() if outcome is None]
     outcomes |= attempt_at_once(ready, lambda name: _start_or_stop(machine, work[name]))
+    drop_unused_keys(machine.store)
     return {name: outcome for name, outcome in outcomes.items() if outcome is not None}
 
 
@@ -147,6 +150,9 @@ def _save_settings(store: Store, editors: Sequence[Editor]) -> None:
                 config["mounts"] = [
                     one.model_dump(exclude_defaults=True) for one in after.config.mounts
                 ] or None
+            config |= key_settings(before.config, after.config)
+            if after.keyring.kept != before.keyring.kept:  # before the profile loses the key
+                save_keyring(store, before.keyring.model_copy(update={"kept": after.keyring.kept}))
             soul = {layout.SOUL: after.soul} if after.soul != before.soul else {}
             edits.append(Edit(profile, after.agent_config, dict(sorted(config.items())), soul))
         save_together(store, edits)
@@ -196,7 +202,7 @@ def _complete(machine: Machine, plan: ProfilePlan, editor: Editor) -> None:
     if plan.template:
         _create(machine, plan, editor)
     store, profile = machine.store, machine.store.profile(plan.name)
-    if plan.changes("budget") or plan.is_unfinished:
+    if plan.changes("budget", "api_key", "relay", "base_url") or plan.is_unfinished:
         publish_budget(store, profile)
     if ("vault",) in plan.wanted and (plan.changes("vault") or plan.is_unfinished):
         if vault := plan.wanted["vault",]:

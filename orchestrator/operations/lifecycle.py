@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
+from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, command
 from orchestrator.fleet import lifecycle
 from orchestrator.fleet.status import (
@@ -16,7 +18,11 @@ from orchestrator.fleet.status import (
 )
 from orchestrator.machine import Machine
 from orchestrator.operations.selection import Selection, attempt_at_once
+from orchestrator.relay.container import remove_relay
+from orchestrator.relay.keyring import config_dir
 from orchestrator.relay.outbound import publish_outbound
+from orchestrator.subagents.context import sweep
+from orchestrator.subagents.runs import list_runs
 
 log = logging.getLogger(__name__)
 
@@ -50,8 +56,24 @@ def start_profiles(machine: Machine, request: StartRequest) -> list[Outcome]:
 
 
 def stop_profiles(machine: Machine, selection: Selection) -> list[Outcome]:
-    """Stop the profiles side by side."""
-    return _outcomes(machine, selection, lambda name: lifecycle.down(machine, name))
+    """Stop the profiles side by side. With all of them, the relay stops too."""
+    outcomes = _outcomes(machine, selection, lambda name: lifecycle.down(machine, name))
+    if selection.everyone and config_dir(machine.store).exists() and not machine.store.is_any_wanted():
+        with suppress(EngineUnavailable):  # then nothing runs
+            stop_relay_if_no_run(machine)
+    return outcomes
+
+
+def stop_relay_if_no_run(machine: Machine) -> None:
+    """Remove the relay, with what killed runs have left. It stays while a run is going."""
+    sweep(machine)
+    with machine.store.locked():  # so that no run starts meanwhile
+        if going := [run.id for run in list_runs(machine.store) if run.is_live]:
+            log.info(
+                "The relay stays for run %s. To stop that: %s", going[0], command(f"runs cancel {going[0]}")
+            )
+        elif not machine.runtime.is_remote:
+            remove_relay(machine.runtime)
 
 
 def list_states(machine: Machine, names: Sequence[str] = ()) -> list[ProfileRow]:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from orchestrator.agent import cron, layout
 from orchestrator.agent.providers import NO_PROVIDER, lacks_provider, model_name, provider_fix
@@ -12,6 +13,7 @@ from orchestrator.machine import Machine
 from orchestrator.profiles import create
 from orchestrator.profiles.create import Clone, Created
 from orchestrator.profiles.edit import Changes
+from orchestrator.relay.own_keys import keep_key
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ def create_profile(machine: Machine, request: CreateRequest) -> Created:
         clone=request.clone,
         template=request.template,
         template_skills=request.template_skills,
+        keep_key=partial(keep_key, machine, request.changes),
     )
     if created.cloned:
         for warning in arrival_notes(machine, created.profile):
@@ -49,6 +52,8 @@ def creation_report(created: Created, how: Clone) -> Iterator[str]:
     name = profile.name
     yield f"Created '{name}' from {created.source}, on port {profile.config.port}."
     yield f"  Its files: {profile.data_dir}"
+    if profile.config.relay_keys:
+        yield "  The relay keeps its model key, so its agent cannot read it."
     if left.settings:
         yield f"  Left behind: {', '.join(left.settings)}"
     if created.cloned:

@@ -25,9 +25,11 @@ from orchestrator.profiles import trash
 from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.profiles.claims import check_bots, check_port
 from orchestrator.profiles.create import template_after_rename
-from orchestrator.profiles.edit import Changes, edited_config_file, save, with_memory_identity
+from orchestrator.profiles.edit import Changes, edited_config_file, key_settings, save, with_memory_identity
 from orchestrator.profiles.grants import grants_after_rename
 from orchestrator.profiles.trash import Trashed
+from orchestrator.relay.own_keys import drop_unused_keys, keep_key
+from orchestrator.relay.virtual_keys import publish_budget
 from orchestrator.store import identity
 from orchestrator.store.profile import Profile, parse_config_file
 from orchestrator.store.store import Store, active_after_rename
@@ -126,6 +128,7 @@ def purge_trash(store: Store, name: str | None, confirm: Callable[[str], None]) 
     for item in items:
         with store.staging() as doomed:  # one rename, so that no half-erased profile stays in the trash
             item.folder.rename(doomed / item.name)
+    drop_unused_keys(store)
     return items
 
 
@@ -140,7 +143,13 @@ def _check_and_save(machine: Machine, profile: Profile, changes: Changes) -> Pro
         if changes.port not in (None, profile.config.port):
             edited = edited_config_file(profile, changes.config_keys())
             check_port(machine, name, parse_config_file(edited, Path("the request")).port)
-        return save(store, profile, agent_config, changes.config_keys(), files)
+        config, agent_config = keep_key(machine, changes, profile.config, profile.agent_config, agent_config)
+        about_key = key_settings(profile.config, config)
+        saved = save(store, profile, agent_config, changes.config_keys() | about_key, files)
+        if "relay_keys" in about_key:
+            publish_budget(store, saved)
+            drop_unused_keys(store)
+        return saved
     except HermesError as error:
         raise error.within(f"'{name}' was not changed") from None
 

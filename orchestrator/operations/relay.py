@@ -15,11 +15,12 @@ from orchestrator.fleet.plan import network_settings
 from orchestrator.fleet.sidecars import blocked_requests
 from orchestrator.images.build import helper_image
 from orchestrator.machine import Machine
+from orchestrator.operations.lifecycle import stop_relay_if_no_run
 from orchestrator.operations.selection import Selection, attempt_each
 from orchestrator.profiles.edit import save
 from orchestrator.relay import keys, usage, virtual_keys
 from orchestrator.relay.budgets import Limits, Standing
-from orchestrator.relay.container import ensure_relay, remove_relay
+from orchestrator.relay.container import await_relay, ensure_relay
 from orchestrator.relay.keyring import key_id, load_keyring, route_of
 from orchestrator.relay.keys import AccountAddress, KeyInfo
 from orchestrator.relay.outbound import publish_outbound
@@ -79,8 +80,10 @@ def add_key(machine: Machine, address: AccountAddress, secret: str) -> KeyAdded:
     """Give the relay a key, start the relay if possible, and say which profiles use the key."""
     store = machine.store
     keys.add_keys(machine, address.provider, address.base_url, [secret])
-    account = [key for key in keys.list_keys(store) if same_url(key.base_url, address.base_url)]
-    users = tuple(map(store.profile, account[0].used_by))
+    account = [
+        key for key in keys.list_keys(store) if key.shared and same_url(key.base_url, address.base_url)
+    ]
+    users = tuple(map(store.profile, account[0].used_by if account else ()))
     if not users and store.names():
         log.warning("no profile has its model at that address, so none uses this key yet")
     for name in (profile.name for profile in users if model_keys(profile.agent_config)):
@@ -212,16 +215,17 @@ def _start_or_stop_relay(machine: Machine) -> None:
     publish_outbound(machine.store)
     try:
         with suppress(EngineUnavailable):
-            if not load_keyring(machine.store).accounts:
-                remove_relay(machine.runtime)
+            if not load_keyring(machine.store).has_keys:
+                stop_relay_if_no_run(machine)
             elif machine.runtime.engine.image(helper_image()):
                 ensure_relay(machine)
+                await_relay(machine)
     except HermesError as error:
         raise error.within("the change to the keys is saved, but a later step failed") from None
 
 
 def _require_enforceable(store: Store, profile: Profile, limits: Limits) -> None:
-    route, model = route_of(store, profile.agent_config), model_name(profile.agent_config)
+    route, model = route_of(store, profile), model_name(profile.agent_config)
     if not any(limits.values()):
         return
     if route is None:

@@ -110,8 +110,8 @@ def prune_snapshots(machine: Machine, plan: PrunePlan) -> None:
 
 def _is_key_only_at_relay(store: Store, name: str) -> bool:
     try:
-        agent_config = store.profile(name).agent_config
-        return route_of(store, agent_config) is not None and not model_keys(agent_config)
+        profile = store.profile(name)
+        return route_of(store, profile) is not None and not model_keys(profile.agent_config)
     except HermesError:  # a profile with a broken file gets its snapshot too
         return False
 

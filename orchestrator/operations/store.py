@@ -112,7 +112,7 @@ def _check_output(store: Store, path: Path, encrypted: bool) -> None:
 
 def _has_relay_data(store: Store) -> bool:
     """Tell whether the relay has keys, prices or spend. Its other files outlast its last key."""
-    return bool(load_keyring(store).accounts or prices_file(store).exists() or day_files(ledger_dir(store)))
+    return bool(load_keyring(store).has_keys or prices_file(store).exists() or day_files(ledger_dir(store)))
 
 
 def _require_empty(store: Store) -> None:

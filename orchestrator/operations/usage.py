@@ -129,7 +129,7 @@ def _model_price(model: str, provider: str, url: str, by_hand: HandPrices) -> Mo
 
 def _address(store: Store, profile: Profile) -> tuple[str, str]:
     """Return the provider and base URL by which a profile's calls are priced."""
-    if route := route_of(store, profile.agent_config):
+    if route := route_of(store, profile):
         return route.account.provider, route.account.base_url
     endpoint = endpoint_of(profile.agent_config)
     return (endpoint.provider, endpoint.url) if endpoint else ("", "")

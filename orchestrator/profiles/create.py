@@ -5,12 +5,14 @@ description.txt, skills/, cron/ and a profile.toml, of which only the defaults f
 """
 
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.agent import cron, layout, memory_identity, releases
+from orchestrator.agent.account import model_url
 from orchestrator.agent.config import AgentConfig
 from orchestrator.bundled import TEMPLATES
 from orchestrator.errors import HermesError, NotFound, UsageError, did_you_mean
@@ -49,6 +51,8 @@ from orchestrator.store.store import Store
 _ENV_NAMES = (".env", "env", "dot.env")
 _TEMPLATE_NOTE = "template"
 _TEMPLATE_FILES = ("SOUL.md", "config.yaml", *_ENV_NAMES)
+KeyKeeper = Callable[[ProfileConfig, AgentConfig, AgentConfig], tuple[ProfileConfig, AgentConfig]]
+"""Given the settings before and after the user's changes, takes the model's key out of them."""
 
 
 class Clone(NamedTuple):
@@ -84,6 +88,7 @@ def create_profile(
     clone: Clone | None = None,
     template: str | None = None,
     template_skills: bool = True,
+    keep_key: KeyKeeper = lambda config, before, edited: (config, edited),
 ) -> Created:
     """Create a profile from a clone or a template. With no profile to clone, use the default template."""
     if clone and template:
@@ -103,7 +108,9 @@ def create_profile(
                     load_template(template), folder, template_skills
                 )
             agent_config = with_new_identity(agent_config, name)
-            profile = register(machine, name, folder, agent_config, profile_config, changes or Changes())
+            profile = register(
+                machine, name, folder, agent_config, profile_config, changes or Changes(), keep_key
+            )
     except HermesError as error:
         raise error.within(f"'{name}' was not created") from None
     return Created(profile, source.title if source else f"the template {template}", bool(source), left)
@@ -143,12 +150,15 @@ def register(
     agent_config: AgentConfig,
     profile_config: ProfileConfig,
     changes: Changes,
+    keep_key: KeyKeeper = lambda config, before, edited: (config, edited),
 ) -> Profile:
     """Turn a staged folder into the profile `name`, with `changes` applied and a port of its own.
 
     A name, bot or port that is taken is refused.
     """
-    agent_config = changes.applied_to(agent_config)
+    before, agent_config = agent_config, changes.applied_to(agent_config)
+    if profile_config.model_address is None or changes.model.base_url:
+        profile_config = profile_config.model_copy(update={"model_address": model_url(agent_config)})
     if asked := changes.config_keys():
         profile_config = parse_config_file(
             edit_toml(render_config_file(profile_config), asked), Path("the request")
@@ -159,6 +169,7 @@ def register(
         if changes.port is not None:
             check_port(machine, name, changes.port)
         port = changes.port or allocate_port(machine, requested_port(agent_config))
+        profile_config, agent_config = keep_key(profile_config, before, agent_config)
         staged = replace(agent_config, folder=folder / DATA, follow_links=False)
         return commit(machine.store, name, staged, profile_config, port)
 
@@ -194,8 +205,8 @@ def blank_config() -> ProfileConfig:
 
 
 def inherited_config(source: ProfileConfig) -> ProfileConfig:
-    """Return the profile.toml for a copy: every limit of its source, and none of its claims or grants."""
-    kept = ("image", "description", "limits", "budget", "network")
+    """Return the profile.toml for a copy: its source's limits and model, and no claim or grant."""
+    kept = ("image", "description", "limits", "budget", "network", "model_address", "relay_keys")
     return blank_config().model_copy(update={key: getattr(source, key) for key in kept})
 
 

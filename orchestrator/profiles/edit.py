@@ -22,7 +22,7 @@ from orchestrator.profiles import external_memory, mounts
 from orchestrator.profiles.capture import make_parents
 from orchestrator.profiles.claims import with_port
 from orchestrator.store import own_values
-from orchestrator.store.profile import CONFIG_FILE, ExtraMount, Profile, parse_config_file
+from orchestrator.store.profile import CONFIG_FILE, ExtraMount, Profile, ProfileConfig, parse_config_file
 from orchestrator.store.store import Store
 
 _HOME_CHANNEL = "TELEGRAM_HOME_CHANNEL"
@@ -33,6 +33,8 @@ class Changes:
     """The settings to change in a new or an existing profile. None leaves a setting as it is."""
 
     model: ModelChoice = field(default_factory=ModelChoice)
+    key_in_profile: bool = False
+    """Whether the model's key goes in the profile's .env, where its agent can read it."""
     bot_token: str | None = field(default=None, repr=False)
     """An empty one removes the Telegram bot."""
     allowed_users: str | None = None
@@ -136,6 +138,22 @@ def save_together(store: Store, edits: Sequence[Edit]) -> None:
     for edit in edits:
         if edit.agent_config is not None:
             own_values.note_edit(edit.profile, edit.agent_config)
+
+
+def with_model_address(store: Store, profile: Profile) -> Profile:
+    """Record the model's address of a profile that has none on record, as its settings have it now."""
+    if profile.config.model_address is not None:
+        return profile
+    with store.locked():
+        return save(
+            store, store.profile(profile.name), profile_config={"model_address": profile.given_model_url}
+        )
+
+
+def key_settings(before: ProfileConfig, after: ProfileConfig) -> dict[str, object]:
+    """Return the keys of profile.toml that have changed with the model's key or address."""
+    values = {"model_address": after.model_address, "relay_keys": after.relay_keys or None}
+    return {key: value for key, value in values.items() if getattr(before, key) != getattr(after, key)}
 
 
 def check_mounts(machine: Machine, name: str, wanted: Sequence[ExtraMount]) -> None:

@@ -14,7 +14,7 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.images.build import ensure_helper_image
 from orchestrator.images.programs import PYTHON_VARIABLE, Sources, modules_in, program, zipped
 from orchestrator.machine import Machine, Runtime
-from orchestrator.relay.keyring import config_dir, ledger_dir, load_keyring
+from orchestrator.relay.keyring import Route, config_dir, ledger_dir, load_keyring
 from orchestrator.relay.outbound import publish_outbound, published_proxies
 from orchestrator.relay.routing import RELAY_ALIASES, RELAY_PORT
 from orchestrator.relay.standings import ledger_timezone
@@ -28,20 +28,25 @@ _START = (
 _SHARED_MODULES = ("relay/ledger.py", "relay/budgets.py", "relay/prices.py", "relay/proxies.py")
 _START_SECONDS = 120
 _STOP_SECONDS = 10
+_LOG_LINES = 1000
 
 
 def relay_name(runtime: Runtime) -> str:
     return f"hermesctl-{runtime.id}.relay"
 
 
-def ensure_relay(machine: Machine) -> None:
-    """Start the relay and wait until it listens. One that runs with the right spec is left alone."""
+def ensure_relay(machine: Machine, route: Route | None = None) -> None:
+    """Start the relay, unless it runs with the right spec, and let it reach a route's accounts.
+
+    It does not wait, so that an agent can load meanwhile. Call `await_relay` before the agent works.
+    """
     if machine.runtime.is_remote:
         raise no_sidecars()
     engine, image = machine.runtime.engine, ensure_helper_image(machine.runtime.engine)
     with machine.store.profile_locked(f"relay-of-{machine.runtime.id}"):
+        make_private_folder(config_dir(machine.store))
         publish_outbound(machine.store, replace=False)
-        spec, network = _spec(machine, image).stamped(repr(_sources())), _network(machine)
+        spec, network = _spec(machine, image).stamped(repr(_sources())), _network(machine, route)
         found = engine.find(spec.name)
         engine.prepare_network(network)
         if found and found.state == "running" and found.is_made_from(spec):
@@ -51,7 +56,22 @@ def ensure_relay(machine: Machine) -> None:
         make_private_folder(ledger_dir(machine.store))
         write_file(config_dir(machine.store) / _PROGRAM, zipped(_sources()))
         engine.start(replace(spec, network=network))
-        _await_start(machine.runtime, spec.name, ledger_dir(machine.store))
+
+
+def await_relay(machine: Machine) -> None:
+    """Wait until the relay listens. One that fails to start is removed."""
+    runtime, name = machine.runtime, relay_name(machine.runtime)
+    deadline = runtime.clock.monotonic() + _START_SECONDS
+    while "ready" not in (output := runtime.engine.logs(name, _LOG_LINES)).split():
+        state = runtime.engine.inspect(name)
+        if state and state.state == "running" and runtime.clock.time() > state.started + _START_SECONDS:
+            return  # it has run for so long that its first line has scrolled away
+        if not state or state.restarts or state.state != "running" or runtime.clock.monotonic() > deadline:
+            runtime.engine.remove(name)
+            raise HermesError(
+                "the relay did not start", output[-2000:], f"Check that {ledger_dir(machine.store)} is yours."
+            )
+        runtime.clock.sleep(0.1)
 
 
 def remove_relay(runtime: Runtime) -> None:
@@ -83,11 +103,15 @@ def _labels(runtime: Runtime) -> dict[str, str]:
     return {**runtime.labels(), ROLE_LABEL: RELAY}
 
 
-def _network(machine: Machine) -> Network:
+def _network(machine: Machine, route: Route | None) -> Network:
     """Describe the relay's network. A service of the user's joins it if it hosts an account or the proxy."""
     settings = machine.settings.network
     own = machine.store.survey(lambda profile: profile.config.network.services or ()).values()
-    urls = [account.base_url for account in load_keyring(machine.store).accounts]
+    keyring, routed = (
+        load_keyring(machine.store),
+        (route.account, *route.secondary_accounts.values()) if route else (),
+    )
+    urls = [account.base_url for account in (*keyring.accounts, *keyring.kept, *routed)]
     urls += [url for scheme, url in published_proxies(machine.store).items() if scheme in ("http", "https")]
     hosts = {urlsplit(url).hostname for url in urls}
     wanted = {name for names in (settings.services, *own) for name in names if name.lower() in hosts}
@@ -99,17 +123,6 @@ def _network(machine: Machine) -> Network:
     return Network(
         f"hermesctl--{machine.runtime.id}.relay", _labels(machine.runtime), "open", settings.pool, services
     )
-
-
-def _await_start(runtime: Runtime, name: str, ledger: Path) -> None:
-    deadline = runtime.clock.monotonic() + _START_SECONDS
-    while "ready" not in (output := runtime.engine.logs(name, 15)).split():
-        container_state = runtime.engine.inspect(name)
-        has_exited = container_state is None or container_state.restarts or container_state.state != "running"
-        if has_exited or runtime.clock.monotonic() > deadline:
-            runtime.engine.remove(name)
-            raise HermesError("the relay did not start", output, f"Check that {ledger} is yours.")
-        runtime.clock.sleep(0.1)
 
 
 @cache

@@ -15,11 +15,12 @@ from orchestrator.agent.account import (
     SecondaryModel,
     endpoint_of,
     model_keys,
+    model_url,
     same_url,
 )
 from orchestrator.agent.auth import login_provider
 from orchestrator.agent.config import AgentConfig
-from orchestrator.agent.providers import check_is_a_base, is_plain_url
+from orchestrator.agent.providers import ModelChoice, check_is_a_base, is_plain_url, with_model
 from orchestrator.agent.secondary import secondary_keys, secondary_models
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.kubernetes.cluster import no_sidecars
@@ -32,9 +33,12 @@ from orchestrator.relay.keyring import (
     ledger_dir,
     load_keyring,
     route_of,
+    route_with,
     save_keyring,
+    without,
 )
 from orchestrator.relay.ledger import KEY_STATES
+from orchestrator.relay.own_keys import Holding
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -54,6 +58,8 @@ class KeyInfo:
     used_by: list[str]
     held_by: list[str]
     """Profiles that have a copy in their own settings."""
+    shared: bool
+    """Whether it serves every profile at its address, or only those that it was given to."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +101,7 @@ def add_keys(
     if machine.runtime.is_remote:
         raise no_sidecars()
     with machine.store.locked():
-        accounts = list(load_keyring(machine.store).accounts)
+        accounts = list((keyring := load_keyring(machine.store)).accounts)
         account = next((one for one in accounts if same_url(one.base_url, url)), None)
         if account is None:
             accounts.append(account := Account(provider=provider, base_url=url, keys=()))
@@ -106,49 +112,67 @@ def add_keys(
                 f"Give {provider} an address of its own, such as another host name of that gateway.",
             )
         grown = account.with_keys(secrets, first=first)
-        save_keyring(
-            machine.store, Keyring(accounts=tuple(grown if one is account else one for one in accounts))
-        )
+        changed = tuple(grown if one is account else one for one in accounts)
+        save_keyring(machine.store, keyring.model_copy(update={"accounts": changed}))
 
 
 def remove_keys(store: Store, removed: Sequence[KeyInfo]) -> None:
     """Remove keys, and each account that is left without one."""
-    gone = {(key.base_url, key.id) for key in removed}
+
+    def remaining(accounts: Sequence[Account]) -> tuple[Account, ...]:
+        gone = ({key.id for key in removed if key.base_url == one.base_url} for one in accounts)
+        return tuple(left for one, ids in zip(accounts, gone, strict=True) for left in without([one], ids))
+
     with store.locked():
-        accounts = [
-            account.model_copy(update={"keys": kept})
-            for account in load_keyring(store).accounts
-            if (kept := tuple(key for key in account.keys if (account.base_url, key.id) not in gone))
-        ]
-        save_keyring(store, Keyring(accounts=tuple(accounts)))
+        keyring = load_keyring(store)
+        save_keyring(store, Keyring(accounts=remaining(keyring.accounts), kept=remaining(keyring.kept)))
 
 
 def list_keys(store: Store) -> list[KeyInfo]:
     """Describe each key, with its state and the profiles that use it."""
-    accounts, cooldowns = load_keyring(store).accounts, _cooldowns(store)
-    routes = store.survey(lambda profile: route_of(store, profile.agent_config)) if accounts else {}
+    keyring, cooldowns = load_keyring(store), _cooldowns(store)
+    accounts = {
+        (account.base_url, key): account
+        for account in (*keyring.kept, *keyring.accounts)
+        for key in account.keys
+    }
+    used = store.survey(lambda profile: _keys_used(keyring, profile)) if accounts else {}
     secrets = store.survey(lambda profile: secrets_of(profile.agent_config)) if accounts else {}
     return [
         KeyInfo(
             key.id,
             account.provider,
-            account.base_url,
+            url,
             *cooldowns.get(key.id, ("ready", None)),
-            used_by=[
-                name
-                for name, route in routes.items()
-                if route and account in (route.account, *route.secondary_accounts.values())
-            ],
+            used_by=[name for name, keys in used.items() if (url, key.id) in keys],
             held_by=[name for name, own in secrets.items() if key.secret in own],
+            shared=any(account is one for one in keyring.accounts),
         )
-        for account in accounts
-        for key in account.keys
+        for (url, key), account in accounts.items()
     ]
 
 
+def lacking_key(store: Store, profile: Profile) -> str | None:
+    """Name the model key that another relay kept for a profile, if this one has none for it."""
+    if not profile.config.relay_keys or route_of(store, profile) or model_keys(profile.agent_config):
+        return None
+    key, url = profile.config.relay_keys[0], model_url(profile.agent_config)
+    return (
+        f"'{profile.name}' lacks its model key ({key}, for {url}), which the relay here does not have. "
+        f"Give it: {command(f'profile set {profile.name} --api-key-stdin')}"
+    )
+
+
+def with_key_put_back(store: Store, profile: Profile) -> AgentConfig:
+    """Return a profile's settings with the key that the relay keeps for it alone, as a plain agent needs."""
+    kept = Holding(load_keyring(store), profile.config, profile.agent_config).kept
+    return with_model(profile.agent_config, ModelChoice(api_key=kept[0])) if kept else profile.agent_config
+
+
 def destination_for(store: Store, name: str, agent_config: AgentConfig) -> AccountAddress:
-    """Return the account that a profile's model keys belong in: the one that serves it, or a new one."""
-    if route := route_of(store, agent_config):
+    """Return the account that `keys move` puts a profile's keys in: the one at its address, or a new one."""
+    keyring = load_keyring(store)
+    if route := route_with(keyring, agent_config) or route_of(store, store.profile(name)):
         return AccountAddress(route.account.provider, route.account.base_url)
     endpoint = endpoint_of(agent_config)
     if not (endpoint and endpoint.url and model_keys(agent_config)):
@@ -174,10 +198,8 @@ def secondary_moves(
 
 
 def _new_account(endpoint: Endpoint) -> AccountAddress:
-    if same_url(endpoint.url, OFFICIAL_URLS.get(endpoint.provider, "")):
-        return AccountAddress.parse(endpoint.provider)
-    # Under a provider's name, this profile's own address would get the other profiles' calls.
-    return AccountAddress.parse("custom", endpoint.url)
+    account = Account.at(endpoint)
+    return AccountAddress.parse(account.provider, account.base_url)
 
 
 def files_holding(profile: Profile, secrets: Sequence[str]) -> list[str]:
@@ -193,6 +215,12 @@ def files_holding(profile: Profile, secrets: Sequence[str]) -> list[str]:
                 if any(secret.encode() in content for secret in secrets):
                     found.append(entry.path)
     return found
+
+
+def _keys_used(keyring: Keyring, profile: Profile) -> set[tuple[str, str]]:
+    route = route_with(keyring.seen_by(profile.config.relay_keys), profile.agent_config)
+    accounts = (route.account, *route.secondary_accounts.values()) if route else ()
+    return {(account.base_url, key.id) for account in accounts for key in account.keys}
 
 
 def _cooldowns(store: Store) -> dict[str, tuple[str, str | None]]:

@@ -22,7 +22,7 @@ from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.machine import Machine
 from orchestrator.profiles.localhost import as_seen_from_a_container
-from orchestrator.relay.keyring import Account, Route, config_dir, route_of
+from orchestrator.relay.keyring import Account, LentAccount, Route, config_dir, route_of
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
@@ -67,7 +67,7 @@ def checked_route(machine: Machine, profile: Profile) -> Route | None:
 
     On Kubernetes, which has no sidecars, refuse the relay and an egress allow-list too.
     """
-    route = route_of(machine.store, profile.agent_config)
+    route = route_of(machine.store, profile)
     if machine.runtime.is_remote and (route or _has_allow_list(machine.settings, profile)):
         raise no_sidecars()
     if route is None and profile.config.budget.is_set:
@@ -125,8 +125,9 @@ def not_relayed(name: str, need: str) -> HermesError:
 
 
 def publish_budget(store: Store, profile: Profile) -> None:
-    """Write the profile's budgets where the relay reads them."""
-    content = json.dumps({"format": 1, "limits": profile.config.budget.model_dump()})
+    """Write the profile's budgets, and the ids of its own keys, where the relay reads them for each call."""
+    config = profile.config
+    content = json.dumps({"format": 1, "limits": config.budget.model_dump(), "keys": config.relay_keys})
     write_file(make_private_folder(config_dir(store) / "budgets") / f"{id_of(profile)}.json", content)
 
 
@@ -152,8 +153,9 @@ def virtual_key_accounts(store: Store, name: str) -> set[str]:
     return {issued["account"] for issued in _issued_keys(store, profile=name, run=None).values()}
 
 
-def _destination(account: Account) -> dict[str, str]:
-    return {"account": account.base_url, "upstream": as_seen_from_a_container(account.base_url)}
+def _destination(account: Account) -> dict[str, object]:
+    lent = {"lent": account.model_dump()} if isinstance(account, LentAccount) else {}
+    return {"account": account.base_url, "upstream": as_seen_from_a_container(account.base_url), **lent}
 
 
 def _issued_keys(store: Store, **spender: str | None) -> dict[Path, dict[str, Any]]:

@@ -114,7 +114,7 @@ def _restart_if_still_faulty(machine: Machine, profile: Profile) -> None:
 
 def _is_relayed(store: Store, profile: Profile) -> bool:
     try:
-        return route_of(store, profile.agent_config) is not None
+        return route_of(store, profile) is not None
     except HermesError:
         return False
 

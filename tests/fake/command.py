@@ -56,10 +56,10 @@ class FakeHermes(Hermes):
     def machine(self):
         return Machine(self.root, self.engine, clock=self.clock, start_supervisor=lambda store, lock, env: 0)
 
-    def create(self, name, *arguments):
+    def create(self, name, *arguments, relayed=False):
         """With a model, which nothing calls."""
         model = ("--model", "scripted", "--base-url", MODEL_URL, "--api-key-stdin")
-        return super().create(name, *model, *arguments, stdin=MODEL_KEY)
+        return super().create(name, *model, *arguments, relayed=relayed, stdin=MODEL_KEY)
 
     def gateway(self, name):
         """The profile's container, or None."""

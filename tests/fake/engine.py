@@ -170,8 +170,10 @@ class FakeEngine:
                 self.remove(name)
 
     def leftovers(self):
-        """Every container, network and volume."""
-        return [*self.containers(), *self.networks({}), *self.volumes({})]
+        """Every container, network and volume, but for the relay's, which stays until `down --all`."""
+        containers = [one for one in self.containers() if not one.name.endswith(".relay")]
+        networks = [labels for labels in self.networks({}) if labels.get("hermesctl.role") != "relay"]
+        return [*containers, *networks, *self.volumes({})]
 
     # The protocol.
 
@@ -215,6 +217,8 @@ class FakeEngine:
         return box and ContainerState(box.state, box.restarts, box.exit_code, False, box.started)
 
     def logs(self, name, lines):
+        if name.endswith(".relay") and self.box(name):
+            return "ready"  # no relay runs here, but its container says that it listens
         return "\n".join(box.log.splitlines()[-lines:]) if (box := self.box(name)) else ""
 
     def check_network(self, network):

@@ -14,8 +14,6 @@ from images.relay.outbound import proxy_for, tls_context
 from orchestrator.relay.container import ensure_relay
 from orchestrator.relay.keyring import config_dir
 
-pytestmark = pytest.mark.usefixtures("relay_starts")
-
 SPARE, VISION = "sk-spare-key-0123456789", "sk-vision-key-0123456789"
 PROXY = "http://me:pr0xy-passw0rd@proxy.invalid:3128"
 

@@ -231,7 +231,6 @@ def test_a_secret_is_masked_on_a_terminal_and_piped_only_when_allowed(here):
     assert MODEL_KEY.encode() in piped(here, "--allow-secrets")
 
 
-@pytest.mark.usefixtures("relay_starts")
 def test_a_key_that_moved_to_the_relay_is_still_a_tasks_secret(here):
     here.ok("keys", "move", "coder")
     here.engine.subagent = writing({"app.py": f"key = {MODEL_KEY}\n"}, f"I found {MODEL_KEY}.")

@@ -19,8 +19,6 @@ from orchestrator.supervisor.alarm import Alarm
 from orchestrator.supervisor.heartbeat import Heartbeat
 from orchestrator.supervisor.jobs import watch_budgets
 
-pytestmark = pytest.mark.usefixtures("relay_starts")
-
 DAY = 86400
 DIRECT, RELAY = "https://api.openai.com/v1", "http://hermesctl-relay:8790/v1"
 COUNTS = "api_call_count, input_tokens, output_tokens, cache_read_tokens, cache_write_tokens"

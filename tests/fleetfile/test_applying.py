@@ -470,7 +470,7 @@ def test_a_new_key_in_the_file_is_the_one_that_the_relay_uses_first(fake, apply)
     assert [key["id"] for key in fake.json("keys", "list")] == [key_id(OTHER_KEY), key_id(MODEL_KEY)]
 
 
-def test_a_budget_restarts_a_profile_only_if_it_runs_outside_the_relay(fake, apply, relay_starts):
+def test_a_budget_restarts_a_profile_only_if_it_runs_outside_the_relay(fake, apply):
     apply("[profiles.a]\nrunning = true")
     fake.ok("keys", "move", "a")
 

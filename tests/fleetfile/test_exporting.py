@@ -118,7 +118,7 @@ def test_a_provider_with_its_own_address_written_out_is_rebuilt_as_that_provider
     assert [machine.json("fleet", "plan", file)["changes"] for machine in (fake, empty)] == [[], []]
 
 
-def test_a_budget_on_a_key_that_was_added_and_not_moved_is_rebuilt(fake, empty, relay_starts):
+def test_a_budget_on_a_key_that_was_added_and_not_moved_is_rebuilt(fake, empty):
     fake.create("a")
     fake.ok("keys", "add", "custom", "--base-url", MODEL_URL, "--stdin", stdin=MODEL_KEY)
     fake.ok("budget", "a", "--daily", "1m")
@@ -150,7 +150,7 @@ def test_no_secret_is_in_an_export_or_in_a_plan(tools, empty):
     assert "soul of 'tools' is left out: it holds a secret" in exported.stderr
 
 
-def test_no_key_of_another_account_at_the_relay_is_in_an_export(fake, relay_starts):
+def test_no_key_of_another_account_at_the_relay_is_in_an_export(fake):
     fake.create("a")
     fake.ok("keys", "add", "anthropic", "--stdin", stdin="spare-9d8c7b6a")
     (fake.data("a") / "SOUL.md").write_text("Fall back on spare-9d8c7b6a.")

@@ -223,7 +223,7 @@ def test_joining_or_leaving_the_relay_is_no_change_of_provider_to_a_job(
 def test_a_virtual_key_runs_out_by_itself(coder):
     coder.ok("keys", "move", "coder")
     machine, profile = coder.machine, coder.machine.store.profile("coder")
-    virtual_key = VirtualKey(profile, route_of(machine.store, profile.agent_config), "a-run", "a-task")
+    virtual_key = VirtualKey(profile, route_of(machine.store, profile), "a-run", "a-task")
     virtual_key.issue(machine, expires=2**40)
     assert identify(config_dir(machine.store), virtual_key.key).keys == {key_id(KEY): KEY}
     virtual_key.issue(machine, expires=1)

@@ -1,43 +1,46 @@
-"""What a subagent inherits from a profile: model settings, and keys, an access token or a virtual key.
+"""What a subagent inherits from a profile: model settings, and keys, an access token or a virtual key."""
 
-Settings and keys are chosen by allow-lists, and no bot or memory provider is on one.
-"""
-
-import json
 import logging
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import IO
 
-import yaml
-
 from orchestrator.agent import layout
-from orchestrator.agent.account import without_model_keys
-from orchestrator.agent.auth import AccessToken, login_provider, static_keys, token_files
+from orchestrator.agent.account import endpoint_of
+from orchestrator.agent.auth import AccessToken, login_provider, token_files
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.cron import timezone_of
-from orchestrator.agent.envfile import edit_env
 from orchestrator.agent.layout import DEFAULT_TOOLSETS
 from orchestrator.agent.managed import Managed, disabled_toolsets
-from orchestrator.agent.platforms import without_platforms
-from orchestrator.agent.providers import key_variables, missing_key, model_name
+from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.agent.releases import Installation
+from orchestrator.agent.secondary import secondary_models
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.tar import archive_of
 from orchestrator.fleet.plan import agent_settings, network_settings
 from orchestrator.machine import Machine
+from orchestrator.profiles.edit import with_model_address
 from orchestrator.relay.budgets import Standing
-from orchestrator.relay.keyring import Route, known_secrets, load_keyring
-from orchestrator.relay.routing import FALLBACKS, VIRTUAL_KEY_VARIABLE, point_at_relay
+from orchestrator.relay.container import await_relay
+from orchestrator.relay.keyring import Keyring, Route, known_secrets, load_keyring, route_with
+from orchestrator.relay.keys import lacking_key
+from orchestrator.relay.outbound import publish_outbound
+from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, point_at_relay
 from orchestrator.relay.usage import require_price, standings
 from orchestrator.relay.virtual_keys import VirtualKey, checked_route, not_relayed
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
+from orchestrator.subagents.inputs.access import access_for, direct_hosts
 from orchestrator.subagents.inputs.login import Login
+from orchestrator.subagents.inputs.settings import (
+    inheritable,
+    inherited_files,
+    without_models,
+    without_spare_keys,
+)
 from orchestrator.subagents.inputs.workspace import limited_walk, pack
 from orchestrator.subagents.plan import RunPlan, Task
 from orchestrator.subagents.runs import Run
@@ -45,16 +48,6 @@ from orchestrator.subagents.sandbox import Sandbox
 
 log = logging.getLogger(__name__)
 
-_SECTIONS = (
-    "model", "providers", "custom_providers", "fallback_model", "fallback_providers", "provider_routing",
-    "credential_pool_strategies", "openrouter", "bedrock", "auxiliary", "compression", "prompt_caching",
-    "web", "timezone",
-)  # fmt: skip
-_MODEL_SECTIONS = ("model", "provider_routing", "openrouter", "compression", "prompt_caching", "timezone")
-_KEY_NAME = re.compile(
-    r"\w+_(API_KEY|BASE_URL|API_URL)|(ANTHROPIC|CLAUDE_CODE_OAUTH|COPILOT_GITHUB|HF)_TOKEN"
-)
-_MEMORY_PROVIDERS = ("MEM0_", "HONCHO_", "HINDSIGHT_", "SUPERMEMORY_", "RETAINDB_", "OPENVIKING_", "BRV_")
 _PERSONAL = ("memories", "skills")
 _SPARE_SECONDS = 120
 
@@ -73,6 +66,8 @@ class InheritedConfig:
     secrets: tuple[str, ...]
     route: Route | None = None
     login: Login | None = None
+    model_hosts: tuple[str, ...] = ()
+    """Where the relay cannot serve, the hosts of its provider. `network` is the profile's own."""
 
     @property
     def toolsets(self) -> tuple[str, ...]:
@@ -83,13 +78,17 @@ class InheritedConfig:
 
     @contextmanager
     def supplying(
-        self, sandbox: Sandbox, on_secret: Callable[[str], None] = lambda _: None
+        self,
+        sandbox: Sandbox,
+        on_secret: Callable[[str], None] = lambda _: None,
+        *,
+        network: NetworkSettings | None = None,
     ) -> Iterator[None]:
         """Send a subagent its settings and keys, and keep its access token fresh until the block ends.
 
         `on_secret` is told of each token before the subagent has it.
         """
-        files = inherited_files(self.agent_config, relayed=bool(self.route))
+        files = inherited_files(self._given(network or self.network), relayed=bool(self.route))
         sandbox.send_file("unpack", archive_of(files), into=layout.DATA)
         if (login := self.login) is None:
             yield
@@ -102,13 +101,18 @@ class InheritedConfig:
         with login.delivering(deliver, on_secret):
             yield
 
-    def managed_settings(self, agent: Installation, retries: int, virtual_key: str | None = None) -> Managed:
+    def managed_settings(
+        self,
+        agent: Installation,
+        retries: int,
+        virtual_key: str | None = None,
+        *,
+        network: NetworkSettings | None = None,
+    ) -> Managed:
         """Return the settings that are forced on the subagent."""
-        managed = agent_settings(self.agent_config, self.network, agent)
+        managed = agent_settings(self._given(network or self.network), network or self.network, agent)
         if self.route and virtual_key:
             point_at_relay(managed, self.agent_config, self.route.endpoint)
-            for key in FALLBACKS:  # it would answer a spent budget by going on with one, uncounted
-                managed.force(key, [])
             managed.env[VIRTUAL_KEY_VARIABLE] = virtual_key
         managed.force("agent.api_max_retries", retries + 1)
         # Each of these would make model calls of its own, after the task or beside it.
@@ -117,6 +121,13 @@ class InheritedConfig:
         managed.force("memory.nudge_interval", 0)
         managed.force("skills.creation_nudge_interval", 0)
         return managed
+
+    def _given(self, network: NetworkSettings) -> AgentConfig:
+        """Return the settings of a subagent with this network. It gets no key that it has no use for."""
+        reaches_more = network.egress not in ("none", self.model_hosts) or {*network.services} - {
+            *self.model_hosts
+        }
+        return without_spare_keys(self.agent_config, relayed=bool(self.route), with_tools=bool(reaches_more))
 
     def pack_memory_and_skills(self, archive: IO[bytes]) -> None:
         """Pack the profile's memory and skills for a side of a pair. Nothing is written back."""
@@ -147,13 +158,19 @@ class TaskBudget:
     def issued(self, seconds: float) -> Iterator[None]:
         """Keep the key valid inside the block, for at most about `seconds`."""
         try:
-            self.renew(seconds)
+            self._issue(seconds)
             yield
         finally:
             if self._virtual_key:
                 self._virtual_key.revoke(self._machine)
 
     def renew(self, seconds: float) -> None:
+        """Wait until the relay takes calls, and make the key valid for about `seconds` from then."""
+        if self._virtual_key:
+            await_relay(self._machine)
+        self._issue(seconds)
+
+    def _issue(self, seconds: float) -> None:
         """Make the key valid for about `seconds` from now, or raise BudgetSpent.
 
         The key expires by itself, in case this process is killed.
@@ -201,9 +218,8 @@ def inherited_configs(
     }
     for task in plan.tasks:
         _check_task(machine, plan, task, inherited_by_profile[task.profile or ""])
-    for inherited in inherited_by_profile.values():
-        if inherited.login and not dry_run:
-            inherited.login.token()
+    if not dry_run and plan.caller is None:
+        publish_outbound(machine.store)
     return inherited_by_profile
 
 
@@ -213,6 +229,7 @@ def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedC
     Its files are first synced from a remote engine, except in a dry run, which must write nothing.
     """
     profile = machine.store.profile(name) if dry_run else machine.runtime.synced_profile(name, *_PERSONAL)
+    profile = profile if dry_run else with_model_address(machine.store, profile)
     agent_config = profile.agent_config.checked()
     timezone_of(agent_config)
     fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")
@@ -220,20 +237,25 @@ def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedC
     secrets = tuple(known_secrets(load_keyring(machine.store), agent_config))
     if provider := login_provider(agent_config):
         login = Login(machine, profile, provider)
-        return InheritedConfig(profile, inheritable(agent_config), network, secrets, login=login)
-    if route := checked_route(machine, profile):
-        if model_only := machine.settings.subagents.network == "model":
-            network = network.model_copy(update={"egress": "none", "services": ()})
-        return InheritedConfig(
-            profile,
-            without_relayed_keys(inheritable(agent_config), model_only=model_only),
-            network,
-            secrets,
-            route,
-        )
-    if (variable := missing_key(agent_config)) and not agent_config.read(layout.AUTH):
-        raise HermesError(f"'{name}' has no {variable} for its subagents", fix=f"Set it: {fix}")
-    return InheritedConfig(profile, inheritable(agent_config), network, secrets)
+        hosts = direct_hosts(profile, network, provider, "" if dry_run else login.token().base_url)
+        return InheritedConfig(profile, inheritable(agent_config), network, secrets, None, login, hosts)
+    if not checked_route(machine, profile):
+        if lacking := lacking_key(machine.store, profile):
+            raise NotFound(lacking)
+        if (variable := missing_key(agent_config)) and not agent_config.read(layout.AUTH):
+            raise HermesError(f"'{name}' has no {variable} for its subagents", fix=f"Set it: {fix}")
+    route, hosts = access_for(machine, profile, network)
+    inherited = inheritable(agent_config)
+    if endpoint := endpoint_of(agent_config):
+        others = [one for one in secondary_models(agent_config, endpoint) if one.endpoint != endpoint]
+        if unserved := list(route.unserved) if route else others:
+            names = ", ".join(".".join(model.key) for model in unserved)
+            log.info("Subagents of '%s' go without its %s, which the relay does not serve.", name, names)
+            inherited = without_models(inherited, unserved)
+            route = route and route_with(
+                Keyring(accounts=(route.account, *route.secondary_accounts.values())), inherited
+            )
+    return InheritedConfig(profile, inherited, network, secrets, route, model_hosts=hosts)
 
 
 def model_for(settings: Settings, inherited: InheritedConfig, task: Task) -> str:
@@ -245,44 +267,6 @@ def model_for(settings: Settings, inherited: InheritedConfig, task: Task) -> str
         f"'{name}' has no model",
         fix=f"Set one: {command(f'profile set {name} --model MODEL --api-key-stdin')}",
     )
-
-
-def inheritable(agent_config: AgentConfig) -> AgentConfig:
-    """Return the model settings and the keys for models and web tools, without the files' comments."""
-    config = yaml.safe_dump(
-        {key: agent_config.config[key] for key in _SECTIONS if key in agent_config.config}, allow_unicode=True
-    )
-    named = {*re.findall(r"\w+", config), *key_variables(agent_config), "HERMES_INFERENCE_PROVIDER"}
-    env = {
-        name: value
-        for name, value in without_platforms(agent_config)[0].env.items()
-        if name in named or (_KEY_NAME.fullmatch(name) and not name.startswith(_MEMORY_PROVIDERS))
-    }
-    return replace(agent_config, env_text=edit_env("", env), config_text=config)
-
-
-def without_relayed_keys(agent_config: AgentConfig, *, model_only: bool) -> AgentConfig:
-    """Remove the model's keys from the result of `inheritable`.
-
-    With `model_only`, keep just the model's settings and the variables that they refer to.
-    """
-    agent_config = without_model_keys(agent_config)
-    if not model_only:
-        return agent_config
-    config = {key: agent_config.config[key] for key in _MODEL_SECTIONS if key in agent_config.config}
-    named = set(re.findall(r"\$\{(\w+)}", text := yaml.safe_dump(config, allow_unicode=True)))
-    env = {name: value for name, value in agent_config.env.items() if name in named}
-    return replace(agent_config, env_text=edit_env("", env), config_text=text)
-
-
-def inherited_files(agent_config: AgentConfig, *, relayed: bool = False) -> dict[str, str]:
-    """Return the files of a subagent's data directory, given the result of `inheritable`."""
-    files = {**agent_config.files(), layout.INSTALL_METHOD: "docker\n"}
-    if not relayed and (keys := static_keys(agent_config)[0]):
-        files[layout.AUTH] = json.dumps(keys)
-    if soul := agent_config.read(layout.SOUL):
-        files[layout.SOUL] = soul
-    return files
 
 
 def _current_name(index: ProfileIndex, plan: RunPlan, name: str) -> str:
