@@ -57,11 +57,12 @@ def create(
     provider: str | None = None,
     base_url: str | None = None,
     api_key: str | None = None,
+    key_in_profile: bool = False,
     home: Path | str | None = None,
 ) -> ProfileInfo:
-    """Make a profile from a template."""
+    """Make a profile from a template. The relay keeps its key, unless `key_in_profile`."""
     machine = Machine(home)
-    changes = Changes(model=ModelChoice(model, provider, base_url, api_key))
+    changes = Changes(model=ModelChoice(model, provider, base_url, api_key), key_in_profile=key_in_profile)
     create_profile(machine, CreateRequest(name=name, changes=changes, template=template))
     return _info(machine, name, "stopped")
 

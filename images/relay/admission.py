@@ -53,12 +53,14 @@ def identify(config: Path, virtual_key: str, secondary: str | None = None) -> Ca
     spender = Spender(**issued["spender"])
     owner = read_config(config / "budgets" / f"{spender.owner}.json")
     limits = owner.get("limits", {}) | issued["limits"]
-    for account in [target["lent"]] if "lent" in target else _accounts(config, owner.get("keys", ())):
-        if account["base_url"] == target["account"] and account["keys"]:
-            keys = {key["id"]: key["secret"] for key in account["keys"]}
-            return Caller(
-                spender, limits, account["provider"], target["account"], target["upstream"], keys, prices
-            )
+    accounts = [target["lent"]] if "lent" in target else _accounts(config, owner.get("keys", ()))
+    if found := [
+        one for one in accounts if one["keys"] and _root(one["base_url"]) == _root(target["account"])
+    ]:
+        keys = {key["id"]: key["secret"] for account in found for key in account["keys"]}
+        return Caller(
+            spender, limits, found[0]["provider"], target["account"], target["upstream"], keys, prices
+        )
     message = f"the relay has no key for {target['account']} any more. Add one with `hermesctl keys add`"
     raise Refusal(401, "authentication_error", message)
 
@@ -85,6 +87,10 @@ def _accounts(config: Path, own: Sequence[str]) -> Iterator[dict[str, Any]]:
     for account in keyring.get("kept", ()):
         yield account | {"keys": [key for name in own for key in account["keys"] if key["id"] == name]}
     yield from keyring.get("accounts", ())
+
+
+def _root(url: str) -> str:
+    return url.rstrip("/").removesuffix("/v1").lower()
 
 
 def read_config(path: Path) -> dict[str, Any]:

@@ -49,7 +49,8 @@ def set_(
     cpus: Annotated[float | None, Option(metavar="N", help="The limit on processor cores.")] = None,
     pids: Annotated[int | None, Option(metavar="N", help="The limit on processes and threads.")] = None,
     egress: Annotated[
-        str | None, Option(metavar="HOSTS", help="What it may reach outside: open, none, or hosts: a,b.")
+        str | None,
+        Option(metavar="HOSTS", help="What it may reach outside: internet, open, none, or hosts: a,b."),
     ] = None,
     services: Annotated[
         str | None, Option(metavar="NAMES", help="Containers to join its network: a,b.")
@@ -209,4 +210,4 @@ def _say_changed(profile: Profile) -> None:
 
 
 def _egress(text: str) -> str | tuple[str, ...]:
-    return text if text in ("open", "none") else options.words(text)
+    return text if text in ("internet", "open", "none") else options.words(text)

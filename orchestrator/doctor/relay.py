@@ -15,7 +15,7 @@ from orchestrator.machine import Machine
 from orchestrator.relay import outbound
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import Route, load_keyring, path_of, prices_file, route_of
-from orchestrator.relay.keys import list_keys
+from orchestrator.relay.keys import lacking_key, list_keys
 from orchestrator.relay.price_list import load_prices
 from orchestrator.relay.routing import jobs_elsewhere
 from orchestrator.relay.standings import standings
@@ -55,6 +55,9 @@ def check_profile_relay(machine: Machine, profile: Profile) -> Iterator[Finding]
                     require_price(machine.store, route.secondary_accounts[path_of(model.endpoint)], named)
     except HermesError as error:
         yield Finding("error", "budget.enforced", error.what, error.fix)
+    if lacking := lacking_key(machine.store, profile):
+        what, _, fix = lacking.partition(". ")
+        yield Finding("error", "relay.keys", what, fix)
     if route and _holds_a_key(profile, route):
         what = f"'{name}' uses the relay's key, not its own, which it can still read"
         yield Finding("warning", "relay.own-key", what, f"Move it: {command(f'keys move {name}')}")

@@ -80,10 +80,8 @@ def add_key(machine: Machine, address: AccountAddress, secret: str) -> KeyAdded:
     """Give the relay a key, start the relay if possible, and say which profiles use the key."""
     store = machine.store
     keys.add_keys(machine, address.provider, address.base_url, [secret])
-    account = [
-        key for key in keys.list_keys(store) if key.shared and same_url(key.base_url, address.base_url)
-    ]
-    users = tuple(map(store.profile, account[0].used_by if account else ()))
+    account = [key for key in keys.list_keys(store) if same_url(key.base_url, address.base_url)]
+    users = tuple(map(store.profile, next(key for key in account if key.id == key_id(secret)).used_by))
     if not users and store.names():
         log.warning("no profile has its model at that address, so none uses this key yet")
     for name in (profile.name for profile in users if model_keys(profile.agent_config)):
@@ -195,7 +193,8 @@ def _move_keys_of(machine: Machine, name: str) -> KeysMoved:
         profile = store.profile(name)
         agent_config = profile.agent_config.checked()
         secrets, address = model_keys(agent_config), keys.destination_for(store, name, agent_config)
-        keys.add_keys(machine, address.provider, address.base_url, secrets)
+        if secrets:
+            keys.add_keys(machine, address.provider, address.base_url, secrets)
         urls = [address.base_url] if secrets else []
         for _, account, more in (moves := list(keys.secondary_moves(store, agent_config))):
             keys.add_keys(machine, account.provider, account.base_url, more)

@@ -81,8 +81,19 @@ class Keyring(Model):
         return Keyring(accounts=tuple(accounts))
 
     def seen_by(self, ids: Sequence[str]) -> "Keyring":
-        """Return the accounts that serve a profile. Its own keys come before those of all."""
-        return Keyring(accounts=(*self.kept_for(ids).accounts, *self.accounts))
+        """Return the accounts that serve a profile. At one address, its own keys come before those of all."""
+        own = (
+            account.with_keys(
+                [
+                    key.secret
+                    for one in self.accounts
+                    if same_url(one.base_url, account.base_url)
+                    for key in one.keys
+                ]
+            )
+            for account in self.kept_for(ids).accounts
+        )
+        return Keyring(accounts=(*own, *self.accounts))
 
     def secrets(self) -> list[str]:
         """Return the keys to keep out of what is shown or shared. A local server's dummy key is not one."""

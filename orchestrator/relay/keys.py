@@ -144,7 +144,7 @@ def list_keys(store: Store) -> list[KeyInfo]:
             account.provider,
             url,
             *cooldowns.get(key.id, ("ready", None)),
-            used_by=[name for name, keys in used.items() if (url, key.id) in keys],
+            used_by=[name for name, keys in used.items() if key.id in keys],
             held_by=[name for name, own in secrets.items() if key.secret in own],
             shared=any(account is one for one in keyring.accounts),
         )
@@ -154,9 +154,11 @@ def list_keys(store: Store) -> list[KeyInfo]:
 
 def lacking_key(store: Store, profile: Profile) -> str | None:
     """Name the model key that another relay kept for a profile, if this one has none for it."""
-    if not profile.config.relay_keys or route_of(store, profile) or model_keys(profile.agent_config):
+    key, url = next(iter(profile.config.relay_keys), None), model_url(profile.agent_config)
+    if not (key and url) or load_keyring(store).kept_for([key]).accounts:
         return None
-    key, url = profile.config.relay_keys[0], model_url(profile.agent_config)
+    if route_of(store, profile) or model_keys(profile.agent_config):
+        return None
     return (
         f"'{profile.name}' lacks its model key ({key}, for {url}), which the relay here does not have. "
         f"Give it: {command(f'profile set {profile.name} --api-key-stdin')}"
@@ -217,10 +219,10 @@ def files_holding(profile: Profile, secrets: Sequence[str]) -> list[str]:
     return found
 
 
-def _keys_used(keyring: Keyring, profile: Profile) -> set[tuple[str, str]]:
+def _keys_used(keyring: Keyring, profile: Profile) -> set[str]:
     route = route_with(keyring.seen_by(profile.config.relay_keys), profile.agent_config)
     accounts = (route.account, *route.secondary_accounts.values()) if route else ()
-    return {(account.base_url, key.id) for account in accounts for key in account.keys}
+    return {key.id for account in accounts for key in account.keys}
 
 
 def _cooldowns(store: Store) -> dict[str, tuple[str, str | None]]:

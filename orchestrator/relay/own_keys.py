@@ -12,7 +12,7 @@ from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of, model_keys, m
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.providers import ModelChoice, with_model
 from orchestrator.agent.secondary import without_keys
-from orchestrator.errors import Conflict, HermesError, NotFound
+from orchestrator.errors import Conflict, HermesError, NotFound, command
 from orchestrator.machine import Machine
 from orchestrator.profiles.edit import Changes
 from orchestrator.profiles.trash import all_profiles
@@ -64,6 +64,9 @@ def settled(before: Holding, edited: AgentConfig, choice: ModelChoice, *, in_pro
     replaced = {*map(key_id, (*here.kept, *(before.kept if has_moved else ())))}
     others = tuple(one for one in config.relay_keys if one not in replaced)
     if in_profile or not (endpoint := endpoints[1]) or not can_relay(endpoint):
+        if len(secrets) > 1:
+            fix = f"Remove the others first: {command('keys remove ID')}"
+            raise Conflict(f"the relay keeps {len(secrets)} keys for it, and its .env holds one", fix=fix)
         own = edited if choice.api_key else with_model(edited, ModelChoice(api_key=secrets[0]))
         return Holding(before.keyring, config.model_copy(update={"relay_keys": others}), own)
     _require_given_address(config, url)

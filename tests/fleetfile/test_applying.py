@@ -24,7 +24,11 @@ TOUCH = '[profiles.a]\nenv.TOOL_KEY = { command = ["sh", "-c", "touch ran; echo 
 
 
 def ids(fake):
-    return {container.name: container.id for container in fake.engine.containers()}
+    return {
+        container.name: container.id
+        for container in fake.engine.containers()
+        if ".relay" not in container.name
+    }
 
 
 def replaced(fake, before):
@@ -323,7 +327,8 @@ def test_a_failing_command_changes_nothing_and_its_output_is_not_shown(fake, fil
 
 
 def test_every_problem_is_told_at_once_with_its_key(fake, file, claims):
-    a = f'{claims[0]}\nmodle = "x"\ntimezone = "Mars/Base"\nbudget.daily = "1m"\nenv.X.env = "UNSET"'
+    a = f'{claims[0]}\nmodle = "x"\ntimezone = "Mars/Base"\nenv.X.env = "UNSET"'
+    a += '\nrelay = false\nbudget.daily = "1m"'
     b = f'{claims[0]}\nsoul = "gone.md"\ndelegation.profiles = ["z"]\njobs.j.schedule = "61 * * * *"'
 
     said = fake.refused(
@@ -364,7 +369,7 @@ def test_a_secret_whose_variable_is_not_set_stays_and_is_named(fake, apply):
     del fake.env["MODEL_KEY"]
 
     assert "keep the secrets that they have: MODEL_KEY\nNo changes." in apply("[profiles.a]").stdout
-    assert MODEL_KEY in fake.env_of("a").values()
+    assert [(key["id"], key["used_by"]) for key in fake.json("keys", "list")] == [(key_id(MODEL_KEY), ["a"])]
 
 
 @pytest.mark.parametrize("before", ['"--token", ', ""])
@@ -471,7 +476,7 @@ def test_a_new_key_in_the_file_is_the_one_that_the_relay_uses_first(fake, apply)
 
 
 def test_a_budget_restarts_a_profile_only_if_it_runs_outside_the_relay(fake, apply):
-    apply("[profiles.a]\nrunning = true")
+    apply("[profiles.a]\nrunning = true\nrelay = false")
     fake.ok("keys", "move", "a")
 
     assert "(restarts)" in apply('[profiles.a]\nrelay = true\nbudget.daily = "1m"').stdout
