@@ -1,6 +1,6 @@
-"""Two adjustments for which the agent has no setting. Python imports this file from the managed folder.
+"""Adjustments for which the agent has no setting. Python imports this file from the managed folder.
 
-Each is switched on by a variable of the container. `hermes image check` tells whether both still work.
+Two are switched on by a variable of the container. `hermes image check` tells whether both still work.
 """
 
 import os
@@ -34,5 +34,7 @@ def find_managed_mcp_servers() -> None:
 
 if os.environ.get("HERMESCTL_FORBID_WAL"):
     sqlite3.connect = connect_without_wal
+if find_spec("hermes_cli"):
+    import_module("git_guard")
 if os.environ.pop("HERMESCTL_MANAGED_MCP", None) and find_spec("hermes_cli"):
     find_managed_mcp_servers()

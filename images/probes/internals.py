@@ -12,6 +12,8 @@ _MODULES = {
     "SCHEMA_VERSION": ("hermes_state", "hermes_state_common"),
     "AIAgent": ("run_agent",),
     "get_fallback_chain": ("hermes_cli.fallback_config",),
+    "resolve_reasoning_config": ("hermes_constants",),
+    "resolve_fast_mode_overrides": ("hermes_cli.models",),
     "load_config": ("hermes_cli.config",),
     "load_hermes_dotenv": ("hermes_cli.env_loader",),
     "resolve_runtime_provider": ("hermes_cli.runtime_provider",),

@@ -9,42 +9,43 @@ from dataclasses import replace
 from datetime import date
 
 from images.relay.admission import Caller, Refusal, check_budgets
+from images.relay.forwarding import for_provider
 from images.relay.ledger_writer import LedgerWriter
-from images.relay.meter import Meter, estimate_input
+from images.relay.meter import Meter, estimate_input, tier_in
+from images.relay.served import BILLED, CHAT, MESSAGES
 from orchestrator.relay.ledger import MAX_MODEL_LENGTH, Entry, Tokens
-from orchestrator.relay.prices import price
+from orchestrator.relay.prices import Tier, price
 
 log = logging.getLogger("relay")
 
-CHAT, RESPONSES, MESSAGES = "chat/completions", "responses", "messages"
-BILLED = (CHAT, RESPONSES, MESSAGES)
-_PASSED_HEADERS = ("anthropic-", "openai-beta", "user-agent", "http-referer", "x-title", "x-stainless-")
 _CHECKPOINT_SECONDS = 5
 
 
 class Call:
-    def __init__(self, writer: LedgerWriter, caller: Caller, path: str, body: bytes) -> None:
-        self.caller, self._writer, self._path = caller, writer, path
+    def __init__(
+        self, writer: LedgerWriter, caller: Caller, path: str, body: bytes, *, beside_api: bool = False
+    ) -> None:
+        """`path` is below the account's /v1, or with `beside_api` below the folder that has that."""
+        self.caller, self._writer, self._path, self._beside_api = caller, writer, path, beside_api
         self.is_billed = path in BILLED
-        self.model, self.body = _read_request(path, body) if self.is_billed else (path, body)
-        self.meter = Meter(estimate_input(body))
+        self.model, self.body, tier = _read_request(path, body) if self.is_billed else (path, body, {})
+        self.meter = Meter(estimate_input(body), tier)
         self._entry: Entry | None = None
         self._checkpoint = 0.0
 
     @property
     def url(self) -> str:
         root = self.caller.upstream.rstrip("/")
+        if self._beside_api:
+            return f"{root.removesuffix('/v1')}/{self._path}"
         return f"{root.removesuffix('/v1')}/v1/{self._path}" if self._is_anthropic else f"{root}/{self._path}"
 
-    def headers(self, given: Mapping[str, str], key: str) -> dict[str, str]:
-        """Return the headers for the provider: a few of the agent's, and the real key."""
-        headers = {name: value for name, value in given.items() if name.lower().startswith(_PASSED_HEADERS)}
-        if self._is_anthropic:
-            headers["x-api-key"] = key
-        if self.caller.provider != "anthropic" or self._path == CHAT:
-            headers["Authorization"] = f"Bearer {key}"
-        # A compressed stream may be held back until a block is full.
-        return headers | {"Content-Type": "application/json", "Accept-Encoding": "identity"}
+    def headers(self, given: Mapping[str, str], key: str) -> Mapping[str, str]:
+        """Return the headers for the provider: the agent's, with the real key."""
+        takes: tuple[str, ...] = ("Authorization",)
+        if self._path.startswith(MESSAGES) or "anthropic-version" in given:
+            takes = ("x-api-key",) if self.caller.provider == "anthropic" else ("x-api-key", *takes)
+        return for_provider(given, key, takes=takes)
 
     def begin(self) -> None:
         """Check the budgets and record an estimate, before the request leaves. Refuse if that fails."""
@@ -75,8 +76,10 @@ class Call:
     def count(self) -> None:
         """Update the call's entry with the tokens seen so far."""
         tokens, estimated = self.meter.tokens, not self.meter.is_exact
-        if self._entry and (tokens, estimated) != (self._entry.tokens, self._entry.estimated):
-            self._write(replace(self._entry, tokens=tokens, dollars=self._price(tokens), estimated=estimated))
+        if self._entry:
+            entry = replace(self._entry, tokens=tokens, dollars=self._price(tokens), estimated=estimated)
+            if entry != self._entry:
+                self._write(entry)
         self._checkpoint = time.monotonic()
 
     @property
@@ -84,6 +87,8 @@ class Call:
         return self._path.startswith(MESSAGES) or self.caller.provider == "anthropic"
 
     def _price(self, tokens: Tokens) -> float | None:
+        if (billed := self.meter.billed) is not None:
+            return billed
         caller = self.caller
         return price(
             caller.provider,
@@ -92,6 +97,7 @@ class Call:
             tokens,
             kept_an_hour=self.meter.kept_an_hour,
             by_hand=caller.prices,
+            tier=self.meter.tier,
         )
 
     def _write(self, entry: Entry) -> None:
@@ -103,8 +109,8 @@ class Call:
             self._entry = entry
 
 
-def _read_request(path: str, body: bytes) -> tuple[str, bytes]:
-    """Return the model and the body to send. A chat stream is changed to ask for its token counts."""
+def _read_request(path: str, body: bytes) -> tuple[str, bytes, Tier]:
+    """Return the model, the body to send and the tier. A chat stream is made to ask for its token counts."""
     try:
         request = json.loads(body)
     except (ValueError, RecursionError):
@@ -122,4 +128,4 @@ def _read_request(path: str, body: bytes) -> tuple[str, bytes]:
         and not options.get("include_usage")
     ):
         body = json.dumps({**request, "stream_options": {**options, "include_usage": True}}).encode()
-    return model, body
+    return model, body, tier_in(request)

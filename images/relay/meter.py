@@ -6,11 +6,13 @@ from contextlib import suppress
 from typing import Any
 
 from orchestrator.relay.ledger import Tokens
+from orchestrator.relay.prices import Tier
 
 _BYTES_A_TOKEN = 4
 _TOKENS_AN_IMAGE = 1500
 _ENCODED_FILE = re.compile(rb'(?:;base64,|"data": ?")[\w+/=]{2000,}')
 _MAX_BUFFER_BYTES = 64 * 2**20
+_MAX_DOLLARS = 10**6
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete", "response.failed")
 
 
@@ -20,10 +22,19 @@ def estimate_input(body: bytes) -> int:
     return len(text) // _BYTES_A_TOKEN + files * _TOKENS_AN_IMAGE
 
 
+def tier_in(holder: object) -> dict[str, str]:
+    """Return the service tier and the speed that a request, an answer or its usage names."""
+    named = holder if isinstance(holder, dict) else {}
+    found = {kind: named.get(kind) for kind in ("service_tier", "speed")}
+    return {kind: name for kind, name in found.items() if isinstance(name, str) and name != "auto"}
+
+
 class Meter:
     """Counts one answer's tokens: by an estimate at first, and exactly once the provider reports them."""
 
-    def __init__(self, estimated_input: int) -> None:
+    def __init__(self, estimated_input: int, asked: Tier | None = None) -> None:
+        self.tier = dict(asked or {})
+        """The tier that was asked for, until the provider says which one served the call."""
         self.streams = False
         self.ended = False
         self._estimated_input = estimated_input
@@ -53,6 +64,16 @@ class Meter:
         return self.ended and bool(self._usage)
 
     @property
+    def billed(self) -> float | None:
+        """The dollars that the provider says it charged, as OpenRouter does."""
+        cost = _dollars(self._usage, "cost")
+        if cost is None or self._usage.get("is_byok") is not True:
+            return cost
+        # With the user's own key for the model's maker, `cost` is only OpenRouter's fee.
+        upstream = _dollars(self._usage.get("cost_details"), "upstream_inference_cost")
+        return None if upstream is None else cost + upstream
+
+    @property
     def kept_an_hour(self) -> int:
         return _count(self._usage, "cache_creation", "ephemeral_1h_input_tokens")
 
@@ -76,7 +97,9 @@ class Meter:
             event = json.loads(data)
             choices = event.get("choices") or ()
             for holder in (event, event.get("message"), event.get("response")):
+                self.tier |= tier_in(holder)
                 if isinstance(holder, dict) and isinstance(usage := holder.get("usage"), dict):
+                    self.tier |= tier_in(usage)
                     # Anthropic's counts are running totals, and a later event may leave some out.
                     self._usage |= {name: value for name, value in usage.items() if value is not None}
                     self.ended |= "choices" in event and all(one.get("finish_reason") for one in choices)
@@ -103,6 +126,13 @@ def _count(node: Any, *key: str) -> int:
     for part in key:
         node = node.get(part) if isinstance(node, dict) else None
     return max(0, node) if isinstance(node, int) else 0
+
+
+def _dollars(holder: object, name: str) -> float | None:
+    amount = holder.get(name) if isinstance(holder, dict) else None
+    if isinstance(amount, bool) or not isinstance(amount, int | float):
+        return None
+    return float(amount) if 0 <= amount < _MAX_DOLLARS else None
 
 
 def _text_bytes(node: object) -> int:

@@ -10,7 +10,7 @@ import os
 import sys
 import time
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager, suppress
 from datetime import date
 from pathlib import Path
@@ -18,8 +18,10 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
+from images.relay import served
 from images.relay.admission import Caller, Refusal, identify
-from images.relay.call import BILLED, Call
+from images.relay.call import Call
+from images.relay.forwarding import for_agent, virtual_key_in
 from images.relay.ledger_writer import LedgerWriter
 from images.relay.outbound import proxy_for, tls_context
 from images.relay.rotation import RATE_LIMITED, Rotation, cooldown_after
@@ -37,10 +39,6 @@ _PREFIXES = ("", "/anthropic", "/{account:[0-9a-f]+}", "/{account:[0-9a-f]+}/ant
 """Before /v1, a URL may name a secondary account, and the protocol for the agent's own sake."""
 _SYNC_SECONDS = 2
 _STOP_SECONDS = 5
-_RETURNED_HEADERS = (
-    "content-type", "retry-after", "x-should-retry", "request-id", "x-request-id",
-    "x-ratelimit-", "anthropic-ratelimit-",
-)  # fmt: skip
 
 
 class Relay:
@@ -48,7 +46,10 @@ class Relay:
         self._config = config
         self._writer = LedgerWriter(ledger)
         self._rotation = Rotation()
-        self._slots: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(max_concurrency))
+        self._slots: dict[tuple[str, bool], asyncio.Semaphore] = defaultdict(
+            lambda: asyncio.Semaphore(max_concurrency)
+        )
+        """By account, and apart for the agent's questions about a model, which it does not wait long for."""
         self._held_bytes: Counter[Spender] = Counter()
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
@@ -58,6 +59,7 @@ class Relay:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
             timeout=aiohttp.ClientTimeout(total=4 * 3600, sock_connect=15, sock_read=1800),
         ) as self._session:
             yield
@@ -70,21 +72,21 @@ class Relay:
             with self._reserve_memory(
                 caller.spender, request.content_length or MAX_BODY_BYTES * request.body_exists
             ):
-                call = Call(self._writer, caller, request.path.partition("/v1/")[2], await request.read())
-                async with self._slots[caller.base_url]:
+                path, beside_api = request.match_info["path"], "beside" in request.match_info
+                call = Call(self._writer, caller, path, await request.read(), beside_api=beside_api)
+                async with self._slots[caller.base_url, call.is_billed]:
                     try:
                         return await self._send(request, call)
                     finally:
                         call.count()
         except Refusal as refusal:
             wait = {"Retry-After": str(math.ceil(refusal.retry_after))} if refusal.retry_after else {}
-            return web.json_response(refusal.body, status=refusal.status, headers=wait)
+            return web.json_response(
+                refusal.body, status=refusal.status, headers=for_agent(refusal.status, wait)
+            )
 
     def _identify(self, request: web.Request) -> Caller:
-        bearer = request.headers.get("Authorization", "").removeprefix("Bearer ")
-        return identify(
-            self._config, request.headers.get("x-api-key") or bearer, request.match_info.get("account")
-        )
+        return identify(self._config, virtual_key_in(request.headers), request.match_info.get("account"))
 
     @contextmanager
     def _reserve_memory(self, spender: Spender, size: int) -> Iterator[None]:
@@ -119,11 +121,13 @@ class Relay:
                 if answer.status < 300:
                     if call.is_billed and self._rotation.restore(key):
                         self._writer.save_cooldowns(self._rotation.cooldowns(time.time()))
-                    return await _stream_answer(request, call, answer)
+                    return await _stream_answer(request, call, answer, secret)
                 call.void()
                 body = await _error_body(answer, secret)
             status = answer.status if answer.status >= 400 else 502
-            failure = web.Response(status=status, body=body, headers=_returned(answer.headers))
+            failure = web.Response(
+                status=status, body=body, headers=for_agent(status, answer.headers, secret)
+            )
             if not (cooldown := cooldown_after(answer.status, answer.headers, body, time.time())):
                 return failure
             if call.is_billed:  # a key may be good for calls and not for the list of models
@@ -169,10 +173,12 @@ def _cause(error: Exception) -> str:
 
 
 async def _stream_answer(
-    request: web.Request, call: Call, answer: aiohttp.ClientResponse
+    request: web.Request, call: Call, answer: aiohttp.ClientResponse, secret: str
 ) -> web.StreamResponse:
     call.meter.streams = answer.content_type == "text/event-stream"
-    response = web.StreamResponse(status=answer.status, headers=_returned(answer.headers))
+    response = web.StreamResponse(
+        status=answer.status, headers=for_agent(answer.status, answer.headers, secret)
+    )
     try:
         await response.prepare(request)
         async for chunk in answer.content.iter_any():
@@ -188,12 +194,9 @@ async def _stream_answer(
 async def _error_body(answer: aiohttp.ClientResponse, secret: str) -> bytes:
     """Read a provider's error, with the key redacted: a provider may quote the key that it rejects."""
     with suppress(aiohttp.ClientError, TimeoutError):
-        return (await answer.read()).replace(secret.encode(), b"[redacted]")
+        body = await answer.read()
+        return body.replace(secret.encode(), b"[redacted]") if secret else body
     return b""
-
-
-def _returned(headers: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in headers.items() if name.lower().startswith(_RETURNED_HEADERS)}
 
 
 def main() -> None:
@@ -206,9 +209,12 @@ def main() -> None:
     app = web.Application(client_max_size=MAX_BODY_BYTES)
     app.cleanup_ctx.append(relay.running)
     for prefix in _PREFIXES:
-        for path in (*BILLED, "messages/count_tokens"):
-            app.router.add_post(f"{prefix}/v1/{path}", relay.handle)
-        app.router.add_get(f"{prefix}/v1/models", relay.handle, allow_head=False)
+        for folder, posts, gets in (
+            ("v1", served.API_POSTS, served.API_GETS),
+            ("{beside:server}", served.SERVER_POSTS, served.SERVER_GETS),
+        ):
+            app.router.add_post(f"{prefix}/{folder}/{{path:{posts}}}", relay.handle)
+            app.router.add_get(f"{prefix}/{folder}/{{path:{gets}}}", relay.handle, allow_head=False)
     web.run_app(
         app,
         host="0.0.0.0",

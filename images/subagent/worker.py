@@ -9,6 +9,7 @@ import json
 import os
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
@@ -18,6 +19,7 @@ from typing import IO, Any
 
 from images.probes.internals import UnsupportedAgent, internal
 from images.subagent import login
+from images.subagent.model_options import model_options
 from orchestrator import wire
 
 _COUNTERS = (
@@ -62,6 +64,7 @@ class Worker:
                 key: runtime.get(key)
                 for key in ("api_key", "base_url", "provider", "api_mode", "credential_pool")
             },
+            **model_options(model),
             model=model,
             fallback_model=internal("get_fallback_chain")(internal("load_config")()) or None,
             enabled_toolsets=toolsets,
@@ -71,7 +74,7 @@ class Worker:
             platform="cli",
             tool_delay=0,
             step_callback=self._before_model_call,
-            tool_start_callback=lambda _, tool, arguments: self._log(f"> {tool}", arguments),
+            tool_start_callback=lambda _, tool, arguments: self._before_tool(tool, arguments),
             tool_complete_callback=lambda _, tool, __, result: self._after_tool(tool, result),
             interim_assistant_callback=lambda text, **_: self._log("says:", text),
         )
@@ -115,6 +118,10 @@ class Worker:
             self._log("says:", result["final_response"])
         return result
 
+    def _before_tool(self, tool: str, arguments: object) -> None:
+        self._report_usage()  # the task may be stopped before the tool ends
+        self._log(f"> {tool}", arguments)
+
     def _after_tool(self, tool: str, result: object) -> None:
         """Steer only here, where the agent has a tool result to add it to, so its next request has it."""
         self._log(f"< {tool}", result)
@@ -126,8 +133,13 @@ class Worker:
         self._handed_over += taken
         return "\n\n".join(steer.payload.decode() for steer in taken)
 
-    def _before_request(self, conversation_history: list[dict[str, Any]], **_: object) -> None:
-        """Send the conversation so far, so that a task that passes its deadline can be continued."""
+    def _before_request(
+        self, conversation_history: list[dict[str, Any]], approx_input_tokens: int = 0, **_: object
+    ) -> None:
+        """Send the conversation and an estimate of this call, in case the task is stopped during it."""
+        usage = Counter(self._usage())
+        usage.update(api_calls=1, input_tokens=approx_input_tokens, total_tokens=approx_input_tokens)
+        self.send("usage", **usage)
         self.send("conversation", _within_limit(conversation_history))
         while self._handed_over:
             steer = self._handed_over.pop(0)
@@ -167,6 +179,10 @@ def load_agent() -> None:
     # Nobody is there to approve a command. The container is the guard.
     os.environ |= {"HERMES_YOLO_MODE": "1", "HERMES_ACCEPT_HOOKS": "1"}
     gc.disable()  # imports make many objects and little garbage
+    sys.path.append(managed := os.environ["HERMES_MANAGED_DIR"])
+    for program in ("git_guard", "reroute"):
+        if Path(managed, f"{program}.py").exists():
+            import_module(program)
     internal("AIAgent")  # its import loads .env, which has the provider's key
     for module in _LOADED_LATE:
         with suppress(ModuleNotFoundError):

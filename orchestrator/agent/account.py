@@ -30,7 +30,6 @@ OFFICIAL_URLS = {
     "openrouter": "https://openrouter.ai/api/v1",
 }
 API_MODES = {"openai": "codex_responses", "anthropic": "anthropic_messages"}
-_CARRIED_OVER = ("default_model", "models", "context_length", "max_output_tokens", "extra_body")
 _URL_KEYS = ("api", "url", "base_url", "baseUrl")
 
 
@@ -40,8 +39,8 @@ class Endpoint:
     url: str
     """Empty for a provider whose address only the agent knows."""
     api_mode: str
-    options: dict[str, Any]
-    """What else the user has set for that provider."""
+    has_own_access: bool = False
+    """Whether the user has set how the key is sent, or which certificates to trust."""
     secondaries: tuple["SecondaryModel", ...] = ()
     """For a main model on the relay, the fallback and auxiliary models that go there with it."""
 
@@ -80,7 +79,8 @@ def endpoint_of(agent_config: AgentConfig) -> Endpoint | None:
     elif provider == "custom":
         url = base_url(agent_config)
     else:
-        url = agent_config.env.get(_url_variable(agent_config)) or agent_config.setting("model", "base_url")
+        given = agent_config.env.get(url_variable(provider_name(agent_config)))
+        url = given or agent_config.setting("model", "base_url")
     if not provider:
         return None
     url = url or OFFICIAL_URLS.get(provider, "")
@@ -89,7 +89,7 @@ def endpoint_of(agent_config: AgentConfig) -> Endpoint | None:
         mode = mode or API_MODES["anthropic"]
     speaks_chat = provider == "openai" and not same_url(url, OFFICIAL_URLS[provider])
     mode = mode or (not speaks_chat and API_MODES.get(provider)) or "chat_completions"
-    return Endpoint(provider, url, mode, {key: entry[key] for key in _CARRIED_OVER if key in entry})
+    return Endpoint(provider, url, mode, _has_own_access(agent_config))
 
 
 def model_url(agent_config: AgentConfig) -> str:
@@ -101,6 +101,11 @@ def model_url(agent_config: AgentConfig) -> str:
 def provider_name(agent_config: AgentConfig) -> str:
     """Return the main model's provider, by the agent's name for it."""
     return PROVIDERS[provider].agent_name if (provider := _provider(agent_config)) in PROVIDERS else provider
+
+
+def url_variable(provider: str) -> str:
+    """Return the variable that gives a provider another address."""
+    return built_in(provider).url_variable or f"{provider.upper().replace('-', '_')}_BASE_URL"
 
 
 def model_keys(agent_config: AgentConfig) -> list[str]:
@@ -154,9 +159,18 @@ def _own_entry(agent_config: AgentConfig) -> Entry:
     return Entry((), [], {})
 
 
-def _url_variable(agent_config: AgentConfig) -> str:
-    provider = provider_name(agent_config)
-    return built_in(provider).url_variable or f"{provider.upper()}_BASE_URL"
+def _has_own_access(agent_config: AgentConfig) -> bool:
+    blocks = _key_blocks(agent_config)
+    variables = [name for block in blocks for name in variables_of(agent_config, block)]
+    marks = [f"${{{name}}}" for name in (*variables, *_key_variables(agent_config))]
+    for block in blocks:
+        if lookup(block, "ssl_ca_cert") or lookup(block, "ssl_verify") not in (None, True):
+            return True
+        for headers in (lookup(block, "extra_headers"), lookup(block, "default_headers")):
+            for name, value in headers.items() if isinstance(headers, dict) else ():
+                if str(name).lower() == "authorization" or any(mark in str(value) for mark in marks):
+                    return True
+    return False
 
 
 def _text(agent_config: AgentConfig, block: object, *keys: str) -> str:

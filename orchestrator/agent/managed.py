@@ -17,9 +17,8 @@ from orchestrator.agent import layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import Key, lookup
 from orchestrator.agent.envfile import edit_env
-from orchestrator.agent.releases import Installation
+from orchestrator.agent.releases import GIT_GUARD, Installation
 
-_SITECUSTOMIZE = "sitecustomize.py"
 _MARK = "# The agent rewrote this file, and hermesctl put back the settings that it dropped.\n"
 
 
@@ -53,6 +52,7 @@ class Managed:
 def base_settings(agent_config: AgentConfig, *, timezone: str, offline: bool, has_scanner: bool) -> Managed:
     """Return the settings that every agent gets, whether it serves a profile or works on a task."""
     managed = Managed(env={"TERMINAL_ENV": "local", "HERMES_TIMEZONE": timezone})
+    managed.programs[GIT_GUARD] = (bundled.IMAGES / "agent" / GIT_GUARD).read_text()
     # Each cron job reads .env anew, so there this variable also overrides the job's own working folder.
     if "TERMINAL_CWD" in agent_config.env:
         managed.env["TERMINAL_CWD"] = layout.WORKSPACE
@@ -111,12 +111,6 @@ def serve_api(managed: Managed) -> None:
         "API_SERVER_HOST": "0.0.0.0",
         "API_SERVER_PORT": str(layout.API_PORT),
     }
-
-
-def enforce_fallbacks(managed: Managed) -> None:
-    """Make a gateway use the managed fallback models. By itself it reads them from the user's file alone."""
-    if _SITECUSTOMIZE in managed.programs:
-        managed.programs[_SITECUSTOMIZE] += (bundled.IMAGES / "agent" / "managed_fallbacks.py").read_text()
 
 
 def forced_keys(config: Mapping[str, Any], above: Key = ()) -> Iterator[Key]:

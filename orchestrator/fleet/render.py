@@ -5,7 +5,9 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator import bundled
 from orchestrator.agent import layout
+from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.envfile import edit_env
 from orchestrator.errors import HermesError
 from orchestrator.files import untrusted
@@ -14,7 +16,9 @@ from orchestrator.files.text import decode
 from orchestrator.fleet.data_safety import convert_databases
 from orchestrator.fleet.plan import GatewayPlan
 from orchestrator.machine import Machine
-from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, jobs_with_provider
+from orchestrator.profiles.capture import make_parents
+from orchestrator.relay import periods
+from orchestrator.relay.routing import PLUGIN, VIRTUAL_KEY_VARIABLE, jobs_with_own_provider, started_routes
 from orchestrator.relay.virtual_keys import started_on_relay
 from orchestrator.store.profile import Profile
 
@@ -26,6 +30,8 @@ def check_writable(profile: Profile) -> None:
     for path in (profile.data_dir / name for name in (layout.INSTALL_METHOD, *layout.GATEWAY_STATE)):
         if path.is_dir() and not path.is_symlink():
             raise HermesError(f"{path} is a folder, where the agent keeps a file", fix="Move it away.")
+    if started_on_relay(profile):
+        make_parents(profile.data_dir, PLUGIN)
     for folder in filter(Path.exists, (profile.data_dir, profile.managed_dir)):
         try:
             with tempfile.TemporaryFile(dir=folder) as file:
@@ -51,9 +57,9 @@ def render_config(machine: Machine, plan: GatewayPlan, virtual_key: str | None =
     if plan.forbids_wal:
         convert_databases(machine, profile)
     machine.runtime.record_engine(profile)
-    was_relayed = started_on_relay(profile)
+    _mend_cron_jobs(profile)
     _write_managed_folder(profile.managed_dir, plan.managed_files, virtual_key)
-    _route_cron_jobs(profile, relayed=bool(plan.inspected.route), was_relayed=was_relayed)
+    _prepare_for_relay(profile)
     _prepare_data(profile.data_dir)
     _set_git_identity(profile)
     machine.runtime.keep_own_values(profile)
@@ -68,10 +74,19 @@ def _write_managed_folder(folder: Path, files: dict[str, str], virtual_key: str 
         write_file(folder / name, text)
 
 
-def _route_cron_jobs(profile: Profile, *, relayed: bool, was_relayed: bool) -> None:
+def _mend_cron_jobs(profile: Profile) -> None:
     with suppress(HermesError):  # a broken jobs file is doctor's to report, and keeps no bot offline
-        if jobs := jobs_with_provider(profile.agent_config, relayed=relayed, was_relayed=was_relayed):
+        if jobs := jobs_with_own_provider(profile.agent_config, AgentConfig.load(profile.managed_dir)):
             write_file(profile.data_dir / layout.JOBS, jobs)
+
+
+def _prepare_for_relay(profile: Profile) -> None:
+    if routes := started_routes(profile.managed_dir):
+        plugin = (bundled.IMAGES / "agent" / "relay_plugin.py").read_text()
+        write_file(make_parents(profile.data_dir, PLUGIN), plugin)
+    if note := periods.Periods(profile.data_dir).from_now(routes):
+        with suppress(HermesError):  # it serves only `usage`, and keeps no bot offline
+            write_file(make_parents(profile.data_dir, periods.NOTE), note)
 
 
 def _prepare_data(data: Path) -> None:

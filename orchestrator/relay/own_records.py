@@ -9,6 +9,7 @@ from orchestrator.agent.sessions import Sessions, SessionUsage, read_sessions
 from orchestrator.files.text import escaped
 from orchestrator.relay.keyring import prices_file
 from orchestrator.relay.ledger import Entry, Spender, Tokens
+from orchestrator.relay.periods import Periods
 from orchestrator.relay.price_list import load_prices, price_of_calls
 from orchestrator.relay.prices import HandPrices
 from orchestrator.relay.routing import RELAY_HOST
@@ -35,11 +36,14 @@ def agent_entries(
     zone, prices = ZoneInfo(ledger_timezone()), load_prices(prices_file(store))
     start = datetime.combine(since, time(), zone).timestamp()
 
-    def read(profile: Profile) -> tuple[float, str, Sessions]:
-        return _created(profile), id_of(profile), read_sessions(profile.data_dir, start, store.root)
+    def read(profile: Profile) -> tuple[float, str, Sessions, Periods]:
+        sessions = read_sessions(profile.data_dir, start, store.root)
+        return _created(profile), id_of(profile), sessions, Periods(profile.data_dir)
 
     found = (store.limited_to(only.name) if only else store).survey(read)
-    if only and any(row.first <= created for created, _, sessions in found.values() for row in sessions.rows):
+    if only and any(
+        row.first <= created for created, _, sessions, _ in found.values() for row in sessions.rows
+    ):
         found = store.survey(read)
     relayed_days = defaultdict(set)
     for entry in relayed:
@@ -47,13 +51,14 @@ def agent_entries(
             relayed_days[entry.spender.owner].add(entry.day)
     originals: dict[_Origin, SessionUsage] = {}
     entries: list[Entry] = []
-    for name, (created, owner, sessions) in sorted(found.items(), key=lambda item: item[1][0]):
+    for name, (created, owner, sessions, periods) in sorted(found.items(), key=lambda item: item[1][0]):
         for row, times in _without_copies(sessions, originals, created):
-            days = [str(datetime.fromtimestamp(at, zone).date()) for at in times]
+            direct = [at for at in times if not periods.was_relayed(row.url, at)]
+            days = [str(datetime.fromtimestamp(at, zone).date()) for at in direct]
             # Without a sure address, a row from a day with relayed calls may hold some of them.
             may_be_relayed = not (row.url and sessions.is_by_address) and relayed_days[owner] & {*days}
             if RELAY_HOST not in row.url and not may_be_relayed:
-                entries += _by_day(row, days, Spender(owner, name), prices)
+                entries += _by_day(_share(row, len(direct), len(times)), days, Spender(owner, name), prices)
         originals |= {_origin(row): row for row in sessions.rows}
     return [entry for entry in entries if entry.day >= str(since) and (entry.calls or any(entry.tokens))]
 

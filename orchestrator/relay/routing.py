@@ -1,43 +1,64 @@
-"""Rewrites the agent's settings so that its model calls go to the relay."""
+"""Sends the agent's model calls to the relay, while the agent keeps its real provider and settings.
+
+images/agent/reroute.py does that in the container, by the routes that are made here.
+"""
 
 import json
 import re
-from dataclasses import replace
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
+from orchestrator import bundled
 from orchestrator.agent import cron
-from orchestrator.agent.account import API_MODES, Endpoint, SecondaryModel, provider_name
+from orchestrator.agent.account import (
+    API_MODES,
+    OFFICIAL_URLS,
+    Endpoint,
+    SecondaryModel,
+    endpoint_of,
+    provider_name,
+    url_variable,
+)
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import lookup
-from orchestrator.agent.managed import Managed, enforce_fallbacks
-from orchestrator.agent.providers import PROVIDERS, base_url, is_plain_url, model_name
-from orchestrator.agent.registry import built_in
+from orchestrator.agent.managed import Managed
+from orchestrator.agent.providers import (
+    PROVIDERS,
+    base_url,
+    is_plain_url,
+    model_name,
+    named_provider,
+)
+from orchestrator.agent.registry import BuiltIn, built_in
 from orchestrator.agent.secondary import FALLBACKS as FALLBACKS
-from orchestrator.agent.secondary import KEY_FIELDS, is_at
+from orchestrator.agent.secondary import is_at, secondary_models
+from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.keyring import path_of
 
 VIRTUAL_KEY_VARIABLE = "HERMESCTL_RELAY_API_KEY"
+PLACEHOLDER = "kept-by-the-hermesctl-relay"
+"""What the agent has for a key. It may save that, so it is not the virtual key."""
 RELAY_PORT = 8790
 RELAY_HOST = "hermesctl-relay"
-_KNOWN_DOMAINS = (
+_ALIAS_DOMAINS = (
     "openrouter.ai", "anthropic.com", "api.deepseek.com", "api.kimi.com", "moonshot.ai", "moonshot.cn",
     "api.xiaomimimo.com",
 )  # fmt: skip
-"""The agent sends what these providers need, such as cache markers or the model's own thinking blocks in a
-tool loop, only to a host in their domains. So the relay has an alias in each."""
-RELAY_ALIASES = (RELAY_HOST, *(f"{RELAY_HOST}.{domain}" for domain in _KNOWN_DOMAINS))
+RELAY_ALIASES = (RELAY_HOST, *(f"{RELAY_HOST}.{domain}" for domain in _ALIAS_DOMAINS))
+"""A bot that has run since before an upgrade may know the relay by any of these."""
 OPENROUTER_HOST = f"{RELAY_HOST}.openrouter.ai"
 CATALOG_HOSTS = ("openrouter.ai", "models.dev")
 """The agent asks these about its model at the start and after each call, and waits for them."""
+PLUGIN = "plugins/model-providers/hermesctl-relay/__init__.py"
+"""Where a profile's data has images/agent/relay_plugin.py."""
+_PROGRAMS = {"reroute.py": "agent/reroute.py", "relay_serves.py": "relay/served.py"}
+_ROUTES = "reroute.json"
+_RELAY_URL = f"http://{RELAY_HOST}:{RELAY_PORT}"
 _OWN_WAYS = ("copilot", "gemini", "lmstudio", "azure-foundry")
 """These take a key, but also sign in, load models or speak in ways that the relay does not serve."""
 _PROVIDER = f"custom:{RELAY_HOST}"
-
-
-def can_relay(endpoint: Endpoint) -> bool:
-    """Tell whether the relay can serve an endpoint, with no change that its provider could see."""
-    return is_plain_url(endpoint.url) and endpoint.api_mode in ("chat_completions", *API_MODES.values())
+"""What stored jobs may have for a provider, from when the agent was given the relay as one."""
 
 
 def can_relay(endpoint: Endpoint) -> bool:
@@ -51,28 +72,50 @@ def can_relay(endpoint: Endpoint) -> bool:
     return (
         takes_a_plain_key
         and not is_native_gemini
+        and not endpoint.has_own_access
         and endpoint.api_mode in ("chat_completions", *API_MODES.values())
-        and not endpoint.options.keys() & {"ssl_verify", "ssl_ca_cert"}
     )
 
 
 def point_at_relay(managed: Managed, agent_config: AgentConfig, endpoint: Endpoint) -> None:
-    """Force the main model, and the secondary models that go with it, to use the relay.
+    """Route the main model, and the secondary models that go with it, through the relay.
 
-    The relay is named as a custom provider. With a built-in one, the agent would save the key in auth.json,
-    and stop using it after a 402.
+    `agent_config` is what the agent in the container has.
     """
-    managed.force("model.base_url", _define_provider(managed, RELAY_HOST, endpoint))
-    managed.force("model.provider", _PROVIDER)
-    managed.force("model.api_key", "")
-    managed.force("model.api_mode", endpoint.api_mode)
-    if isinstance(agent_config.config.get("model"), str):
-        managed.force("model.default", model_name(agent_config))
+    _keep_main_model(managed, agent_config, endpoint)
+    _stand_in_for_key(managed, agent_config, endpoint.provider, provider_name(agent_config))
+    accounts = {"": endpoint}
     for model in endpoint.secondaries:
         if model.endpoint and lookup(agent_config.config, *model.key):  # a subagent may inherit none
-            _point_secondary(managed, agent_config, model, model.endpoint, replace(endpoint, secondaries=()))
-    if managed.config.keys() & FALLBACKS:
-        enforce_fallbacks(managed)
+            accounts[f"/{path_of(model.endpoint)}"] = model.endpoint
+            named = str(model.fields.get("provider") or "auto")
+            _stand_in_for_key(managed, agent_config, model.endpoint.provider, named)
+            if _is_task(model) and named == "auto" and not model.fields.get("api_key"):
+                managed.force(".".join((*model.key, "api_key")), PLACEHOLDER)  # or its address is ignored
+    routes: dict[str, str] = {}
+    for url, account in _addresses(managed, accounts):
+        routes.setdefault(_root(url), account)
+    settings = {"relay": _RELAY_URL, "routes": routes, "variable": VIRTUAL_KEY_VARIABLE}
+    managed.programs[_ROUTES] = json.dumps(settings, indent=1)
+    managed.programs |= {name: (bundled.IMAGES / source).read_text() for name, source in _PROGRAMS.items()}
+
+
+def started_routes(managed_dir: Path) -> dict[str, str]:
+    """Return the addresses that a profile's last start sent to the relay, each with its path there."""
+    path = managed_dir / _ROUTES
+    return dict(json.loads(path.read_bytes())["routes"]) if path.exists() else {}
+
+
+def relays_fallbacks(managed_dir: Path, agent_config: AgentConfig) -> bool:
+    """Tell whether a profile's last start sends all of its present fallback models to the relay."""
+    main, routes = endpoint_of(agent_config), started_routes(managed_dir)
+    forced = AgentConfig.load(managed_dir).config
+    return all(
+        model.endpoint
+        and (_root(model.endpoint.url) in routes or f"/{path_of(model.endpoint)}" in routes.values())
+        for model in (secondary_models(agent_config, main) if main else ())
+        if model.key[0] in FALLBACKS and model.key[0] not in forced
+    )
 
 
 def auxiliaries_at(agent_config: AgentConfig, endpoint: Endpoint) -> list[str]:
@@ -90,23 +133,19 @@ def jobs_elsewhere(agent_config: AgentConfig) -> list[str]:
     ]
 
 
-def jobs_with_provider(agent_config: AgentConfig, *, relayed: bool, was_relayed: bool) -> str | None:
-    """Return the cron jobs file with its providers updated, or None if it needs no change.
+def jobs_with_own_provider(agent_config: AgentConfig, last_forced: AgentConfig) -> str | None:
+    """Return the cron jobs file without the relay as a provider, or None if it needs no change.
 
     A job records its provider, or pins it, and the agent skips or fails a job whose provider has changed.
-    Joining or leaving the relay must not count as such a change.
     """
     own, listed = provider_name(agent_config), cron.jobs(agent_config)
+    was_a_provider = last_forced.setting("model", "provider") == _PROVIDER
 
     def moved(job: dict[str, Any]) -> dict[str, Any]:
         changes: dict[str, str | None] = {}
-        if relayed and job.get("provider_snapshot") == own:
-            changes["provider_snapshot"] = "custom"
-        elif was_relayed and not relayed and job.get("provider_snapshot") == "custom":
-            changes["provider_snapshot"] = own
-        if relayed and is_at(agent_config, job, base_url(agent_config)):
-            changes |= {"provider": _PROVIDER, "base_url": None}
-        elif not relayed and job.get("provider") == _PROVIDER:
+        if was_a_provider and job.get("provider_snapshot") == "custom":
+            changes["provider_snapshot"] = "custom" if _is_user_defined(own) else own
+        if job.get("provider") == _PROVIDER:
             changes["provider"] = own or None
         return job | changes
 
@@ -114,54 +153,48 @@ def jobs_with_provider(agent_config: AgentConfig, *, relayed: bool, was_relayed:
     return None if jobs == listed else json.dumps({**cron.jobs_file(agent_config), "jobs": jobs}, indent=2)
 
 
-def _define_provider(managed: Managed, name: str, endpoint: Endpoint, path: str = "") -> str:
-    """Define a provider that reaches an endpoint through the relay, and return its base URL."""
-    host = _host_for(endpoint)
-    for variable in managed.env.keys() & {"NO_PROXY", "no_proxy"}:
-        if host not in managed.env[variable].split(","):
-            managed.env[variable] += f",{host}"
-    suffix = "/v1"
-    if endpoint.api_mode == API_MODES["anthropic"]:
-        # The agent tells a fallback's protocol, and DeepSeek's, by the end of the URL.
-        suffix = "/anthropic" if path or "/anthropic" in endpoint.url else ""
-    url = f"http://{host}:{RELAY_PORT}{path}{suffix}"
-    # Both ways to name the key: a cron job looks `key_env` up in the profile's own .env alone.
-    key = {"key_env": VIRTUAL_KEY_VARIABLE, "api_key": f"${{{VIRTUAL_KEY_VARIABLE}}}"}
-    managed.force(
-        f"providers.{name}", {**endpoint.options, **key, "base_url": url, "api_mode": endpoint.api_mode}
-    )
-    return url
+def _keep_main_model(managed: Managed, agent_config: AgentConfig, endpoint: Endpoint) -> None:
+    """Name the provider for an agent that would have told it by its key."""
+    if not named_provider(agent_config) and not base_url(agent_config):
+        managed.force("model.provider", _agent_name(endpoint.provider))
+    if not endpoint.url:
+        managed.force("model.base_url", f"{_RELAY_URL}/v1")
+    if isinstance(agent_config.config.get("model"), str) and "model" in managed.config:
+        managed.force("model.default", model_name(agent_config))
 
 
-def _host_for(endpoint: Endpoint) -> str:
-    """Return the relay's alias in the endpoint's domain, if that is a known one, or else RELAY_HOST."""
-    if endpoint.provider == "openrouter":
-        return OPENROUTER_HOST
-    host = f".{urlsplit(endpoint.url).hostname}" if is_plain_url(endpoint.url) else ""
-    return next(
-        (f"{RELAY_HOST}.{domain}" for domain in _KNOWN_DOMAINS if host.endswith(f".{domain}")), RELAY_HOST
-    )
+def _stand_in_for_key(managed: Managed, agent_config: AgentConfig, *providers: str) -> None:
+    """Give built-in providers a key, without which the agent would not call them."""
+    for provider in providers:
+        for variable in built_in(_agent_name(provider)).key_variables[:1]:
+            if not agent_config.env.get(variable):
+                managed.env[variable] = PLACEHOLDER
 
 
-def _point_secondary(
-    managed: Managed, agent_config: AgentConfig, model: SecondaryModel, endpoint: Endpoint, main: Endpoint
-) -> None:
-    name = RELAY_HOST
-    if endpoint != main or not _is_task(model):
-        name = f"{RELAY_HOST}-{path_of(endpoint)}"
-        _define_provider(managed, name, endpoint, f"/{path_of(endpoint)}")
-    relayed = {"provider": f"custom:{name}", "base_url": "", "api_key": "", "key_env": ""}
-    *above, last = model.key
-    if last.isdecimal():
-        # A managed list replaces the user's, so its other entries are carried over.
-        chain = list(lookup(managed.config, *above) or lookup(agent_config.config, *above))
-        chain[int(last)] = {
-            name: value for name, value in model.fields.items() if name not in KEY_FIELDS
-        } | relayed
-        managed.force(".".join(above), chain)
-    else:
-        for field, value in relayed.items():
-            managed.force(".".join((*model.key, field)), value)
+def _addresses(managed: Managed, accounts: dict[str, Endpoint]) -> Iterator[tuple[str, str]]:
+    """Yield each address at which the agent may call an account, with the account's path at the relay."""
+    for account, endpoint in accounts.items():
+        if not (url := endpoint.url):  # only the agent knows it, so the agent is given the relay's
+            url = managed.env[url_variable(endpoint.provider)] = f"{_RELAY_URL}{account}/v1"
+        for seen in (url, as_seen_from_a_container(url), url.replace("//localhost", "//127.0.0.1")):
+            yield seen, account
+    # Some calls go to a provider's own address, whichever the user gave.
+    for account, endpoint in accounts.items():
+        if endpoint.provider in OFFICIAL_URLS:
+            yield OFFICIAL_URLS[endpoint.provider], account
+
+
+def _root(url: str) -> str:
+    plain = re.sub(r"^(https://[^/]*):443(?=/|$)|^(http://[^/]*):80(?=/|$)", r"\1\2", url.lower())
+    return plain.rstrip("/").removesuffix("/v1")
+
+
+def _agent_name(provider: str) -> str:
+    return PROVIDERS[provider].agent_name if provider in PROVIDERS else provider
+
+
+def _is_user_defined(provider: str) -> bool:
+    return built_in(provider) == BuiltIn()
 
 
 def _is_task(model: SecondaryModel) -> bool:

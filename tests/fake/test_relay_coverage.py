@@ -13,6 +13,7 @@ from images.relay.admission import Refusal, identify
 from images.relay.outbound import proxy_for, tls_context
 from orchestrator.relay.container import ensure_relay
 from orchestrator.relay.keyring import config_dir
+from orchestrator.relay.routing import PLACEHOLDER, started_routes
 
 SPARE, VISION = "sk-spare-key-0123456789", "sk-vision-key-0123456789"
 PROXY = "http://me:pr0xy-passw0rd@proxy.invalid:3128"
@@ -22,11 +23,11 @@ def managed(hermes, file="config.yaml"):
     return (hermes.data("coder").with_name("managed") / file).read_text()
 
 
-def caller_for(hermes, provider):
-    """Who the relay takes the agent for, when it calls that provider of its managed settings."""
-    url = yaml.safe_load(managed(hermes))["providers"][provider.removeprefix("custom:")]["base_url"]
-    key = hermes.machine.store.profile("coder").started_with()["HERMESCTL_RELAY_API_KEY"]
-    return identify(config_dir(hermes.machine.store), key, url.split("/")[3])
+def caller_for(hermes, address):
+    """Who the relay takes the agent for, when it calls that address."""
+    profile = hermes.machine.store.profile("coder")
+    key = profile.started_with()["HERMESCTL_RELAY_API_KEY"]
+    return identify(config_dir(hermes.machine.store), key, started_routes(profile.managed_dir)[address][1:])
 
 
 def warnings(hermes, check):
@@ -44,9 +45,9 @@ def test_a_fallbacks_key_moves_and_its_calls_go_to_its_own_account(coder):
     coder.ok("budget", "coder", "--daily", "1m")
     coder.ok("up", "coder")
 
-    [fallback] = yaml.safe_load(managed(coder))["fallback_providers"]
-    assert fallback["model"] == "claude-haiku-4-5"
-    assert list(caller_for(coder, fallback["provider"]).keys.values()) == [SPARE]
+    assert "fallback_providers" not in yaml.safe_load(managed(coder))
+    assert coder.machine.store.profile("coder").started_with()["ANTHROPIC_API_KEY"] == PLACEHOLDER
+    assert list(caller_for(coder, "https://api.anthropic.com").keys.values()) == [SPARE]
     assert holds(coder.root, SPARE) == ["relay/config/keys.json"]
 
 
@@ -57,7 +58,8 @@ def test_an_auxiliary_models_key_moves_and_its_calls_go_to_its_own_account(coder
     coder.ok("keys", "move", "coder")
     coder.ok("up", "coder")
 
-    caller = caller_for(coder, yaml.safe_load(managed(coder))["auxiliary"]["vision"]["provider"])
+    assert yaml.safe_load(managed(coder))["auxiliary"]["vision"] == {"api_key": PLACEHOLDER}
+    caller = caller_for(coder, "http://eyes.invalid")
     assert caller.base_url == "http://eyes.invalid/v1"
     assert list(caller.keys.values()) == [VISION]
     assert holds(coder.root, VISION) == ["relay/config/keys.json"]
@@ -76,7 +78,8 @@ def test_a_fallbacks_pooled_key_leaves_auth_json(coder):
 def test_a_budget_asks_for_a_restart_if_a_fallback_came_after_the_start(coder):
     coder.ok("keys", "move", "coder")
     coder.ok("up", "coder")
-    coder.append("coder", "config.yaml", "fallback_model: {provider: custom, model: smaller}")
+    coder.ok("keys", "add", "openrouter", stdin=SPARE)
+    coder.append("coder", "config.yaml", "fallback_model: {provider: openrouter, model: smaller}")
 
     assert "restart coder" in coder.ok("budget", "coder", "--daily", "1m").stderr
     coder.ok("restart", "coder")
@@ -95,16 +98,15 @@ def test_the_main_key_is_not_given_to_a_fallback_at_another_address(coder):
     assert warnings(coder, "relay.coverage") == "[]"
 
 
-def test_deepseeks_anthropic_route_keeps_its_domain_and_path_and_is_not_sent_to_the_egress_proxy(coder):
+def test_the_agent_keeps_the_address_of_deepseeks_anthropic_route(coder):
     coder.settings(network={"egress": ["example.invalid"]})
     coder.ok("profile", "set", "coder", "--base-url", "https://api.deepseek.com/anthropic")
     coder.ok("keys", "move", "coder")
 
     coder.ok("up", "coder")
 
-    host = "hermesctl-relay.api.deepseek.com"
-    assert yaml.safe_load(managed(coder))["model"]["base_url"] == f"http://{host}:8790/anthropic"
-    assert host in coder.machine.store.profile("coder").started_with()["NO_PROXY"]
+    assert "model" not in yaml.safe_load(managed(coder))
+    assert caller_for(coder, "https://api.deepseek.com/anthropic").base_url.endswith("/anthropic")
 
 
 def test_a_virtual_key_opens_no_account_that_its_profile_does_not_use(coder):
