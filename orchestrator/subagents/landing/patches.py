@@ -6,9 +6,11 @@ The host's git runs here only in a scratch folder, with no repository. No link i
 import hashlib
 import os
 import shutil
+import stat
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
@@ -76,21 +78,27 @@ def patched(files: Files, patch: Path, touched: Iterable[str], scratch: Path) ->
 
 def read_files(root: Path, paths: Iterable[str]) -> dict[str, Blob]:
     """Return those of the paths that are files or links."""
-    files = {}
-    for path in (path for path in paths if has_leaf(root, path)):
-        if (file := root / path).is_symlink():
-            files[path] = Blob(LINK, os.readlink(bytes(file)))  # noqa: PTH115 (Path would tidy it)
-        elif file.is_file():
-            files[path] = Blob(PROGRAM if file.stat().st_mode & 0o100 else PLAIN, file.read_bytes())
+    files, is_in_the_way = {}, cache(lambda folder: is_leaf(f"{root}/{folder}"))
+    for path in paths:
+        mode = 0 if any(map(is_in_the_way, folders_above(path))) else _mode_of(file := f"{root}/{path}")
+        if stat.S_ISLNK(mode):
+            files[path] = Blob(LINK, os.readlink(os.fsencode(file)))  # noqa: PTH115 (Path would tidy it)
+        elif stat.S_ISREG(mode):
+            files[path] = Blob(PROGRAM if mode & 0o100 else PLAIN, Path(file).read_bytes())
     return files
 
 
 def write_files(root: Path, files: Files) -> None:
     """Write files and links into an empty or new folder."""
     root.mkdir(exist_ok=True)
+    for folder in sorted({folder for path in files for folder in folders_above(path)}):
+        if folder in files:
+            raise HermesError(
+                f"files would lie behind {folder}, a link or a file", fix="Links are not followed."
+            )
+        (root / folder).mkdir(exist_ok=True)  # all before any link, so that none is followed
     for path, blob in files.items():
-        require_reachable(root, path, ())
-        (file := root / path).parent.mkdir(parents=True, exist_ok=True)
+        file = root / path
         if blob.mode == LINK:
             file.symlink_to(os.fsdecode(blob.content))
         else:
@@ -131,7 +139,7 @@ def fingerprint_of(blob: Blob) -> str:
 def require_reachable(folder: Path, path: str, paths: Collection[str]) -> None:
     """Refuse a path that lies behind a link or a file, unless that is among `paths` too."""
     for parent in folders_above(path):
-        if is_leaf(folder / parent):
+        if is_leaf(f"{folder}/{parent}"):
             if parent in paths:
                 return  # a patch replaces that file by a folder
             raise HermesError(
@@ -146,10 +154,20 @@ def copy_file(source: Path, target: Path) -> None:
         shutil.copy(source, target, follow_symlinks=False)
 
 
-def is_leaf(path: Path) -> bool:
+def is_leaf(path: Path | str) -> bool:
     """Return whether something other than a folder is there. A link to a folder is a leaf."""
-    return path.is_symlink() or (path.exists() and not path.is_dir())
+    return bool(mode := _mode_of(path)) and not stat.S_ISDIR(mode)
 
 
 def has_leaf(root: Path, path: str) -> bool:
-    return not any(is_leaf(root / parent) for parent in folders_above(path)) and is_leaf(root / path)
+    return not any(is_leaf(f"{root}/{parent}") for parent in folders_above(path)) and is_leaf(
+        f"{root}/{path}"
+    )
+
+
+def _mode_of(path: Path | str) -> int:
+    """Return the mode of what is at a path, without following a link, or 0 if nothing is."""
+    try:
+        return os.lstat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
