@@ -1,5 +1,6 @@
 """Words a commit. What a subagent wrote stays text: git reads no trailer, cut or command in it."""
 
+import os
 import re
 import textwrap
 from collections.abc import Sequence
@@ -43,7 +44,7 @@ def with_trailers(repository: Repository, text: str, run: Run, changes: Sequence
         return text
     options = "--no-divider", "--where=end", "--if-exists=add", "--if-missing=add"
     trailers, message = (f"--trailer={line}" for line in missing), f"{text.strip()}\n"
-    return repository.text("interpret-trailers", *options, *trailers, stdin=message.encode()) + "\n"
+    return repository.text("interpret-trailers", *options, *trailers, stdin=os.fsencode(message)) + "\n"
 
 
 def _trailer(run: Run, change: TaskChange) -> str:
