@@ -1,5 +1,6 @@
 """A Docker engine of a test's own, which it may restart, in a network namespace with no route out."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -19,6 +20,10 @@ _PATH = f"{os.environ['PATH']}:/usr/sbin:/sbin"
 class SecondEngine:
     """`with SecondEngine() as second:` gives a running engine that has the agent image."""
 
+    def __init__(self, settings=None):
+        """`settings` are those of daemon.json."""
+        self._settings = settings or {}
+
     def __enter__(self):
         if os.geteuid() != 0 or not shutil.which("dockerd", path=_PATH):
             pytest.skip("a second engine needs root and dockerd")
@@ -33,7 +38,7 @@ class SecondEngine:
             assert self._namespace.stdout.readline(), "this machine allows no network namespace"
             self.prefix = ["nsenter", f"--net=/proc/{self._namespace.pid}/ns/net"]
             self.run("ip", "link", "set", "lo", "up")
-            (self.folder / "daemon.json").write_text("{}")
+            (self.folder / "daemon.json").write_text(json.dumps(self._settings))
             self.start()
             with subprocess.Popen(
                 ["docker", "save", Recipe().name, helper_image()], stdout=subprocess.PIPE
@@ -105,5 +110,6 @@ class SecondEngine:
         return done.stdout.strip()
 
     def serve(self, *command, **env):
-        """Keeps a program running on this engine's host."""
+        """Keeps a program running on this engine's host, and returns its pid."""
         self._guests.append(subprocess.Popen([*self.prefix, *map(str, command)], env={"PATH": _PATH, **env}))
+        return self._guests[-1].pid

@@ -1,11 +1,11 @@
-# The image of our own containers: the port forwarder (socat), the egress proxy (tinyproxy), the key
-# relay (aiohttp, pydantic) and the scripted model. Their programs are sent in at run time.
+# The image of our own containers: the port forwarder (socat), the egress proxy (tinyproxy), the guard
+# (nftables), the key relay (aiohttp, pydantic) and the scripted model. Their programs are sent in at run time.
 ARG BASE=python:3.12-slim-bookworm
 FROM ${BASE} AS system
 ARG DEBIAN_FRONTEND=noninteractive
-RUN : "installing socat and tinyproxy" \
+RUN : "installing nftables, socat and tinyproxy" \
  && apt-get update \
- && apt-get install -y --no-install-recommends ca-certificates socat tinyproxy-bin tzdata \
+ && apt-get install -y --no-install-recommends ca-certificates nftables socat tinyproxy-bin tzdata \
  && apt-get clean && rm -rf /var/lib/apt/lists/*
 
 # The host's CA bundle and pip settings exist in this stage only.

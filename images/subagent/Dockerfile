@@ -12,10 +12,11 @@ COPY host/ workspace.tar /host/
 RUN python3 -m venv --system-site-packages /opt/project \
  && echo 'PATH="/opt/project/bin:$PATH"' >/etc/profile.d/project.sh
 ENV PATH=/opt/project/bin:${PATH}
+ARG UNDER=
 RUN mkdir -p /workspace \
  && tar --extract --file=/host/workspace.tar --directory=/workspace \
  && cd /workspace \
  && if [ -f /host/cert.pem ]; then export SSL_CERT_FILE=/host/cert.pem NODE_EXTRA_CA_CERTS=/host/cert.pem; fi \
- && HOME=/root PIP_CONFIG_FILE=/host/pip.conf PIP_NO_CACHE_DIR=1 bash -e /host/setup.sh \
+ && HOME=/root PIP_CONFIG_FILE=/host/pip.conf PIP_NO_CACHE_DIR=1 ${UNDER} bash -e /host/setup.sh \
  && cd / && rm -r /host \
  && mv /workspace /opt/workspace && chmod -R a+rX /opt/workspace && install -d -m 1777 /workspace /scratch

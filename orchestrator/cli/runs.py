@@ -44,6 +44,10 @@ Repo = Annotated[Path | None, Option(metavar="DIR", help="The project; by defaul
 Check = Annotated[str | None, Option(metavar="CMD", help="Must exit 0 on the result.")]
 Setup = Annotated[str | None, Option(metavar="CMD", help="Installs the project's dependencies, once.")]
 Image = Annotated[str | None, Option("--image", metavar="IMAGE", help="An image with the project's tools.")]
+Network = Annotated[
+    str | None,
+    Option(metavar="HOSTS", help="What it reaches: model (alone), profile, or hosts with commas between."),
+]
 BriefsOnly = Annotated[
     bool, Option("--dry-run", help="Print the exact briefs and what each task gets, and spend nothing.")
 ]
@@ -69,6 +73,7 @@ def run(
     max_turns: Annotated[int | None, Option(min=1, metavar="N", help="The most model calls.")] = None,
     setup: Setup = None,
     image: Image = None,
+    network: Network = None,
     budget: options.ForARun = None,
     history: Annotated[
         bool | None, Option(help="Whether git log and blame work. History can hold secrets.")
@@ -91,7 +96,7 @@ def run(
     how = {"model": model, "timeout": timeout, "max_turns": max_turns, "setup": setup, "image": image}
     inputs = {"history": history, "skills": skills, "mcp": mcp, "mounts": mounts}
     request = runs.GoalRequest(
-        task={**brief, **how, **inputs},
+        task={**brief, **how, **inputs, "network": _hosts(network)},
         repo=repo,
         attempts=attempts,
         profile=profile,
@@ -141,6 +146,7 @@ def pair(
     context: Annotated[str, Option(metavar="TEXT", help="Background for both sides.")] = "",
     setup: Setup = None,
     image: Image = None,
+    network: Network = None,
     timeout: Annotated[
         str | None, Option(metavar="TIME", help="The deadline of each step, such as 15m.")
     ] = None,
@@ -162,11 +168,16 @@ def pair(
         context=context,
         setup=setup,
         image=image,
+        network=_hosts(network),
         timeout=timeout,
         max_turns=max_turns,
         budget=options.amount("--budget", budget),
     )
     return say_run(runs.run_pair(machine, request, partial(confirm, yes=yes), show_progress), as_json)
+
+
+def _hosts(text: str | None) -> tuple[str, ...] | None:
+    return None if text is None else options.words(text)
 
 
 def list_(machine: Machine, as_json: options.AsJson = False) -> None:

@@ -10,7 +10,8 @@ from typing import Any
 import yaml
 
 from orchestrator.engines.docker import render
-from orchestrator.engines.spec import PODMAN, PROFILE_LABEL, ContainerSpec, EngineInfo, Network
+from orchestrator.engines.docker.guard import guard_of
+from orchestrator.engines.spec import PODMAN, PROFILE_LABEL, ContainerSpec, EngineInfo, Network, guard_name
 from orchestrator.errors import Conflict, Unsupported, command
 from orchestrator.fleet.lifecycle import prepare_engine
 from orchestrator.fleet.plan import network_settings, plan_gateway
@@ -24,6 +25,7 @@ log = logging.getLogger(__name__)
 HOST_KEYS = {
     "ReadonlyRootfs": "read_only",
     "CapDrop": "cap_drop",
+    "CapAdd": "cap_add",
     "SecurityOpt": "security_opt",
     "Init": "init",
     "Memory": "mem_limit",
@@ -50,8 +52,10 @@ def prepare_service(machine: Machine, name: str) -> ContainerSpec:
     network = network_settings(machine.settings, profile)
     fix = f"Export the others, and start it with: {command(f'up {name}')}"
     if route_of(machine.store, profile):
-        raise Unsupported("it uses the key relay", "Its virtual key is issued anew at each start.", fix)
-    if network.egress not in ("open", "none"):
+        keep = f"Or let it hold its key: {command(f'profile set {name} --key-in-profile')}"
+        why = "Its virtual key is issued anew at each start."
+        raise Unsupported("it uses the key relay", why, f"{fix}\n{keep}")
+    if network.is_allow_list:
         raise Unsupported("it has an egress allow-list", "The proxy for that is set up at each start.", fix)
     if machine.runtime.engine.info().product == PODMAN:
         why = "Through Docker's API, which Compose uses, Podman would leave a closed network open."
@@ -83,6 +87,10 @@ def compose_file(project: str, specs: Sequence[ContainerSpec], engine_info: Engi
         name = spec.labels[PROFILE_LABEL]
         services[name], networks[name] = _service(spec, engine_info), _network(spec.network)
         services[name]["networks"] = [name]
+        if guard := guard_of(spec):
+            holder = guard_name(name)
+            services[holder] = _service(guard, engine_info) | {"networks": services[name].pop("networks")}
+            services[name]["network_mode"] = f"service:{holder}"
         if (forwarder := render.port_forwarder(spec)) and forwarder.network:
             outer = name + render.FORWARDER_SUFFIX
             services[name]["networks"] = {name: {"aliases": [render.AGENT_ALIAS]}}
@@ -95,11 +103,11 @@ def compose_file(project: str, specs: Sequence[ContainerSpec], engine_info: Engi
 class _Dumper(yaml.SafeDumper):
     def represent_text(self, text: str) -> yaml.ScalarNode:
         """Escape each $, and quote text such as 12e34567, which Compose takes for a number."""
-        style = "'" if text[:1].isdigit() else None
+        style = "|" if "\n" in text else "'" if text[:1].isdigit() else None
         return self.represent_scalar("tag:yaml.org,2002:str", text.replace("$", "$$"), style)
 
     def represent_words(self, items: list[object]) -> yaml.SequenceNode:
-        on_one_line = all(isinstance(item, str) for item in items)
+        on_one_line = all(isinstance(item, str) and "\n" not in item for item in items)
         return self.represent_sequence("tag:yaml.org,2002:seq", items, on_one_line)
 
     def ignore_aliases(self, data: object) -> bool:

@@ -15,6 +15,7 @@ _CHECKS = (
     Trial.closed_network,
     Trial.open_network,
     Trial.separate_networks,
+    Trial.internet,
     Trial.sidecars,
     Trial.limits,
     Trial.pause,

@@ -83,8 +83,9 @@ class Engine(Protocol):
         arguments: Mapping[str, str],
         labels: Mapping[str, str],
         progress: Callable[[str], None],
+        network: Network | None = None,
     ) -> None:
-        """Build from a folder or a tar file with a Dockerfile at its top, on the host's network."""
+        """Build from a folder or a tar file with a Dockerfile, on a guarded `network` or else the host's."""
 
     def remove_image(self, name: str) -> None:
         """Remove an image, unless it is missing or in use."""

@@ -1,7 +1,8 @@
 """A container as we want it, and as an engine reports it.
 
 Hardening is not in the spec because it is not a choice: every engine gives every container a
-read-only root, no capabilities, no new privileges, an init and rotated logs.
+read-only root, no capabilities, no new privileges, an init and rotated logs. Only a guard, which
+runs no agent, has a capability: to filter its own network.
 """
 
 import json
@@ -19,6 +20,8 @@ RUN_LABEL = "hermesctl.run"
 SPEC_LABEL = "hermesctl.spec"
 BOTS_LABEL = "hermesctl.bots"
 SHARED_LABEL = "hermesctl.shared"
+GUARD_LABEL = "hermesctl.guard"
+"""On a guarded container, the name of its guard."""
 HOST_ALIAS = "host.docker.internal"
 DOCKER, PODMAN = "Docker", "Podman"
 STOP_SECONDS = 30
@@ -35,6 +38,8 @@ RELAY = "relay"
 """Holds the model keys. There is one for the store."""
 PROXY = "proxy"
 """Limits one network to its allow-list."""
+GUARD = "guard"
+"""Keeps one container to public addresses."""
 
 
 class Mount(NamedTuple):
@@ -51,6 +56,20 @@ class Resources(NamedTuple):
     pids: int
 
 
+class Opening(NamedTuple):
+    """A name or an address that is reached even if it is not public."""
+
+    host: str
+    port: int = 0
+    """One TCP port, or 0 for every port and protocol."""
+
+
+class Guard(NamedTuple):
+    image: str
+    """An image with nftables, for an engine that has no network policies."""
+    openings: tuple[Opening, ...] = ()
+
+
 @dataclass(frozen=True)
 class Network:
     """A private network. Nothing reaches it from any other."""
@@ -65,6 +84,11 @@ class Network:
     """Containers of ours that this network reaches by their `aliases`, whenever they run."""
     blocked_hosts: tuple[str, ...] = ()
     """Outside hosts that fail at once when it is closed. Any other look-up may wait out a timeout."""
+    guard: Guard | None = None
+    """Keeps an open network, which then takes one container of ours, to public addresses and the openings.
+
+    On a cluster it may also give a closed network those openings.
+    """
 
 
 class Port(NamedTuple):
@@ -109,7 +133,9 @@ class ContainerSpec:
         A container whose label differs is replaced. So the digest is taken of plain values, and stays
         the same when a class or a field is renamed.
         """
-        network = self.network and astuple(self.network)
+        network = self.network and astuple(replace(self.network, guard=None))[:-1]
+        if self.network and self.network.guard:
+            also += (repr([tuple(opening) for opening in self.network.guard.openings]),)
         identity = (self.name, self.image, self.user, self.labels, self.aliases)
         process = (self.command, self.env, self.workdir, self.resources, self.health_check, self.restart)
         storage = (self.mounts, self.in_memory, self.on_disk, self.reads_from)
@@ -184,6 +210,11 @@ class EngineInfo(NamedTuple):
 def proxy_name(network: str) -> str:
     """Return the name of the container that enforces a network's allow-list."""
     return f"{network}.proxy"
+
+
+def guard_name(network: str) -> str:
+    """Return the name of the container that keeps a network to public addresses."""
+    return f"{network}.guard"
 
 
 def role_of(container: Container | None) -> str | None:

@@ -101,7 +101,7 @@ def prepare_engine(runtime: Runtime, plan: GatewayPlan) -> None:
     """Check the plan's network and build the helper image, before any container is removed."""
     runtime.engine.check_network(plan.network)
     forwards_port = plan.spec.port and plan.network.egress != "open" and not runtime.is_remote
-    if forwards_port or plan.network.sidecars:
+    if forwards_port or plan.network.sidecars or (plan.network.guard and not runtime.is_remote):
         ensure_helper_image(runtime.engine)
 
 

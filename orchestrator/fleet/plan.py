@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
-from typing import Literal
 
 from orchestrator import bundled
 from orchestrator.agent import health, layout
@@ -15,6 +14,7 @@ from orchestrator.agent.releases import Installation
 from orchestrator.engines.spec import (
     BOTS_LABEL,
     GATEWAY,
+    GUARD_LABEL,
     ROLE_LABEL,
     SESSION,
     SHARED_LABEL,
@@ -25,9 +25,9 @@ from orchestrator.engines.spec import (
     Mount,
     Network,
     Port,
-    proxy_name,
 )
 from orchestrator.fleet import first_release
+from orchestrator.fleet.egress import private_network
 from orchestrator.fleet.sidecars import proxy_spec, proxy_variables
 from orchestrator.images.build import helper_image
 from orchestrator.images.probe import AgentImage
@@ -35,7 +35,7 @@ from orchestrator.images.programs import COMMAND_VARIABLE, PYTHON_VARIABLE
 from orchestrator.profiles.claims import bot_fingerprints
 from orchestrator.profiles.localhost import point_at_host
 from orchestrator.relay.keyring import Route
-from orchestrator.relay.routing import CATALOG_HOSTS, point_at_relay
+from orchestrator.relay.routing import point_at_relay
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
 
@@ -98,6 +98,8 @@ class GatewayPlan:
         differs = {
             "image": container.image_id != self.inspected.image.image.id,
             "mounts": bool(had) and had != wants,  # a container on another machine reports none
+            "egress": not self.inspected.engine.remote
+            and bool(self.network.guard) != (GUARD_LABEL in container.labels),
         }
         return [what for what, changed in differs.items() if changed] or ["settings"]
 
@@ -109,14 +111,16 @@ def plan_gateway(inspected: Inspection, *, delegates: bool = True) -> GatewayPla
     forbids_wal = not agent.is_wal_safe(in_vm=inspected.engine.in_vm)
     files = _managed_settings(inspected, forbids_wal=forbids_wal, delegates=delegates).files()
     relay = inspected.relay_name if route else None
-    network = private_network(inspected.container_name, inspected.labels, inspected.network, relay)
+    network = private_network(
+        inspected.container_name, inspected.labels, inspected.network, relay, profile.given_model_url
+    )
     env = _environment(inspected, forbids_wal=forbids_wal, delegates=delegates)
     read_at_start = (*_users_settings(profile.agent_config), route.account.base_url if route else "")
     unstamped = _container(inspected, network, env)
     spec = unstamped.stamped(inspected.image.image.id, repr(files), *read_at_start)
     accepted = [spec.labels[SPEC_LABEL]]
     # The first release allowed WAL mode, which in a VM corrupts a database within minutes.
-    if (earlier := inspected.first_release_files) and not inspected.engine.in_vm:
+    if (earlier := inspected.first_release_files) and not inspected.engine.in_vm and not network.guard:
         also = (inspected.image.image.id, repr(earlier), *read_at_start)
         if first_release.delegates(earlier) == delegates:
             accepted.append(first_release.spec_label(unstamped, also))
@@ -149,19 +153,9 @@ def network_settings(settings: Settings, profile: Profile) -> NetworkSettings:
     return profile.config.network.over(settings.network)
 
 
-def private_network(
-    name: str, labels: Mapping[str, str], settings: NetworkSettings, relay: str | None
-) -> Network:
-    """Describe the network of one profile or task. With an allow-list, a proxy is its only way out."""
-    sidecars = [relay] if relay else []
-    sidecars += [] if isinstance(settings.egress, str) else [proxy_name(name)]
-    egress: Literal["open", "none"] = "open" if settings.egress == "open" else "none"
-    return Network(name, labels, egress, settings.pool, settings.services, tuple(sidecars), CATALOG_HOSTS)
-
-
 def agent_settings(agent_config: AgentConfig, network: NetworkSettings, agent: Installation) -> Managed:
     """Return the settings that are forced on a profile's gateway and on its subagents alike."""
-    offline = network.egress != "open"
+    offline = not network.has_route_out
     managed = base_settings(
         agent_config, timezone=timezone_of(agent_config), offline=offline, has_scanner=agent.has_scanner
     )

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import TypedDict
 from urllib.parse import urlsplit
 
+from orchestrator.engines.addresses import is_known_private
 from orchestrator.engines.spec import (
     PROXY,
     ROLE_LABEL,
     Container,
     ContainerSpec,
+    Guard,
     Network,
     Resources,
     proxy_name,
@@ -29,7 +31,7 @@ from orchestrator.relay.keyring import Route
 from orchestrator.relay.routing import OPENROUTER_HOST, RELAY_HOST
 from orchestrator.relay.virtual_keys import publish_budget
 from orchestrator.store.profile import Profile
-from orchestrator.store.settings import NetworkSettings, allowed_hosts
+from orchestrator.store.settings import PRESETS, NetworkSettings, allowed_hosts
 
 SERVES_LABEL = "hermesctl.serves"
 MAX_KEPT = 1000
@@ -46,6 +48,7 @@ FilterDefaultDeny Yes
 _START = (
     'printf %s "$CONFIG" >/tmp/config && printf %s "$FILTER" >/tmp/filter && exec tinyproxy -d -c /tmp/config'
 )
+_LOCAL_NAME = re.compile(r"([^.:]*|.*\.(localhost|local|internal|lan|home\.arpa))\.?")
 _REFUSAL = re.compile(
     r'^NOTICE +(\w{3} +\d+ [\d:]{8}).*?: Proxying refused on filtered domain "(.{0,253})', re.M
 )
@@ -61,13 +64,16 @@ def may_reach(settings: NetworkSettings, url: str) -> bool:
     host = urlsplit(url).hostname or ""
     if settings.egress == "open" or host in map(str.lower, settings.services):
         return True
-    entries = () if isinstance(settings.egress, str) else allowed_hosts(settings.egress)
-    return any(re.match(_pattern(entry).strip(), host) for entry in entries)
+    if any(re.fullmatch(_pattern(entry).strip(), host) for entry in settings.hosts):
+        return True
+    if not settings.is_internet or _LOCAL_NAME.fullmatch(host):
+        return False
+    return host in allowed_hosts(tuple(PRESETS)) or not is_known_private(host)
 
 
 def proxy_variables(settings: NetworkSettings) -> dict[str, str]:
     """Return the variables that send programs through the proxy. One that ignores them reaches nothing."""
-    if isinstance(settings.egress, str):
+    if not settings.is_allow_list:
         return {}
     direct = ("localhost", "127.0.0.1", "::1", RELAY_HOST, OPENROUTER_HOST, *settings.services)
     url = f"http://{_HOST}:{_PORT}"
@@ -78,13 +84,13 @@ def proxy_variables(settings: NetworkSettings) -> dict[str, str]:
 
 
 def proxy_spec(
-    profile: Profile, served: Network, settings: NetworkSettings, user: str
+    profile: Profile, served: Network, settings: NetworkSettings, user: str, guard: Guard | None = None
 ) -> ContainerSpec | None:
     """Describe the proxy for a network with an allow-list. It goes out by a network of its own."""
-    if isinstance(settings.egress, str):
+    if not settings.is_allow_list:
         return None
     # With the services, for clients that pay no heed to NO_PROXY, such as the agent's for Telegram.
-    name, hosts = proxy_name(served.name), (*allowed_hosts(settings.egress), *settings.services)
+    name, hosts = proxy_name(served.name), (*settings.hosts, *settings.services)
     spec = ContainerSpec(
         name=name,
         image=helper_image(),
@@ -93,7 +99,7 @@ def proxy_spec(
         resources=Resources(memory=128 * 2**20, cpus=1, pids=256),
         labels={**served.labels, ROLE_LABEL: PROXY, SERVES_LABEL: profile.name},
         env={"CONFIG": _CONFIG, "FILTER": "".join(map(_pattern, hosts)), "TZ": "UTC"},
-        network=Network(name, served.labels, "open", served.pool),
+        network=Network(name, served.labels, "open", served.pool, guard=guard),
         aliases=(_HOST,),
         restart=True,
     )
@@ -168,7 +174,8 @@ def connect_network(
     if route:
         publish_budget(machine.store, profile)
         ensure_relay(machine, route)
-    if proxy:
+    if proxy or (network.guard and not machine.runtime.is_remote):
         ensure_helper_image(machine.runtime.engine)
+    if proxy:
         ensure_proxy(machine, proxy)
     machine.runtime.engine.prepare_network(network)

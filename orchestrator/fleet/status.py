@@ -22,8 +22,16 @@ from orchestrator.agent.platforms import API_KEY, bots
 from orchestrator.agent.providers import model_name
 from orchestrator.agent.secrets import Redactor, secrets_of
 from orchestrator.engines.protocol import EngineUnavailable
-from orchestrator.engines.spec import GATEWAY, Container, ContainerState, Port, proxy_name, role_of
-from orchestrator.errors import HermesError
+from orchestrator.engines.spec import (
+    GATEWAY,
+    GUARD_LABEL,
+    Container,
+    ContainerState,
+    Port,
+    proxy_name,
+    role_of,
+)
+from orchestrator.errors import HermesError, command
 from orchestrator.host.incidents import Fault, load_incident
 from orchestrator.machine import Machine, Runtime
 from orchestrator.progress import thread_pool
@@ -234,7 +242,16 @@ def _probe(machine: Machine, profile: Profile, container: Container | None) -> S
         status = _sidecar_trouble(machine, profile) or status
     if health and health.troubled:
         status = status._replace(reason=redactor_for(profile)(status.reason))
-    return _with_history(machine, profile, status, now)._replace(container_state=state)
+    status = _with_history(machine, profile, status, now)._replace(container_state=state)
+    if container and status.state == "healthy" and _lacks_its_guard(machine, profile, container):
+        # No fault, since nothing but the user's command may restart a working gateway for this.
+        return status._replace(reason=f'egress "internet" applies after: {command(f"up {profile.name}")}')
+    return status
+
+
+def _lacks_its_guard(machine: Machine, profile: Profile, container: Container) -> bool:
+    is_wanted = profile.config.network.over(machine.settings.network).is_internet
+    return is_wanted and not machine.runtime.is_remote and GUARD_LABEL not in container.labels
 
 
 def _with_logged_faults(health: Health, profile: Profile, now: float) -> Health:

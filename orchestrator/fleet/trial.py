@@ -13,22 +13,32 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
-from ipaddress import ip_address
 from pathlib import Path, PurePosixPath
 from threading import Timer
 from typing import Any, Literal
 
-import psutil
 from platformdirs import user_cache_path
 
 from orchestrator import bundled
 from orchestrator.digest import short_digest
+from orchestrator.engines.addresses import host_addresses
 from orchestrator.engines.process import ChannelReader
 from orchestrator.engines.protocol import Channel, Engine, NameTaken
-from orchestrator.engines.spec import ROLE_LABEL, ContainerSpec, EngineInfo, Mount, Network, Resources
+from orchestrator.engines.spec import (
+    HOST_ALIAS,
+    ROLE_LABEL,
+    ContainerSpec,
+    EngineInfo,
+    Guard,
+    Mount,
+    Network,
+    Opening,
+    Resources,
+)
 from orchestrator.errors import HermesError, Unsupported, command
 from orchestrator.files.atomic import make_private_folder
 from orchestrator.finding import Finding
+from orchestrator.images.build import ensure_helper_image
 from orchestrator.images.probe import AgentImage
 from orchestrator.machine import Machine
 from orchestrator.store.settings import NetworkSettings
@@ -106,6 +116,26 @@ class Trial:
         what = "an open network cannot reach it either, so that proves little"
         fix = "A firewall or a VM is in between. An agent may not reach a model server on this host."
         return Finding("warning", "engine.open", what, fix)
+
+    def internet(self) -> Finding:
+        """Try a guard that is given one of two listeners on the host, as it would be a model's address."""
+        check, (_, other_profile) = "engine.internet", self._server
+        with _listener() as given, _listener() as other:
+            guard = Guard(ensure_helper_image(self._engine), (Opening(HOST_ALIAS, given),))
+            guarded = self._start("internet", "open", guard=guard)
+            reached = guarded.ask("reach", [HOST_ALIAS, *host_addresses()], other)
+            reached += guarded.ask("reach", [other_profile], _PORT)
+            has_opening = guarded.ask("reach", [HOST_ALIAS], given)
+        if reached:
+            fix = 'Upgrade the engine, or set [network] egress to "none" or to an allow-list.'
+            return Finding("error", check, f'egress "internet" does not hold: it reaches {reached[0]}', fix)
+        what = 'egress "internet" reaches neither this host nor another profile'
+        if not has_opening:
+            fix = "A firewall or a VM is in between. An agent may not reach a model server on this host."
+            return Finding(
+                "warning", check, f"{what}, nor a port that it is given, so that proves little", fix
+            )
+        return Finding("ok", check, f"{what}, but for the one port that it is given")
 
     def separate_networks(self) -> Finding:
         _, address = self._server
@@ -185,9 +215,10 @@ class Trial:
         egress: Literal["open", "none"],
         sidecars: tuple[str, ...] = (),
         aliases: tuple[str, ...] = (),
+        guard: Guard | None = None,
     ) -> _Container:
         name = f"{self._model.name}-{role}"
-        network = Network(name, self._model.labels, egress, self._pool, sidecars=sidecars)
+        network = Network(name, self._model.labels, egress, self._pool, sidecars=sidecars, guard=guard)
         mounts = tuple(
             Mount(make_private_folder(self._folder / name / at), PurePosixPath("/", at), writable, owned=True)
             for at, writable in (("writable", True), ("read-only", False))
@@ -224,15 +255,17 @@ def trial(machine: Machine, image: str, python: str) -> Iterator[Trial]:
 def try_new_engine(machine: Machine, image: AgentImage, network: NetworkSettings) -> None:
     """Test the engine in throw-away containers, and refuse it if it cannot isolate a profile on `network`.
 
-    A pass is recorded, so each engine version is tested once for open egress and once for closed.
+    A pass is recorded, so each engine version is tested once for each kind of egress.
     """
-    engine, is_closed = machine.runtime.engine.info(), network.egress != "open"
-    record = trial_records(engine) / ("closed" if is_closed else "open")
+    checks = {"open": Trial.separate_networks, "internet": Trial.internet, "closed": Trial.closed_network}
+    kind = "internet" if network.is_internet else "open" if network.has_route_out else "closed"
+    engine = machine.runtime.engine.info()
+    record = trial_records(engine) / kind
     if not engine.product or record.exists():
         return
     with machine.store.lock("new-engine"):
         if not record.exists():
-            _require_safe(machine, image, Trial.closed_network if is_closed else Trial.separate_networks)
+            _require_safe(machine, image, checks[kind])
             with suppress(OSError):  # with no room for the record, the next start tries again
                 (make_private_folder(record.parent) / record.name).touch()
 
@@ -256,21 +289,17 @@ def _require_safe(machine: Machine, image: AgentImage, check_network: Callable[[
 
 def _reaches_host(container: _Container) -> list[str]:
     """Open a listener, and return the host's addresses at which the container gets through to it."""
+    with _listener() as port:
+        return list(container.ask("reach", host_addresses(), port))
+
+
+@contextmanager
+def _listener() -> Iterator[int]:
+    """Listen at all of the host's addresses, and yield the port."""
     both = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if both else socket.AF_INET
     with socket.create_server(("", 0), family=family, dualstack_ipv6=both, backlog=1024) as listener:
-        return list(container.ask("reach", _host_addresses(), listener.getsockname()[1]))
-
-
-def _host_addresses() -> list[str]:
-    """Return this host's non-loopback addresses. A bridge has one only once its container has started."""
-    addresses = {
-        address.address.partition("%")[0]
-        for of_interface in psutil.net_if_addrs().values()
-        for address in of_interface
-        if address.family in (socket.AF_INET, socket.AF_INET6)
-    }
-    return sorted(one for one in addresses if not ip_address(one).is_loopback)
+        yield listener.getsockname()[1]
 
 
 def _is_refused(take_name: Callable[[], None]) -> bool:

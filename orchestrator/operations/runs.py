@@ -78,6 +78,7 @@ class PairRequest:
     image: str | None = None
     timeout: str | None = None
     max_turns: int | None = None
+    network: str | tuple[str, ...] | None = None
     budget: int | str | None = None
 
 
@@ -234,7 +235,7 @@ def _execute(
 
 def _pair_plan(request: PairRequest, repo: Path) -> RunPlan:
     pairing = Pairing(coder=request.coder, reviewer=request.reviewer, rounds=request.rounds)
-    given = {key: getattr(request, key) for key in ("setup", "image", "timeout", "max_turns")}
+    given = {key: getattr(request, key) for key in ("setup", "image", "timeout", "max_turns", "network")}
     options = validate(Options, given, "the request")
     return pair_plan(request.goal, repo, pairing, options, request.context, request.check)
 

@@ -37,7 +37,7 @@ def explain_if_unreachable(
     if not (url := _local(base_url(agent_config))):
         return
     port = url.port or (443 if url.scheme == "https" else 80)
-    if network.egress != "open" and not relayed:
+    if not network.has_route_out and not relayed:
         setting = 'egress = "none"' if network.egress == "none" else "an allow-list"
         why = f"with {setting} it cannot reach this machine"
     elif not in_vm and not _listens_beyond_loopback(port):
@@ -47,7 +47,7 @@ def explain_if_unreachable(
     log.warning(
         "the model of '%s' is at %s:%d, but %s\n"
         "  Run the server as a container, list it in [network] services, and use its name in the URL.\n"
-        '  Or, with egress = "open", let it listen on the Docker bridge (Ollama: OLLAMA_HOST=172.17.0.1).',
+        '  Or, with egress = "internet", let it listen on the bridge (Ollama: OLLAMA_HOST=172.17.0.1).',
         *(name, url.hostname, port, why),
     )
 

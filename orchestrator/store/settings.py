@@ -18,6 +18,7 @@ from orchestrator.errors import did_you_mean
 from orchestrator.files.schema import Bytes, Model, Seconds, Words, read_toml, table, validate
 
 MAX_CONCURRENCY = 12
+INTERNET = "internet"
 PRESETS = {
     "openai": ("api.openai.com",),
     "anthropic": ("api.anthropic.com",),
@@ -67,31 +68,50 @@ def allowed_hosts(entries: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def _egress(value: object) -> object:
-    """Parse what agents may reach outside: "open", "none", or a list of hosts and presets."""
+    """Parse what agents may reach outside: "internet", "open", "none", or a list of hosts and presets."""
+    return _word_or_hosts(value, (INTERNET, "open", "none"))
+
+
+def _task_network(value: object) -> object:
+    """Parse what a subagent may reach. A bare name may be a service, which only its profile can tell."""
+    return _word_or_hosts(value, ("model", "profile"), bare_names=True)
+
+
+def _word_or_hosts(value: object, choices: tuple[str, ...], *, bare_names: bool = False) -> object:
     entries = [value] if isinstance(value, str) else value
     if not isinstance(entries, list | tuple) or not all(isinstance(entry, str) for entry in entries):
-        raise ValueError('should be "open", "none" or a list of hosts')
+        raise ValueError(f"should be {_either(choices)}, or a list of hosts")
     if len(entries) > _MAX_HOSTS:
         raise ValueError(f"should have up to {_MAX_HOSTS} entries; *.example.com covers many hosts")
     words = [entry.strip().lower().removesuffix(".") for entry in entries]
-    if words in (["open"], ["none"]):
+    if len(words) == 1 and words[0] in choices:
         return words[0]
-    return tuple(_entry(word, number) for number, word in enumerate(words, 1))
+    hosts = tuple(_entry(word, number, choices, bare_names) for number, word in enumerate(words, 1))
+    if INTERNET in hosts and any(host.startswith("*.") for host in hosts):
+        raise ValueError('cannot have a * beside "internet", which has every public host; name the others')
+    return hosts
 
 
-def _entry(word: str, number: int) -> str:
-    """Check one entry of an allow-list. Errors give its number, since a pasted URL may hold a token."""
-    if word in PRESETS:
+def _either(choices: tuple[str, ...]) -> str:
+    *others, last = (f'"{choice}"' for choice in choices)
+    return f"{', '.join(others)} or {last}"
+
+
+def _entry(word: str, number: int, choices: tuple[str, ...], bare_names: bool) -> str:
+    """Check one entry of a list of hosts. Errors give its number, since a pasted URL may hold a token."""
+    if word in PRESETS or word == INTERNET:
         return word
     with suppress(UnicodeError):
         word = word.encode("idna").decode()
     if _is_this_machine(word):
         raise ValueError(f"entry {number} names this machine, where the other profiles have their ports")
-    if word in ("open", "none"):
+    if word in ("open", "none", *choices):
         raise ValueError(f'entry {number} is "{word}", which cannot stand in a list of hosts')
+    if bare_names and re.fullmatch(r"[a-z0-9_-]{1,63}", word):
+        return word
     if len(word) > 253 or not _HOST.fullmatch(word):
-        hint = did_you_mean(word[:80], [*PRESETS, "open", "none"]) or (
-            'The whole setting may also be "open" or "none"; a container of yours goes in services.'
+        hint = did_you_mean(word[:80], [*PRESETS, *choices]) or (
+            f"The whole setting may also be {_either(choices)}; a container of yours goes in services."
         )
         raise ValueError(
             f'entry {number} should be a preset, or a host such as "api.example.com" or "*.example.com" with '
@@ -120,7 +140,8 @@ def _web_address(text: str) -> str:
 
 
 Amount = Annotated[int | str, BeforeValidator(read_amount)]
-Egress = Annotated[Literal["open", "none"] | tuple[str, ...], BeforeValidator(_egress)]
+Egress = Annotated[Literal["internet", "open", "none"] | tuple[str, ...], BeforeValidator(_egress)]
+TaskNetwork = Annotated[Literal["model", "profile"] | tuple[str, ...], BeforeValidator(_task_network)]
 PortNumber = Annotated[int, Field(ge=1024, le=65535, strict=True)]
 
 
@@ -174,13 +195,34 @@ class EngineSettings(Model):
 
 class NetworkSettings(Model):
     egress: Egress = Field(
-        "open", description='What agents may reach outside: "open", "none", or a list of hosts and presets.'
+        "internet",
+        description='What agents may reach: "internet", "open", "none", or a list of hosts and presets.',
     )
     services: Words = Field((), description="Containers of yours that join each private network.")
     pool: Annotated[str, AfterValidator(_address_range)] = Field(
         "10.213.0.0/16", description="The range that private networks take their subnets from."
     )
     first_port: PortNumber = Field(8080, description="Where the search for a new profile's port starts.")
+
+    @property
+    def is_internet(self) -> bool:
+        """Whether it reaches every public address, and of the others only its `hosts`."""
+        return self.egress == INTERNET or (isinstance(self.egress, tuple) and INTERNET in self.egress)
+
+    @property
+    def is_allow_list(self) -> bool:
+        """Whether it reaches its `hosts` alone, through a proxy."""
+        return isinstance(self.egress, tuple) and not self.is_internet
+
+    @property
+    def has_route_out(self) -> bool:
+        return self.egress == "open" or self.is_internet
+
+    @property
+    def hosts(self) -> tuple[str, ...]:
+        """The hosts that its list names, with the presets expanded."""
+        entries = () if isinstance(self.egress, str) else self.egress
+        return allowed_hosts(tuple(entry for entry in entries if entry != INTERNET))
 
 
 class SubagentSettings(Model):
@@ -193,9 +235,9 @@ class SubagentSettings(Model):
     retries: int = Field(5, ge=0, le=10, description="Further tries of a model call after a 429 or a 5xx.")
     limits: Limits = table("What each subagent may use.")
     disk: Bytes = Field(20 * 2**30, ge=2**20, description='The most that a task may write, such as "20g".')
-    network: Literal["model", "profile"] = Field(
+    network: TaskNetwork = Field(
         "model",
-        description='What a subagent on the relay reaches: the "model" alone, or what its "profile" does.',
+        description='A task reaches its "model" alone, what its "profile" does, or hosts, unless it says.',
     )
 
 

@@ -3,14 +3,17 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from orchestrator.agent import layout
 from orchestrator.agent.cron import timezone_of
 from orchestrator.agent.managed import container_env
+from orchestrator.clock import Clock
+from orchestrator.engines.protocol import Engine, NameTaken
 from orchestrator.engines.spec import (
     CHECK,
     PROXY,
@@ -21,20 +24,17 @@ from orchestrator.engines.spec import (
     SUBAGENT,
     ContainerSpec,
     Mount,
-    Network,
     role_of,
 )
 from orchestrator.errors import HermesError, Unsupported
 from orchestrator.files.tar import archive_of
 from orchestrator.fleet.agent_data import missing_mcp_programs
-from orchestrator.fleet.plan import private_network
-from orchestrator.fleet.sidecars import connect_network, proxy_spec, proxy_variables, remove_proxy
+from orchestrator.fleet.sidecars import remove_proxy
 from orchestrator.fleet.trial import try_new_engine
 from orchestrator.images.probe import AgentImage
 from orchestrator.machine import Machine
 from orchestrator.profiles.localhost import explain_if_unreachable
 from orchestrator.profiles.portability import program_fix
-from orchestrator.relay.container import relay_name
 from orchestrator.relay.virtual_keys import revoke_run
 from orchestrator.subagents import sandbox
 from orchestrator.subagents.inputs import mcp
@@ -45,12 +45,29 @@ from orchestrator.subagents.inputs.named import (
     running_containers,
     warn_of_removed_inputs,
 )
+from orchestrator.subagents.networks import Reach, TaskNetworks, reach_of
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import Run
 from orchestrator.subagents.slots import BORN_LABEL, AdaptiveLimit, Slots
 from orchestrator.subagents.toolchain import Toolchains
 
 MANAGED = "/tmp/managed"
+
+
+class _Borrower(sandbox.Sandbox):
+    """A sandbox that gives its network back once its container is gone, or if it never starts."""
+
+    def __init__(self, engine: Engine, clock: Clock, spec: ContainerSpec, give_back: Callable[[], None]):
+        self._give_back = give_back
+        try:
+            super().__init__(engine, clock, spec)
+        except NameTaken:
+            give_back()
+            raise
+
+    def __exit__(self, error: type[BaseException] | None, *more: object) -> None:
+        super().__exit__(error, *more)
+        self._give_back()
 
 
 class RunContext:
@@ -64,6 +81,7 @@ class RunContext:
         self._inherited = inherited_configs(machine, run.plan)
         self._warned: set[str] = set()
         self._toolchains = Toolchains(machine, run)
+        self._networks = TaskNetworks(machine, run.id, self._labels)
         cap = machine.settings.subagents.max_concurrency
         pinned = run.plan.concurrency and min(run.plan.concurrency, cap)  # the cap may have come down since
         self.slots = Slots(
@@ -85,8 +103,8 @@ class RunContext:
             for name, inherited in self._inherited.items():
                 tasks = [task for task in self.run.plan.tasks if task.profile == name]
                 warn_of_removed_inputs(inherited.profile, tasks)
-                try_new_engine(self.machine, self.image(tasks[0]), inherited.network)
-                self._connect(inherited)
+                for task in {task.network: task for task in tasks}.values():
+                    self._connect(task)
             yield
         finally:
             self.stop.set()
@@ -95,6 +113,9 @@ class RunContext:
 
     def inherited(self, task: Task) -> InheritedConfig:
         return self._inherited[task.profile or ""]
+
+    def reach(self, task: Task) -> Reach:
+        return reach_of(task, self.inherited(task))
 
     def task_budget(self, task: Task) -> TaskBudget:
         return TaskBudget(self.machine, self.run, task, self.inherited(task), self._warned)
@@ -115,11 +136,15 @@ class RunContext:
         With `as_profile` it gets the profile's memory and all of its skills.
         """
         inherited, retries = self.inherited(task), self.machine.settings.subagents.retries
-        managed = inherited.managed_settings(self.image(task).agent, retries, virtual_key)
+        reach = self.reach(task)
+        managed = inherited.managed_settings(
+            self.image(task).agent, retries, virtual_key, network=reach.granted
+        )
         servers = self._servers(task)
-        mcp.offer(managed, inherited.profile.agent_config, servers, proxy_variables(inherited.network))
+        mcp.offer(managed, inherited.profile.agent_config, servers, self._networks.proxy_variables(reach))
         box.send_file("unpack", archive_of(managed.files()), into=MANAGED)
-        toolsets = inherited.toolsets if task.toolsets is None else task.toolsets
+        usable = tuple(name for name in inherited.toolsets if name != "web" or not reach.is_model_only)
+        toolsets = usable if task.toolsets is None else task.toolsets
         toolsets = (*toolsets, *mcp.toolsets(servers))
         if not as_profile and not task.skills:
             return toolsets
@@ -154,6 +179,7 @@ class RunContext:
     def agent_spec(self, task: Task, name: str, reads_from: str | None) -> ContainerSpec:
         """Describe a subagent's container, which keeps its keys in memory only.
 
+        It borrows a network for the container, so pass the result to `open_sandbox`.
         With `reads_from`, its workspace is that container's, read-only.
         """
         keyless = self.keyless_spec(task)
@@ -168,16 +194,19 @@ class RunContext:
             env={
                 **container_env(self.image(task).agent, keyless.env["TZ"]),
                 "HERMES_MANAGED_DIR": MANAGED,
-                **proxy_variables(self.inherited(task).network),
+                **self._networks.proxy_variables(self.reach(task)),
             },
             in_memory=(*keyless.in_memory, layout.DATA),
             on_disk=(sandbox.SCRATCH,) if reads_from else keyless.on_disk,
             reads_from=reads_from,
-            network=self._network(self.inherited(task)),
+            network=self._networks.borrow(self.inherited(task), self.reach(task)),
         )
 
     def open_sandbox(self, spec: ContainerSpec) -> sandbox.Sandbox:
-        return sandbox.Sandbox(self.machine.runtime.engine, self.machine.runtime.clock, spec)
+        engine, clock = self.machine.runtime.engine, self.machine.runtime.clock
+        if spec.network is None:
+            return sandbox.Sandbox(engine, clock, spec)
+        return _Borrower(engine, clock, spec, partial(self._networks.give_back, spec.network))
 
     def unique_name(self, purpose: str) -> str:
         """Return a container name that is unique on the engine, and that no profile can have."""
@@ -207,23 +236,18 @@ class RunContext:
                     fix=program_fix(profile, program),
                 )
 
-    def _connect(self, inherited: InheritedConfig) -> None:
-        machine, network = self.machine, self._network(inherited)
-        engine_info = machine.runtime.engine.info()
+    def _connect(self, task: Task) -> None:
+        """Make the first network for tasks like this one, so that a fault shows before any starts."""
+        inherited, reach = self.inherited(task), self.reach(task)
+        try_new_engine(self.machine, self.image(task), reach.settings)
         explain_if_unreachable(
             inherited.profile.name,
             inherited.agent_config,
             inherited.network,
-            in_vm=engine_info.in_vm,
+            in_vm=self.machine.runtime.engine.info().in_vm,
             relayed=bool(inherited.route),
         )
-        proxy = proxy_spec(inherited.profile, network, inherited.network, engine_info.user)
-        connect_network(machine, inherited.profile, network, inherited.route, proxy)
-
-    def _network(self, inherited: InheritedConfig) -> Network:
-        name = f"hermesctl-{self.run.id}.{inherited.profile.name}"
-        relay = relay_name(self.machine.runtime) if inherited.route else None
-        return private_network(name, self._labels, inherited.network, relay)
+        self._networks.give_back(self._networks.borrow(inherited, reach))
 
 
 def sweep(machine: Machine, also: Run | None = None) -> None:

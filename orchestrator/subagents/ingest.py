@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path, PurePosixPath
+from urllib.parse import urlsplit
 
 from orchestrator.agent import layout
 from orchestrator.errors import Conflict, HermesError, InvalidFile, NotFound, command
@@ -19,7 +20,7 @@ from orchestrator.subagents.landing.drivers import Merger
 from orchestrator.subagents.landing.merging import Unmerged, merge_in_turn
 from orchestrator.subagents.landing.patches import LINK, Files, read_files, require_reachable
 from orchestrator.subagents.landing.recovery import applied_tasks, is_interrupted
-from orchestrator.subagents.plan import RunPlan, Task, fenced
+from orchestrator.subagents.plan import Options, RunPlan, Task, fenced
 from orchestrator.subagents.runs import Run
 
 TASK = "ingest"
@@ -44,7 +45,11 @@ def ingest_plan(machine: Machine, vault: Path, source: str, *, worklog: bool) ->
     repository_of_vault(machine, vault).require_ready([_LOG, "index.md"])
     is_address = bool(re.match(r"https?://\S+$", source))
     name = source if is_address else " ".join(Path(source).name.split())
-    material = "Fetch it from that address." if is_address else fenced(_source_text(Path(source)))
+    material = (
+        "Fetch it from that address, with curl or Python."
+        if is_address
+        else fenced(_source_text(Path(source)))
+    )
     skills = bundled_skills()
     parts = (
         f"The vault is {layout.WORKSPACE}: a copy that you may write, whatever its own rules say of that. "
@@ -61,7 +66,8 @@ def ingest_plan(machine: Machine, vault: Path, source: str, *, worklog: bool) ->
         context="\n\n".join(parts),
         done_when=f"The pages are written and linked from index.md, and {_LOG} has one new entry at its end. "
         f"The whole change is refused if it alters an earlier line of {_LOG}, a hidden file or AGENTS.md.",
-        toolsets=("file", "terminal", "web") if is_address else ("file", "terminal"),
+        toolsets=("file", "terminal"),
+        network=_host_of(source) if is_address else "model",
     )
     return RunPlan(title=f"{'Worklog' if worklog else 'Ingest'}: {name}", workspace=str(vault), tasks=(task,))
 
@@ -125,6 +131,19 @@ def _checked_change(machine: Machine, run: Run, vault: Path) -> tuple[tuple[str,
         if objection := objection_to(path, old.get(path), new.get(path)):
             raise _refusal(objection)
     return files, diff_files(_by_escaped_name(old), _by_escaped_name(new))
+
+
+def _host_of(address: str) -> tuple[str, ...]:
+    """Return the hosts that fetching an address takes. Many sites redirect to or from "www"."""
+    try:
+        host = (urlsplit(address).hostname or "").removeprefix("www.")
+        is_domain = "." in host and not host.rpartition(".")[2].isdigit()
+        hosts = (host, f"www.{host}") if is_domain else (host,)
+        if isinstance(checked := Options(network=hosts).network, tuple):
+            return checked
+    except ValueError:
+        pass
+    raise HermesError("a subagent cannot fetch that address", fix="Save the page as text, and name the file.")
 
 
 def _source_text(file: Path) -> str:

@@ -16,7 +16,7 @@ from orchestrator.files.by_products import NOTES
 from orchestrator.files.schema import Model, Seconds, Words
 from orchestrator.files.text import escaped
 from orchestrator.store.identity import ProfileIndex
-from orchestrator.store.settings import Amount
+from orchestrator.store.settings import INTERNET, Amount, TaskNetwork, allowed_hosts
 
 MAX_TASKS = 5000
 MAX_INPUTS = 100
@@ -80,7 +80,8 @@ class Options(Model):
     profile: str | None = Field(None, description="Whose model settings, keys and SOUL.md it gets.")
     model: str | None = Field(None, min_length=1, description="In place of the profile's model.")
     toolsets: Annotated[Words, AfterValidator(_toolsets)] | None = Field(
-        None, description="The agent's toolsets; by default file, terminal and web, if the profile has them."
+        None,
+        description="By default the profile's file and terminal, and with a network its web.",
     )
     timeout: Seconds | None = Field(None, ge=1, le=86400, description='The deadline, such as 90 or "15m".')
     max_turns: int | None = Field(None, ge=1, strict=True, description="The most model calls.")
@@ -89,6 +90,9 @@ class Options(Model):
     )
     image: str | None = Field(None, min_length=1, description="An image with the project's tools.")
     setup: ShellText | None = Field(None, description="Installs the project's dependencies, once a run.")
+    network: TaskNetwork | None = Field(
+        None, description='What it reaches: its "model" alone, what its "profile" does, or a list of hosts.'
+    )
     history: bool | None = Field(
         None, description="Whether git log and blame work. History can hold secrets."
     )
@@ -243,6 +247,15 @@ def _given(plan: RunPlan, task: Task) -> Iterator[str]:
         yield f"The folder {at}, read-only." + ("" if plan.caller else f" Outside it is {source}.")
 
 
+def _network_rule(task: Task) -> str:
+    if task.network == "profile":
+        return "You reach on the network what your profile may, and nothing else."
+    if not isinstance(task.network, tuple) or not task.network:
+        return "You have no network: you reach only your model, so you can download and install nothing."
+    hosts = ("the public internet" if host == INTERNET else host for host in allowed_hosts(task.network))
+    return f"Besides your model, on the network you reach only {', '.join(hosts)}."
+
+
 def _ground_rules(plan: RunPlan, task: Task) -> str:
     history = "with its history for git log and git blame" if task.history else "without its git history"
     workspace = f"a private copy of the project, {history}" if plan.workspace else "an empty folder"
@@ -250,6 +263,7 @@ def _ground_rules(plan: RunPlan, task: Task) -> str:
         "This brief is all that you know. "
         f"You work in {layout.WORKSPACE}, {workspace}. What you change there goes back as a patch, "
         "so keep scratch and status files in /tmp. "
+        f"{_network_rule(task)} "
         "End with your answer: what you found or did, and what you could not do. "
         'If you cannot finish, or must ask something first, start that answer with "BLOCKED:" and the '
         "reason or the question."

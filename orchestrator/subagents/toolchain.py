@@ -9,15 +9,21 @@ from orchestrator import bundled
 from orchestrator.agent import releases
 from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.cluster import no_builds
+from orchestrator.engines.protocol import EngineUnavailable
+from orchestrator.engines.spec import RUN_LABEL, Network
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.tar import add_bytes
-from orchestrator.images.build import agent_image, build_image, ensure_image
+from orchestrator.fleet.plan import network_settings
+from orchestrator.images.build import agent_image, build_image, ensure_helper_image, ensure_image
 from orchestrator.images.inputs import host_files
 from orchestrator.images.probe import AgentImage, agent_in
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
 from orchestrator.store.profile import Profile
+from orchestrator.store.settings import NetworkSettings
+from orchestrator.subagents import stored
 from orchestrator.subagents.runs import WORKSPACE, Run
+from orchestrator.subagents.setup_network import from_a_container, host_proxies, setup_network
 
 log = logging.getLogger(__name__)
 NEEDED_PROGRAMS = ("bash", "git", "tar")
@@ -30,17 +36,18 @@ class Toolchains:
         self._machine = machine
         self._engine = machine.runtime.engine
         self._run = run
-        self._made: dict[tuple[str, str | None, str | None], AgentImage] = {}
+        self._made: dict[object, AgentImage] = {}
 
     def image(self, profile: Profile, own: str | None, setup: str | None) -> AgentImage:
         """Return the profile's image or the task's `own`, with the agent and `setup`. This may build it."""
-        if (key := (profile.config.image, own, setup)) not in self._made:
+        network = network_settings(self._machine.settings, profile)
+        if (key := (profile.config.image, own, setup, setup and network.egress)) not in self._made:
             image = agent_image(self._engine, profile.config.image)
             if own:
                 image = self._with_agent(own, image, profile.name)
             _require_programs(image)
             if setup:
-                image = self._after_setup(image, setup)
+                image = self._after_setup(image, setup, network)
             elif not image.agent.has_open_folders and not self._engine.info().remote:
                 image = image._replace(name=self._build("Dockerfile.folders", {"BASE": image.name}))
             self._made[key] = image
@@ -75,29 +82,51 @@ class Toolchains:
             )
         return name
 
-    def _after_setup(self, base: AgentImage, setup: str) -> AgentImage:
+    def _after_setup(self, base: AgentImage, setup: str, settings: NetworkSettings) -> AgentImage:
+        """Run `setup` on the host's network for a profile whose egress is open, and else behind a guard."""
+        if self._engine.info().remote:
+            raise no_builds("a task's `setup`")
         log.info("Running setup: %s", setup.strip().splitlines()[0][:100])
+        files, arguments, network = {"setup.sh": setup.encode(), **host_files()}, {"BASE": base.name}, None
+        if settings.egress != "open":
+            ensure_helper_image(self._engine)
+            name = f"hermesctl-{self._run.id}.setup-{len(self._made)}"
+            labels = {**self._machine.runtime.labels(), RUN_LABEL: self._run.id}
+            pip_conf = from_a_container(files["pip.conf"].decode())
+            network = setup_network(self._engine, name, labels, settings, base.name, pip_conf)
+            guarded = (bundled.IMAGES / "subagent/guarded.py").read_bytes()
+            files |= {"pip.conf": pip_conf.encode(), "guarded.py": guarded}
+            arguments |= {**host_proxies(), "UNDER": "python3 -I -S /host/guarded.py"}
         try:
-            return base._replace(name=self._build("Dockerfile", {"BASE": base.name}, setup))
+            return base._replace(name=self._build("Dockerfile", arguments, files, network))
+        except (EngineUnavailable, Unsupported):
+            raise
         except HermesError as error:
-            if self._engine.info().remote:
-                raise
             raise HermesError("setup failed", error.detail, "Correct `setup` and try again.") from None
 
-    def _build(self, dockerfile: str, arguments: Mapping[str, str], setup: str | None = None) -> str:
+    def _build(
+        self,
+        dockerfile: str,
+        arguments: Mapping[str, str],
+        setup_files: Mapping[str, bytes] | None = None,
+        network: Network | None = None,
+    ) -> str:
         if self._engine.info().remote:
-            raise no_builds("a task's `setup`" if setup else "an `image` with no agent")
-        name = f"hermesctl-setup:{self._run.id}-{short_digest(repr((dockerfile, arguments, setup)), 8)}"
+            raise no_builds("an `image` with no agent")
+        digest = short_digest(repr((dockerfile, arguments, setup_files, network)), 8)
+        name = f"hermesctl-setup:{self._run.id}-{digest}"
         arguments = {**arguments, "STORE": self._machine.runtime.id, "RUN": self._run.id}
         with tempfile.TemporaryFile(dir=self._run.folder) as context:
             with tarfile.open(fileobj=context, mode="w") as archive:
                 add_bytes(archive, "Dockerfile", (bundled.IMAGES / "subagent" / dockerfile).read_bytes())
-                if setup:
-                    for file, content in {"setup.sh": setup.encode(), **host_files()}.items():
+                if setup_files:
+                    for file, content in setup_files.items():
                         add_bytes(archive, f"host/{file}", content)
-                    archive.add(self._run.folder / WORKSPACE, WORKSPACE)
+                    stored.add_to(archive, self._run.folder / WORKSPACE)
             context.seek(0)
-            self._engine.build(context, name, arguments=arguments, labels={}, progress=log.debug)
+            self._engine.build(
+                context, name, arguments=arguments, labels={}, progress=log.debug, network=network
+            )
         return name
 
 

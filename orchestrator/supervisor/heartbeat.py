@@ -8,6 +8,7 @@ from dataclasses import replace
 from orchestrator.agent.health import has_heartbeat, was_asked_to_restart
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
+from orchestrator.fleet.egress import HostWatch
 from orchestrator.fleet.lifecycle import up
 from orchestrator.fleet.status import Status, status_of, statuses
 from orchestrator.machine import Machine
@@ -29,6 +30,7 @@ class Heartbeat:
 
     def __init__(self, alarm: Alarm) -> None:
         self._alarm = alarm
+        self._host_watch = HostWatch()
         self._crashes: dict[str, int] = {}
         self._restarting: set[str] = set()
         self._last_round: float | None = None
@@ -51,6 +53,7 @@ class Heartbeat:
                 if profile.wanted_marker.exists() and not self._is_changing(machine, profile):
                     self._check_profile(machine, profile, status)
             self._check_relay(machine, watched)
+            self._host_watch.check(machine.runtime)
         self._last_round = time.monotonic()
 
     def _engine_answers(self, machine: Machine) -> bool:

@@ -17,7 +17,15 @@ from pathlib import PurePosixPath
 from fake import programs
 from orchestrator.agent.releases import default_installation
 from orchestrator.engines.protocol import STDOUT, NameTaken, PullFailed
-from orchestrator.engines.spec import STORE_LABEL, Container, ContainerState, EngineInfo, Image
+from orchestrator.engines.spec import (
+    GUARD_LABEL,
+    STORE_LABEL,
+    Container,
+    ContainerState,
+    EngineInfo,
+    Image,
+    guard_name,
+)
 from orchestrator.errors import HermesError
 
 AGENT = asdict(default_installation()) | {
@@ -132,7 +140,10 @@ class Box:
     def described(self):
         mounts = tuple(mount._replace(owned=False) for mount in self.spec.mounts)
         ports = (self.spec.port.host,) if self.spec.port else ()
-        return Container(self.id, self.name, self.state, self.spec.labels, self.image.id, mounts, ports)
+        network, labels = self.spec.network, dict(self.spec.labels)
+        if network and network.guard:
+            labels[GUARD_LABEL] = guard_name(network.name)
+        return Container(self.id, self.name, self.state, labels, self.image.id, mounts, ports)
 
 
 class FakeEngine:
@@ -197,7 +208,7 @@ class FakeEngine:
     def import_image(self, root_file_system, name):
         self.add_image(name)
 
-    def build(self, context, name, *, arguments, labels, progress):
+    def build(self, context, name, *, arguments, labels, progress, network=None):
         raise HermesError(f"the fake engine cannot build {name}")
 
     def remove_image(self, name):

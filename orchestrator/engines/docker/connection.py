@@ -100,6 +100,10 @@ class Connection:
         except (RequestException, ConnectionError) as error:
             raise self._unavailable(error) from None
 
+    def own_client(self) -> Client:
+        """Return a client that no other thread has, for the caller to change and to close."""
+        return self._new_client(self._client.api_version, _READ_SECONDS)
+
     def _new_client(self, version: str, timeout: int) -> Client:
         client = Client(self.endpoint.url, version, timeout, max_pool_size=64)
         client.trust_env = False  # a proxy of the caller's has no part in reaching a local engine

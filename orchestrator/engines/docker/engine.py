@@ -20,6 +20,7 @@ from docker.errors import APIError, NotFound
 from orchestrator.engines.docker import render
 from orchestrator.engines.docker.connection import Client, Connection
 from orchestrator.engines.docker.endpoint import find_endpoint
+from orchestrator.engines.docker.guard import guard_of, guard_spec
 from orchestrator.engines.docker.images import Images
 from orchestrator.engines.docker.networks import Networks, label_filter
 from orchestrator.engines.docker.pause import pause
@@ -28,6 +29,9 @@ from orchestrator.engines.process import PAUSE_COMMAND, paused_by
 from orchestrator.engines.protocol import Channel, NameTaken, Process
 from orchestrator.engines.spec import (
     DOCKER,
+    GUARD,
+    GUARD_LABEL,
+    ROLE_LABEL,
     Container,
     ContainerSpec,
     ContainerState,
@@ -35,12 +39,14 @@ from orchestrator.engines.spec import (
     Mount,
     Network,
     Port,
+    guard_name,
 )
 from orchestrator.errors import HermesError, Unsupported
 
 log = logging.getLogger(__name__)
 
 _REMOVAL_SECONDS = 60
+_GUARD_SECONDS = 120
 _NAME_TAKEN = ("already in use", "container already exists", "UNIQUE constraint failed")
 """How an error says that a name is in use: Docker's phrase, then those of Podman's two databases."""
 _BEING_REMOVED = ("already been removed", "container state improper")
@@ -121,7 +127,11 @@ class DockerEngine(Images):
                 api.remove_volume(volume["Name"])
 
     def start(self, spec: ContainerSpec) -> None:
-        with self._created(spec) as container, self._connection.to(f"start {spec.name}") as api:
+        with (
+            self._guarding(spec),
+            self._created(spec) as container,
+            self._connection.to(f"start {spec.name}") as api,
+        ):
             api.start(container)
             if spec.aliases:
                 self._networks(api).join_as_sidecar(spec.name)
@@ -134,6 +144,7 @@ class DockerEngine(Images):
 
     def attach(self, spec: ContainerSpec) -> Channel:
         with (
+            self._guarding(spec),
             self._created(spec, attached=True) as container,
             self._connection.to(f"start {spec.name}") as api,
         ):
@@ -150,6 +161,7 @@ class DockerEngine(Images):
     def remove(self, name: str, grace: int = 0) -> None:
         self._remove(name, grace)
         self._remove(name + render.FORWARDER_SUFFIX, 0)
+        self._remove(guard_name(name), 0)
 
     def exec(
         self, name: str, command: Sequence[str], *, tty: bool = False, env: Mapping[str, str] | None = None
@@ -191,6 +203,45 @@ class DockerEngine(Images):
             log.warning("%s", warning)
 
     @contextmanager
+    def _building_on(self, network: Network) -> Iterator[str]:
+        self.prepare_network(network)
+        try:
+            self._start_guard(guard_spec(network))
+            yield guard_name(network.name)
+        finally:
+            self._remove(guard_name(network.name), 0)
+
+    @contextmanager
+    def _guarding(self, spec: ContainerSpec) -> Iterator[None]:
+        """Start a container's guard, if it needs one. The guard is removed if the block fails."""
+        if (guard := guard_of(spec)) is None:
+            yield
+            return
+        if self.find(spec.name):  # the guard that runs may be that one's
+            raise _name_taken(spec.name)
+        try:
+            self._start_guard(guard)
+            yield
+        except BaseException:
+            self._remove(guard.name, 0)
+            raise
+
+    def _start_guard(self, guard: ContainerSpec) -> None:
+        """Start a guard, and wait until its rules hold."""
+        self._remove(guard.name, 0)
+        self.start(guard)
+        deadline = time.monotonic() + _GUARD_SECONDS
+        while "ready" not in (said := self.logs(guard.name, 15)).split():
+            state = self.inspect(guard.name)
+            if state is None or state.restarts or state.state != "running" or time.monotonic() > deadline:
+                raise Unsupported(
+                    "this engine cannot keep a container to the public internet",
+                    f"That needs nftables in the engine's kernel.\n{said}".strip(),
+                    "Upgrade the engine, or set [network] egress to a list of hosts.",
+                )
+            time.sleep(0.05)
+
+    @contextmanager
     def _created(self, spec: ContainerSpec, *, attached: bool = False) -> Iterator[str]:
         """Create a container and yield its id. It is removed if the block fails."""
         request = self._request(spec, attached=attached)
@@ -207,9 +258,20 @@ class DockerEngine(Images):
             raise
 
     def _remove(self, name: str, grace: int) -> None:
-        deadline = time.monotonic() + grace + _REMOVAL_SECONDS
+        """Remove a container. A guard and what it guards go together, the guard last."""
         with self._connection.to(f"remove {name}") as api, suppress(NotFound):
-            container = api.inspect_container(name)["Id"]  # the name may pass to another meanwhile
+            found = api.inspect_container(name)  # the name may pass to another meanwhile, and the id cannot
+            labels = (found.get("Config") or {}).get("Labels") or {}
+            if labels.get(ROLE_LABEL) == GUARD:
+                for guarded in self.containers({GUARD_LABEL: found["Name"].lstrip("/")}):
+                    self._remove_by_id(api, guarded.id, guarded.name, grace)
+            self._remove_by_id(api, found["Id"], name, grace)
+            if GUARD_LABEL in labels:
+                self._remove(found["HostConfig"]["NetworkMode"].removeprefix("container:"), 0)
+
+    def _remove_by_id(self, api: Client, container: str, name: str, grace: int) -> None:
+        deadline = time.monotonic() + grace + _REMOVAL_SECONDS
+        with suppress(NotFound):
             self._stop(api, container, grace)
             while time.monotonic() < deadline:
                 try:
@@ -279,9 +341,11 @@ def _naming(name: str) -> Iterator[None]:
     except APIError as error:
         if not _says(error, _NAME_TAKEN):
             raise
-        raise NameTaken(
-            f"a container named {name} already exists", fix="Look at it: docker ps --all"
-        ) from None
+        raise _name_taken(name) from None
+
+
+def _name_taken(name: str) -> NameTaken:
+    return NameTaken(f"a container named {name} already exists", fix="Look at it: docker ps --all")
 
 
 def _container(row: Mapping[str, Any]) -> Container:

@@ -6,7 +6,7 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +16,7 @@ from docker.errors import APIError, DockerException, NotFound
 from orchestrator.engines.docker.connection import Client, Connection, fix_for, refusal
 from orchestrator.engines.docker.networks import label_filter
 from orchestrator.engines.protocol import PullFailed
-from orchestrator.engines.spec import Image
+from orchestrator.engines.spec import Image, Network
 from orchestrator.errors import HermesError
 
 log = logging.getLogger(__name__)
@@ -69,6 +69,7 @@ class Images:
         arguments: Mapping[str, str],
         labels: Mapping[str, str],
         progress: Callable[[str], None],
+        network: Network | None = None,
     ) -> None:
         source: dict[str, Any] = (
             {"path": str(context)}
@@ -77,13 +78,16 @@ class Images:
         )
         proxies = {variable: os.environ[variable] for variable in _PROXY_VARIABLES if variable in os.environ}
         last: deque[str] = deque(maxlen=_LINES_KEPT)
-        with self._connection.to(f"build {name}") as api:
+        with (
+            self._building_on(network) if network else nullcontext() as guard,
+            self._builder(name, guard) as api,
+        ):
             for event in api.build(
                 **source,
                 tag=name,
                 buildargs={**proxies, **arguments},
                 labels=dict(labels),
-                network_mode="host",
+                network_mode=f"container:{guard}" if guard else "host",
                 forcerm=True,
                 decode=True,
             ):
@@ -93,6 +97,13 @@ class Images:
                 if why := _error_in(event):
                     fix = fix_for(why)
                     raise HermesError(f"the image {name} did not build", "\n".join([*last, why]), fix)
+
+    def _building_on(self, network: Network) -> AbstractContextManager[str]:
+        """Run a network's guard for the block, and yield its name."""
+        raise NotImplementedError
+
+    def _builder(self, name: str, guard: str | None) -> AbstractContextManager[Client]:
+        return self._connection.to(f"build {name}")
 
     def remove_image(self, name: str) -> None:
         with self._connection.to(f"remove the image {name}") as api, suppress(APIError):

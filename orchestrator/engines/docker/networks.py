@@ -17,7 +17,7 @@ from docker.utils import version_lt
 from orchestrator import errors
 from orchestrator.engines.docker.connection import Client
 from orchestrator.engines.docker.render import ALIASES_LABEL, CLOSED_NETWORK_OPTIONS
-from orchestrator.engines.spec import STORE_LABEL, Network
+from orchestrator.engines.spec import GUARD_LABEL, STORE_LABEL, Network, guard_name
 
 log = logging.getLogger(__name__)
 
@@ -182,10 +182,13 @@ class Networks:
 
     def _join_sidecar(self, network: ExistingNetwork, sidecar: str) -> None:
         found = self._api.inspect_container(sidecar)
+        labels = found["Config"]["Labels"]
+        if GUARD_LABEL in labels:  # its networks are its guard's
+            found = self._api.inspect_container(labels[GUARD_LABEL])
         if network.name in (found["NetworkSettings"]["Networks"] or ()):
             return
         try:
-            aliases = found["Config"]["Labels"][ALIASES_LABEL].split()
+            aliases = labels[ALIASES_LABEL].split()
             self._connect(found["Id"], network, self._endpoint(network, sidecar, aliases))
         except APIError as error:
             if "already" not in str(error.explanation):  # another process joined it meanwhile
@@ -219,7 +222,7 @@ class Networks:
         """
         with suppress(NotFound):
             members = self._api.containers(all=True, filters={"network": network.name})
-            sidecars = {f"/{sidecar}" for sidecar in network.sidecars}
+            sidecars = {f"/{name}" for one in network.sidecars for name in (one, guard_name(one))}
             ours = (one for one in members if STORE_LABEL in (one["Labels"] or {}))
             if any(sidecars.isdisjoint(one["Names"]) for one in ours):
                 return False

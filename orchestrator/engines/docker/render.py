@@ -5,7 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from orchestrator.engines.docker.guard import once_guarded
 from orchestrator.engines.spec import (
+    GUARD,
+    GUARD_LABEL,
     HOST_ALIAS,
     ROLE_LABEL,
     STOP_SECONDS,
@@ -15,6 +18,7 @@ from orchestrator.engines.spec import (
     Network,
     Port,
     Resources,
+    guard_name,
 )
 
 HEALTH_INTERVAL_SECONDS = 15
@@ -52,11 +56,12 @@ def port_forwarder(spec: ContainerSpec) -> ContainerSpec | None:
 
 def create_request(spec: ContainerSpec, engine_info: EngineInfo, *, attached: bool = False) -> dict[str, Any]:
     """Return the body of the request that creates the container."""
-    published = spec.port if port_forwarder(spec) is None else None
+    is_guarded = bool(spec.network and spec.network.guard)
+    published = None if is_guarded or port_forwarder(spec) else spec.port
     request: dict[str, Any] = {
         "Image": spec.image,
         "Entrypoint": [""],
-        "Cmd": list(spec.command),
+        "Cmd": list(once_guarded(spec.command) if is_guarded else spec.command),
         "User": spec.user,
         "WorkingDir": spec.workdir,
         "Env": [f"{name}={value}" for name, value in spec.env.items()],
@@ -68,6 +73,7 @@ def create_request(spec: ContainerSpec, engine_info: EngineInfo, *, attached: bo
         "HostConfig": {
             "ReadonlyRootfs": True,
             "CapDrop": ["ALL"],
+            **({"CapAdd": ["NET_ADMIN"]} if spec.labels.get(ROLE_LABEL) == GUARD else {}),
             "Init": True,
             "Memory": spec.resources.memory,
             "MemorySwap": spec.resources.memory,
@@ -89,6 +95,8 @@ def create_request(spec: ContainerSpec, engine_info: EngineInfo, *, attached: bo
 
 def _labels(spec: ContainerSpec, engine_info: EngineInfo) -> dict[str, str]:
     labels = dict(spec.labels)
+    if spec.network and spec.network.guard:
+        labels[GUARD_LABEL] = guard_name(spec.network.name)
     if spec.aliases:
         labels[ALIASES_LABEL] = " ".join(spec.aliases)
     if spec.mounts and engine_info.in_vm:  # such an engine may report paths of its own
@@ -154,6 +162,8 @@ def _bind(mount: Mount) -> dict[str, Any]:
 def _networking(network: Network | None, port: Port | None) -> dict[str, Any]:
     if network is None:
         return {"NetworkMode": "none"}
+    if network.guard:
+        return {"NetworkMode": f"container:{guard_name(network.name)}"}
     options: dict[str, Any] = {"NetworkMode": network.name, "Sysctls": {"net.ipv4.ip_forward": "0"}}
     if network.egress == "open":
         options["ExtraHosts"] = [f"{HOST_ALIAS}:host-gateway"]

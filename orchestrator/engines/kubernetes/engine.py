@@ -59,6 +59,7 @@ class KubernetesEngine:
         arguments: Mapping[str, str],
         labels: Mapping[str, str],
         progress: Callable[[str], None],
+        network: Network | None = None,
     ) -> None:
         raise no_builds("building an image")
 

@@ -15,12 +15,15 @@ def prepare(api: Api, network: Network) -> None:
 
 
 def service_addresses(api: Api, network: Network | None) -> dict[str, str]:
-    """Return the address of each of the network's services, for a pod's hosts file.
+    """Return the address of each of the network's services and openings, for a pod's hosts file.
 
     A closed network has no DNS, since a query can carry data out.
     """
     found = {one["metadata"]["name"]: one["spec"].get("clusterIP") for one in _services(api, network)}
-    return {name: address for name, address in found.items() if address not in (None, "", "None")}
+    if network and network.guard and network.egress == "none":
+        for host, _ in network.guard.openings:
+            found[host] = min(render.pinned_addresses(host), key=lambda one: ":" in one, default=None)
+    return {name: address for name, address in found.items() if address not in (None, "", "None", name)}
 
 
 def remove(api: Api, labels: Mapping[str, str]) -> None:

@@ -7,7 +7,10 @@ import base64
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from ipaddress import ip_network
 
+from orchestrator.engines.addresses import NOT_PUBLIC_V4, PUBLIC_V6, TUNNELS_V6, addresses_of
 from orchestrator.engines.kubernetes.cluster import Cluster, no_host_folders, no_sidecars
 from orchestrator.engines.kubernetes.objects import (
     CLIENT,
@@ -19,7 +22,15 @@ from orchestrator.engines.kubernetes.objects import (
     new_manifest,
     slug,
 )
-from orchestrator.engines.spec import ROLE_LABEL, STOP_SECONDS, STORE_LABEL, ContainerSpec, Mount, Network
+from orchestrator.engines.spec import (
+    HOST_ALIAS,
+    ROLE_LABEL,
+    STOP_SECONDS,
+    STORE_LABEL,
+    ContainerSpec,
+    Mount,
+    Network,
+)
 from orchestrator.errors import HermesError
 
 MAIN, FILLER = "main", "filler"
@@ -38,6 +49,7 @@ exit 0"""
 DNS = [{"port": 53, "protocol": protocol} for protocol in ("UDP", "TCP")]
 _LINK_LOCAL = "169.254.0.0/16"
 """Where clouds serve a node's own credentials."""
+_NODE_LOCAL_DNS = "169.254.20.10/32"
 
 
 @dataclass(frozen=True)
@@ -159,7 +171,17 @@ def service_manifest(name: str, port: int) -> Manifest:
 def network_policy(network: Network, services: Sequence[Mapping[str, str]] = ()) -> Manifest:
     """Return a network's policy. `services` holds the pod selector of each of its services."""
     egress: list[Manifest] = [{"to": [{"podSelector": {"matchLabels": dict(one)}}]} for one in services]
-    if network.egress == "open":
+    for host, port in network.guard.openings if network.guard else ():
+        if blocks := [{"ipBlock": {"cidr": str(ip_network(one))}} for one in pinned_addresses(host)]:
+            egress.append({"to": blocks, **({"ports": [{"port": port, "protocol": "TCP"}]} if port else {})})
+    if network.egress == "open" and network.guard:
+        public = [
+            {"ipBlock": {"cidr": "0.0.0.0/0", "except": list(NOT_PUBLIC_V4)}},
+            {"ipBlock": {"cidr": PUBLIC_V6, "except": list(TUNNELS_V6)}},
+        ]
+        resolvers = [{"namespaceSelector": {}}, {"ipBlock": {"cidr": _NODE_LOCAL_DNS}}]
+        egress += [{"to": public}, {"to": resolvers, "ports": DNS}]
+    elif network.egress == "open":
         outside = [
             {"ipBlock": {"cidr": "0.0.0.0/0", "except": [_LINK_LOCAL]}},
             {"ipBlock": {"cidr": "2000::/3"}},
@@ -174,6 +196,12 @@ def network_policy(network: Network, services: Sequence[Mapping[str, str]] = ())
         "egress": egress,
     }
     return new_manifest("NetworkPolicy", metadata(slug(network.name), network.labels), spec=rules)
+
+
+@cache
+def pinned_addresses(host: str) -> list[str]:
+    """Return a host's addresses as this machine first saw them. A policy knows no names."""
+    return [] if host == HOST_ALIAS else addresses_of(host)
 
 
 def offline_policy(workload: str) -> Manifest:

@@ -1,9 +1,10 @@
 """The Engine protocol, implemented on Podman."""
 
+import json
 import logging
 import os
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -65,9 +66,20 @@ class PodmanEngine(DockerEngine):
             if not mount.get("ReadOnly"):
                 mount.pop("BindOptions", None)  # 4.3 takes even "NonRecursive": false for true
         self._drop_unenforced_limits(host)
-        if spec.network:
+        if spec.network and not spec.network.guard:
             self._set_hosts(request, spec.network)
         return request
+
+    @contextmanager
+    def _builder(self, name: str, guard: str | None) -> Iterator[Client]:
+        """Put a build in its guard's namespace by Podman's own parameters, as it ignores Docker's."""
+        with self._connection.to(f"build {name}"), closing(self._connection.own_client()) as api:
+            if guard:
+                found = api.inspect_container(guard)
+                namespace = {"Name": "network", "Path": f"/proc/{found['State']['Pid']}/ns/net"}
+                servers = [one["Gateway"] for one in found["NetworkSettings"]["Networks"].values()]
+                api.params = {"nsoptions": json.dumps([namespace]), "dnsservers": json.dumps(servers)}
+            yield api
 
     def _drop_unenforced_limits(self, host: dict[str, Any]) -> None:
         for controller in _LIMITS.keys() - _controllers(self._description["host"]):

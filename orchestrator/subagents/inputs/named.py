@@ -24,6 +24,7 @@ from orchestrator.knowledge.skills import skills_in
 from orchestrator.machine import Machine
 from orchestrator.profiles import mounts
 from orchestrator.store.profile import CONFIG_FILE, ExtraMount, Profile
+from orchestrator.store.settings import INTERNET, PRESETS
 from orchestrator.subagents.inputs import mcp
 from orchestrator.subagents.inputs.history import require_history
 from orchestrator.subagents.inputs.lacking import warn_of_lacking_inputs
@@ -56,6 +57,8 @@ def list_inputs(plan: RunPlan, task: Task) -> list[str]:
     lines = [
         plan.workspace and f"a copy of {plan.workspace}",
         task.history and "its git history",
+        task.network == "profile" and "the network of its profile",
+        isinstance(task.network, tuple) and task.network and f"a network to {', '.join(task.network)}",
         *(f"the answer and changes of task {name}" for name in task.needs),
         *(f"the skill {name}" for name in task.skills or ()),
         *(f"the MCP server {name}" for name in task.mcp or ()),
@@ -126,6 +129,7 @@ class _Resolver:
     def resolve(self, task: Task, problems: list[str]) -> Task:
         """Return the task with its inputs settled, and add what is wrong to `problems`."""
         inputs = {key: value for key, value in self._defaults.items() if getattr(task, key) is None}
+        inputs["network"] = self._network(task, problems)
         for key in self._finders:
             if not (names := getattr(task, key)):
                 continue
@@ -137,6 +141,20 @@ class _Resolver:
             problems += [label + _one_line(one) for one in found if isinstance(one, HermesError)]
             inputs[key] = _met(found)
         return task.model_copy(update=inputs)
+
+    def _network(self, task: Task, problems: list[str]) -> str | tuple[str, ...]:
+        """Return the task's `network`, or else the machine's default, so that its brief can name it."""
+        settings = self._machine.settings
+        network = settings.subagents.network if task.network is None else task.network
+        services = self._profile.config.network.over(settings.network).services
+        known = [INTERNET, *PRESETS, *map(str.lower, services)]
+        problems += [
+            f"task '{task.id}': network: {name!r} is no host, preset or service of '{self._profile.name}'. "
+            f"{did_you_mean(name, [*known, 'model', 'profile'])}".rstrip()
+            for name in (network if isinstance(network, tuple) else ())
+            if "." not in name and name not in known
+        ]
+        return network
 
     @cached_property
     def _defaults(self) -> dict[str, object]:
