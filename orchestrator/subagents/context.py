@@ -47,6 +47,7 @@ from orchestrator.subagents.inputs.named import (
 )
 from orchestrator.subagents.networks import Reach, TaskNetworks, reach_of
 from orchestrator.subagents.plan import Task
+from orchestrator.subagents.run_relay import RunRelay
 from orchestrator.subagents.runs import Run
 from orchestrator.subagents.slots import BORN_LABEL, AdaptiveLimit, Slots
 from orchestrator.subagents.toolchain import Toolchains
@@ -82,6 +83,11 @@ class RunContext:
         self._warned: set[str] = set()
         self._toolchains = Toolchains(machine, run)
         self._networks = TaskNetworks(machine, run.id, self._labels)
+        self._relays = {
+            name: RunRelay(machine, run.id, inherited.profile)
+            for name, inherited in self._inherited.items()
+            if inherited.route and machine.runtime.is_remote
+        }
         cap = machine.settings.subagents.max_concurrency
         pinned = run.plan.concurrency and min(run.plan.concurrency, cap)  # the cap may have come down since
         self.slots = Slots(
@@ -118,7 +124,8 @@ class RunContext:
         return reach_of(task, self.inherited(task))
 
     def task_budget(self, task: Task) -> TaskBudget:
-        return TaskBudget(self.machine, self.run, task, self.inherited(task), self._warned)
+        relay = self._relays.get(task.profile or "")
+        return TaskBudget(self.machine, self.run, task, self.inherited(task), self._warned, relay)
 
     def image(self, task: Task) -> AgentImage:
         return self._toolchains.image(self.inherited(task).profile, task.image, task.setup)
@@ -182,6 +189,7 @@ class RunContext:
         It borrows a network for the container, so pass the result to `open_sandbox`.
         With `reads_from`, its workspace is that container's, read-only.
         """
+        self._ensure_relay(task)
         keyless = self.keyless_spec(task)
         return replace(
             keyless,
@@ -248,6 +256,12 @@ class RunContext:
             relayed=bool(inherited.route),
         )
         self._networks.give_back(self._networks.borrow(inherited, reach))
+        self._ensure_relay(task)
+
+    def _ensure_relay(self, task: Task) -> None:
+        """Start the run's own relay, if it has one. A task's image is not trusted with the key."""
+        if relay := self._relays.get(task.profile or ""):
+            relay.ensure(self._toolchains.image(self.inherited(task).profile, None, None))
 
 
 def sweep(machine: Machine, also: Run | None = None) -> None:

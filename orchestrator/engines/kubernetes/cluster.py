@@ -48,8 +48,16 @@ def no_host_folders(folder: object) -> Unsupported:
 
 def no_sidecars() -> Unsupported:
     return Unsupported(
-        "the key relay and egress allow-lists do not work on Kubernetes",
+        "the key relay for profiles and egress allow-lists do not work on Kubernetes",
         fix='Give the profile a key of its own, and set egress to "open" or "none".',
+    )
+
+
+def no_budgets() -> Unsupported:
+    return Unsupported(
+        "budgets do not work on Kubernetes",
+        "A run's relay takes its counts with it when it ends.",
+        "Leave the budget out, and limit the tasks with `max_turns` and `timeout`, or the key at its provider.",
     )
 
 

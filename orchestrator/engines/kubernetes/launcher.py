@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 
-from orchestrator.engines.kubernetes import leases, networks, render, workloads
+from orchestrator.engines.kubernetes import leases, networks, render, sidecars, workloads
 from orchestrator.engines.kubernetes.api import Api, Collision, Missing
 from orchestrator.engines.kubernetes.cluster import Cluster
 from orchestrator.engines.kubernetes.objects import (
@@ -103,11 +103,13 @@ class Launcher:
     def _pod_options(self, spec: ContainerSpec) -> PodOptions:
         check_spec(spec)
         own_name = slug(spec.name) if spec.restart else f"{slug(spec.name)[:43]}-{os.urandom(4).hex()}"
-        return PodOptions(own_name, hosts=networks.service_addresses(self._api, spec.network))
+        hosts = networks.service_addresses(self._api, spec.network)
+        return PodOptions(own_name, hosts=hosts | sidecars.addresses(self._api, spec.network))
 
     @contextmanager
     def _created(self, spec: ContainerSpec, options: PodOptions) -> Iterator[Manifest]:
         """Create a workload with its leases and switch it on. It is removed if the block fails."""
+        spec = sidecars.labelled(spec)
         try:
             workload = self._api.create(render.workload_manifest(self._cluster, spec, options, running=False))
         except Collision:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from orchestrator.engines.kubernetes import render
+from orchestrator.engines.kubernetes import render, sidecars
 from orchestrator.engines.kubernetes.api import Api
 from orchestrator.engines.kubernetes.objects import NETWORK, Manifest, selector
 from orchestrator.engines.spec import Network
@@ -12,6 +12,8 @@ from orchestrator.errors import NotFound
 def prepare(api: Api, network: Network) -> None:
     selectors = [service["spec"].get("selector") for service in _services(api, network)]
     api.put(render.network_policy(network, [one for one in selectors if one]))
+    for policy in sidecars.policies(network):
+        api.put(policy)
 
 
 def service_addresses(api: Api, network: Network | None) -> dict[str, str]:

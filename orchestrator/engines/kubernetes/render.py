@@ -80,11 +80,11 @@ def secret_mount(spec: ContainerSpec) -> Mount | None:
 
 
 def check_spec(spec: ContainerSpec) -> None:
-    """Refuse a spec that has host folders or sidecars."""
+    """Refuse host folders, and sidecars for what restarts, since a pod learns their addresses only once."""
     for mount in spec.mounts:
         if not mount.owned:
             raise no_host_folders(mount.source)
-    if spec.aliases or (spec.network and spec.network.sidecars):
+    if spec.restart and (spec.aliases or (spec.network and spec.network.sidecars)):
         raise no_sidecars()
 
 

@@ -17,6 +17,7 @@ from orchestrator.agent.managed import Managed, disabled_toolsets
 from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.agent.releases import Installation
 from orchestrator.agent.secondary import secondary_models
+from orchestrator.engines.kubernetes.cluster import no_budgets
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.tar import archive_of
 from orchestrator.fleet.plan import agent_settings, network_settings
@@ -43,6 +44,7 @@ from orchestrator.subagents.inputs.settings import (
 )
 from orchestrator.subagents.inputs.workspace import limited_walk, pack
 from orchestrator.subagents.plan import RunPlan, Task
+from orchestrator.subagents.run_relay import RunRelay
 from orchestrator.subagents.runs import Run
 from orchestrator.subagents.sandbox import Sandbox
 
@@ -142,11 +144,20 @@ class TaskBudget:
     """
 
     def __init__(
-        self, machine: Machine, run: Run, task: Task, inherited: InheritedConfig, warned: set[str]
+        self,
+        machine: Machine,
+        run: Run,
+        task: Task,
+        inherited: InheritedConfig,
+        warned: set[str],
+        relay: RunRelay | None,
     ) -> None:
-        """`warned` is shared by a run's tasks, so that each budget is spoken of once."""
+        """`warned` is shared by a run's tasks, so that each budget is spoken of once.
+
+        `relay` is the run's own, where the store's does not serve it.
+        """
         limits = {"run": run.plan.budget, "task": task.budget}
-        self._machine, self._warned = machine, warned
+        self._machine, self._warned, self._relay = machine, warned, relay
         self._virtual_key = (
             VirtualKey(inherited.profile, inherited.route, run.id, task.id, limits)
             if inherited.route
@@ -163,10 +174,12 @@ class TaskBudget:
         finally:
             if self._virtual_key:
                 self._virtual_key.revoke(self._machine)
+            if self._relay:
+                self._relay.publish()
 
     def renew(self, seconds: float) -> None:
         """Wait until the relay takes calls, and make the key valid for about `seconds` from then."""
-        if self._virtual_key:
+        if self._virtual_key and not self._relay:
             await_relay(self._machine)
         self._issue(seconds)
 
@@ -179,6 +192,8 @@ class TaskBudget:
             raise BudgetSpent(str(spent))
         if self._virtual_key:
             self._virtual_key.issue(self._machine, expires=time.time() + seconds + _SPARE_SECONDS)
+        if self._relay:
+            self._relay.publish()
 
     def warn_if_low(self) -> None:
         for standing in self._standings():
@@ -283,6 +298,8 @@ def _check_task(machine: Machine, plan: RunPlan, task: Task, inherited: Inherite
     model = model_for(machine.settings, inherited, task)
     if not (limits := [limit for limit in (plan.budget, task.budget) if limit]):
         return
+    if machine.runtime.is_remote:
+        raise no_budgets()
     if inherited.route is None:
         raise not_relayed(inherited.profile.name, "would work within a budget")
     if any(isinstance(limit, str) for limit in limits):
