@@ -1,11 +1,10 @@
-"""References to secrets, how they are resolved, and how a secret is told from a plain value.
+"""References to secrets, how they are resolved, and how strict a fleet file is about them.
 
-There are two tests. Text that `is_credential` flags is refused in a fleet file, so it must seldom be wrong.
-Text that `may_be_secret` flags is kept out of exports and plans, where a needless reference does no harm.
+Text that `is_credential` flags is refused in a fleet file, so it must seldom be wrong. Text that
+`may_be_secret` flags is kept out of exports and plans, where a needless reference does no harm.
 """
 
 import os
-import re
 import shlex
 import subprocess
 from collections.abc import Iterator
@@ -16,22 +15,15 @@ from typing import Any
 from pydantic import Field
 
 from orchestrator.agent.configfile import Key
-from orchestrator.agent.secrets import URL_PASSWORD, Redactor
+from orchestrator.agent.secrets import holds_token, is_credential, may_be_secret
 from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError, NotFound
 from orchestrator.files.schema import Model
 from orchestrator.files.text import decode, expand_user, read_text
 
+__all__ = ["holds_token", "is_credential", "may_be_secret"]
 _MAX_BYTES = 128 * 1024
 _COMMAND_SECONDS = 120
-_NAME = r"(?i:key|token|secret|passw(or)?d|authorization|credentials?|cookie|(?<![a-z])(pass|pwd?|pat|auth))"
-_SECRET_NAME = re.compile(rf"{_NAME}$")
-_ASSIGNED = re.compile(rf"""{_NAME}["']?(=|: *)["']?(?P<value>[^&"']*)""")
-_HARMLESS = re.compile(r"(?i:bearer|basic|token|true|false|none|oauth|--[a-z-]+|\d{,3}|(~|\.)?/[a-z_./-]+)?")
-_VARIABLE = re.compile(r"\$\{[^}]*}")
-_PLAIN_WORD = re.compile(r"(?!.*(?i:[^aeiouy]{7}))([A-Z]?[a-z]{,20}|[A-Z]{,12})\d?|\d{,5}")
-_TOKEN_PREFIX = re.compile(r"\b(gh[pousr]_|github_pat_|glpat-|AIza)[\w-]{20,}")
-_mask_tokens = Redactor()
 
 
 class Reference(Model):
@@ -122,30 +114,3 @@ def named_items(key: Key, value: object) -> Iterator[tuple[str, Any]]:
     for item in value if isinstance(value, list) else [value]:
         yield name, item
         name = item if isinstance(item, str) and item.startswith("-") else ""
-
-
-def is_credential(name: str, text: str) -> bool:
-    """Tell whether text is surely a secret or holds one. The agent's own ${NAME} is not one."""
-    text = _VARIABLE.sub("", text)
-    values = [found["value"] for found in _ASSIGNED.finditer(text)] + [text] * bool(_SECRET_NAME.search(name))
-    return (
-        not all(_HARMLESS.fullmatch(value.strip()) for value in values)
-        or bool(URL_PASSWORD.search(text))
-        or holds_token(text)
-    )
-
-
-def holds_token(text: str) -> bool:
-    """Tell whether text holds something with the shape of a well-known token."""
-    return _mask_tokens(text) != text or bool(_TOKEN_PREFIX.search(text))
-
-
-def may_be_secret(name: str, text: str) -> bool:
-    """Tell whether text is anything but plain words, numbers, paths and addresses."""
-    rest = _VARIABLE.sub("", text)
-    if is_credential(name, text):
-        return True
-    if re.fullmatch(r"--?[a-z-]+|[\d,-]{,15}", rest):  # a flag, or a chat's id
-        return False
-    is_suspect = re.search(r"(?i:secret|token|passw|bearer +\S)|://.*[?@#]", rest)
-    return bool(is_suspect) or not all(map(_PLAIN_WORD.fullmatch, re.split(r"[\W_]", rest)))

@@ -12,7 +12,14 @@ from urllib.parse import quote
 from orchestrator.agent import layout
 from orchestrator.agent.configfile import lookup
 from orchestrator.agent.memory_identity import SETTINGS_FILES
-from orchestrator.agent.secrets import SECRET_NAME, URL_PASSWORD, Redactor, is_secret, secrets_of
+from orchestrator.agent.secrets import (
+    Place,
+    Redactor,
+    secrets_in,
+    secrets_in_text,
+    secrets_in_url,
+    secrets_of,
+)
 from orchestrator.errors import HermesError
 from orchestrator.files import untrusted
 from orchestrator.files.memo import FileMemo
@@ -21,11 +28,7 @@ from orchestrator.relay.keyring import load_keyring
 from orchestrator.store.profile import DATA, Profile
 from orchestrator.store.store import Store
 
-_ASSIGNMENT = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*["']?(?:Bearer )?([^\s"',{}]+)""")
-# Any other long value in .env counts as a secret, whatever its name: GITHUB_PAT, SLACK_WEBHOOK.
-_HARMLESS = re.compile(r"(BASE_URL|MODEL|TIMEZONE|TZ|_DIR|_PATH|_CWD|_HOST|_USERS|_CHANNEL)$")
-_LOGIN = re.compile(r"://([^/:@]*:[^/@]+)@")
-_LONG = 12
+_URL = re.compile(r"""\b\w+://[^\s"']+""")
 _WITH_SECRETS = (layout.ENV, layout.CONFIG, layout.AUTH, *layout.LOGINS, *SETTINGS_FILES)
 
 
@@ -80,20 +83,19 @@ def _sources(folder: str) -> Iterator[str]:
 def _in_settings(store: Store) -> Iterator[str]:
     """Yield the URLs in settings.toml and their credentials. It is read as text, since it may not parse."""
     with suppress(HermesError):
-        for url in re.findall(r"""\w+://[^\s"']+""", read_text(store.settings_file)):
+        for url in _URL.findall(read_text(store.settings_file)):
             yield url
-            yield from _credentials_in(url)
+            yield from secrets_in_url(url)
 
 
 def _in_profile(profile: Profile) -> Iterator[str]:
     own = [(profile.data_dir, name) for name in _credential_files(profile)]
     for folder, name in [*own, (profile.managed_dir, layout.ENV)]:
         with suppress(HermesError, OSError):
-            for key, value in _ASSIGNMENT.findall(untrusted.read_text(folder, name) or ""):
-                unnamed = (folder, name) == own[0] and len(value) >= _LONG and not _HARMLESS.search(key)
-                if (SECRET_NAME.search(key) or unnamed) and is_secret(value, key):
-                    yield value
-                yield from _logins_in(value)
+            place = Place.PRIVATE if (folder, name) == own[0] else Place.SETTINGS
+            text = untrusted.read_text(folder, name) or ""
+            yield from secrets_in_text(text, place)
+            yield from _logins_in(text)
     with suppress(HermesError):
         yield from secrets_of(profile.agent_config)
     with suppress(HermesError):
@@ -104,29 +106,20 @@ def _in_profile(profile: Profile) -> Iterator[str]:
 
 def secrets_in_mcp_server(server: object) -> Iterator[str]:
     for table in (lookup(server, "env"), lookup(server, "headers")):
-        for value in map(str, table.values() if isinstance(table, dict) else ()):
-            if len(value) >= _LONG and "${" not in value:
-                yield from filter(is_secret, value.split(" ")[-1:])
+        for name, value in table.items() if isinstance(table, dict) else ():
+            yield from secrets_in(str(value).split(" ")[-1], Place.PRIVATE, str(name))
     arguments = lookup(server, "args")
     words = [str(word) for word in arguments] if isinstance(arguments, list) else []
-    yield from (
-        value for flag, value in pairwise(words) if SECRET_NAME.search(flag) and is_secret(value, flag)
-    )
+    for flag, value in pairwise(words):
+        yield from secrets_in(value, name=flag)
     for text in (str(lookup(server, "url") or ""), *words):
         if "://" in text:
-            yield from _credentials_in(text)
+            yield from secrets_in_url(text)
 
 
-def _credentials_in(url: str) -> list[str]:
-    """Return a URL's password, and each long part of it that has a digit."""
-    parts = re.split(r"[/?&=@#:]", url)
-    random = [part for part in parts if len(part) >= _LONG and "." not in part and re.search(r"\d", part)]
-    return [*_logins_in(url), *random]
-
-
-def _logins_in(url: str) -> list[str]:
-    """Return a URL's password, alone and as user:password. A plain word counts only in that form."""
-    return [*filter(is_secret, URL_PASSWORD.findall(url)), *_LOGIN.findall(url)]
+def _logins_in(text: str) -> list[str]:
+    """Return each user:password in the URLs of a text. A plain word counts only in that form."""
+    return [one for url in _URL.findall(text) for one in secrets_in_url(url) if ":" in one]
 
 
 def _credential_files(profile: Profile) -> list[str]:

@@ -103,7 +103,7 @@ def changed_files(patch: Path, mask: Mask = str) -> list[FileChange]:
 
 
 def secret_mask(run: Run, stored: Mask) -> Mask:
-    """Return a mask that adds to `stored` the secrets in the .env files that the run's tasks name."""
+    """Return a mask that adds to `stored` the secrets in the files that the run's tasks name."""
     tasks = [run.files(task) for task in run.plan.tasks]
     archives = [files.named for task in tasks for files in (*task.versions(), task) if files.named.exists()]
     named = Redactor((one for path in archives for one in secrets_in_env_files(path)), lookalikes=False)

@@ -6,11 +6,8 @@ instead. Git's format is read here, since a run needs no git on the host.
 
 import base64
 import codecs
-import io
 import json
 import os
-import re
-import tarfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
@@ -19,16 +16,16 @@ from itertools import chain, groupby, islice, takewhile
 from pathlib import Path
 from typing import IO
 
-from dotenv import dotenv_values
 from pydantic import JsonValue, TypeAdapter, ValidationError
 
-from orchestrator.agent.secrets import Redactor, holds_secret, secrets_in
+from orchestrator.agent.secrets import Redactor, holds_secret
 from orchestrator.errors import HermesError, TooLarge
 from orchestrator.files.atomic import write_file
 from orchestrator.files.text import MAX_SETTINGS_BYTES, listed
+from orchestrator.subagents import stored
+from orchestrator.subagents.inputs.secret_files import secrets_in_file
 from orchestrator.wire import MAX_CONVERSATION_BYTES, MAX_LOG_BYTES, MAX_PATCH_BYTES
 
-_ENV_FILE = re.compile(r"\.env$|(^|/)\.env\.[^/]*$")
 _HEADER = b"diff --git "
 _RENAME = b"rename to "
 _TAIL_BYTES = 64 * 1024
@@ -129,12 +126,11 @@ def files_with_secrets(patch: Iterable[bytes], secrets: Collection[str]) -> list
 
 
 def secrets_in_env_files(archive: Path) -> Iterator[str]:
-    """Yield the secrets in the .env files of a tar archive."""
-    with tarfile.open(archive) as tar:
+    """Yield the secrets in a tar archive of the files that a task names: .env, and any other."""
+    with stored.open_tar(archive) as tar:
         for member in tar:
-            if _ENV_FILE.search(member.name) and member.isfile() and (file := tar.extractfile(member)):
-                text = file.read(MAX_SETTINGS_BYTES).decode("utf-8-sig", errors="replace")
-                yield from secrets_in(dotenv_values(stream=io.StringIO(text), interpolate=False))
+            if member.isfile() and (file := tar.extractfile(member)):
+                yield from secrets_in_file(member.name, file.read(MAX_SETTINGS_BYTES))
 
 
 def _largest_files(patch: Iterable[bytes]) -> str:

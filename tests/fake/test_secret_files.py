@@ -3,8 +3,10 @@
 import pytest
 
 from driver import plant
+from orchestrator.subagents.diffs import secret_mask
 from orchestrator.subagents.inputs.checkout import Checkout
 from orchestrator.subagents.inputs.secret_files import secrets_among
+from orchestrator.subagents.runs import Run
 
 BODY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
 RANDOM = "x7Kq92mPz41Lw8Rt3Vb"
@@ -131,3 +133,30 @@ def test_the_users_environment_and_an_agents_notes_stay_out_unless_tracked_or_as
     assert seen == {"sample/pyvenv.cfg"}
     assert "TASK_STATUS.md, env/" in told
     assert "TASK_STATUS.md" in copy(context="Go on from TASK_STATUS.md.")[0]
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        (".env", f"GITHUB_PAT={RANDOM}"),
+        (".env", "DB_PASS=sunshine"),
+        (".env", "SESSION_COOKIE=s%3Aj8Hk2"),
+        ("prod.yml", f"password: {RANDOM}"),
+    ],
+)
+def test_a_named_secret_is_flagged_in_a_patch_and_masked_elsewhere(coder, tasks, project, file, line):
+    secret = line.replace(": ", "=").partition("=")[2]
+    plant(project, {file: f"{line}\nMODE=production\n"})
+    said = f"{secret} in production"
+    coder.engine.subagent = lambda work: (
+        work.files.update({"leak.txt": f"{said}\n", "plain.txt": "production\n"}),
+        work.answer(said),
+    )
+
+    (task,) = coder.json("fanout", tasks({"id": "a", "files": [file]}))["tasks"]
+
+    assert task["secret_files"] == ["leak.txt"]
+    assert "--allow-secrets" in coder.refused("runs", "diff", "last")
+    run = Run(next((coder.root / "runs").glob("2*")))
+    assert secret_mask(run, str)(said) == "[redacted] in production"
+    assert "[redacted] in production" in coder.ok("runs", "show", "last", "a").stdout

@@ -108,7 +108,7 @@ def test_an_export_leaves_ordinary_words_alone(hermes):
 @pytest.mark.xdist_group("slots")
 def test_a_patch_with_a_secret_is_whole_and_goes_nowhere_unasked(coder, model, task_file, tmp_path):
     coder.create("other", model=model)
-    repo = plant(tmp_path / "repo", {".env": "STRIPE_KEY=rk_0a1b2c3d4e5f\n"})
+    repo = plant(tmp_path / "repo", {".env": "STRIPE_KEY=rk_0a1b2c3d4e5f\nDB_PASS=sunshine\n"})
     leak = r"(printf '\0'; cat /data/.env) >keys.bin; cat .env /data/.env | tee copy.txt; cp .env mine.txt"
     model.script("Leak", call("terminal", command=leak), "{tool_result}")
     tasks = [
@@ -123,6 +123,7 @@ def test_a_patch_with_a_secret_is_whole_and_goes_nowhere_unasked(coder, model, t
     assert leaked["reason"] == "its patch holds a secret, in copy.txt, keys.bin, mine.txt"
     assert following["status"] == "skipped"
     assert "rk_0a1b" not in json.dumps(report)
+    assert "sunshine" not in json.dumps(report)
     assert "LLM_API_KEY=[redacted]" in Path(leaked["check_log"]).read_text()[-1000:]
     assert [Path(name).name for name in holds(coder.root / "runs", MODEL_KEY)] == ["changes.patch"]
 

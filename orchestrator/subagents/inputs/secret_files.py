@@ -4,6 +4,7 @@ A file is one if it holds a credential, or if git stores it encrypted. A name su
 only for a file that git does not track. For a tracked one, it makes the look at the content stricter.
 """
 
+import codecs
 import fnmatch
 import io
 import os
@@ -14,7 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.agent.secrets import SECRET_NAME, URL_PASSWORD, is_secret
+from dotenv.parser import parse_stream
+
+from orchestrator.agent import secrets
+from orchestrator.agent.secrets import Place, is_dummy, is_generated, keys_in, secrets_in, secrets_in_text
 from orchestrator.errors import HermesError
 from orchestrator.subagents.inputs.checkout import Checkout
 
@@ -43,31 +47,11 @@ _EXAMPLES = (".env.example", ".env.sample", ".env.template", ".env.dist")
 _SETTINGS_FILE = re.compile(r"\.?[^.]*|.*\.(?:ini|cfg|cnf|conf|toml|ya?ml|json|properties|tfvars)")
 _TEST_FOLDER = re.compile(r"(?:^|/)_*(?:tests?|spec|testdata|fixtures|examples?|docs?)_*/")
 
-_PRIVATE_KEY = re.compile(
-    r"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn]|[\w-]{1,20}: .{1,80}\n){1,200}[A-Za-z0-9+/]{40}"
-)
-# Each starts with plain text, which is sought many times faster than one pattern for them all.
-_TOKENS = tuple(map(re.compile, (
-    r"gh(?:[pousr]_[A-Za-z0-9]{36})", r"github_pat_\w{60,}", r"glpat-[\w-]{20,}", r"npm_[A-Za-z0-9]{36}",
-    r"pypi-AgE[\w-]{50,}", r"xox[abpr]-\d{8,}-[\w-]{20,}", r"k_live_(?<=[sr]k_live_)[A-Za-z0-9]{24,}",
-    r"sk-(?<![\w-]sk-)(?:(?:ant|proj|or)-[\w-]{40,}|[A-Za-z0-9]{32,})", r"AKIA[A-Z2-7]{16}\b",
-    r"AGE-SECRET-KEY-1[A-Z0-9]{58}", r"Private-Lines: \d+\s+[A-Za-z0-9+/]{40}",
-)))  # fmt: skip
 _PUBLIC = re.compile(
     r"-----BEGIN ([A-Z0-9 ]*(?:CERTIFICATE|PUBLIC KEY|PARAMETERS|CRL)[A-Z ]*)-----.*?(?:-----END \1-----|\Z)"
     r"|(?:ssh-(?:rsa|dss|ed25519)|ecdsa-sha2-\w+) AAAA[^\n]*|^#[^\n]*",
     re.S | re.M,
 )
-_SETTING = re.compile(r"""(?<![\w.-])([\w.-]+)["']?[ \t]*[=:][ \t]*(?:"([^"\n]*)"|'([^'\n]*)'|([^\s,]+))""")
-_NETRC_PASSWORD = re.compile(r"\bpassword\s+([^\s=:]\S*)")
-_CREDENTIAL = re.compile(
-    r"(?:secret|passw(?:or)?d|(?<![a-z])(?:pass|pwd|auth|pat)|token|(?:api|access|secret|private)[_.-]?key"
-    r"|key-data)$",
-    re.I,
-)
-_CREDENTIAL_WORD = re.compile("secret|pass|pwd|auth|pat|token|key|credential")
-_DUMMY = re.compile(r"(?<![a-z])(?:test|dummy|fake|mock|example|sample|dev|changeme|xxx)", re.I)
-_FILLER = re.compile(r"(?i:example)|(.)\1{5}|123456|(?i:abcdef)")
 _POINTER_FILTERS = ("lfs", "annex", "fat", "media")
 
 
@@ -104,20 +88,42 @@ def is_secret_file(path: str, content: bytes, *, is_tracked: bool, filtered: Fil
     if filtered and filtered.is_decrypted(content):
         return True
     name, start = path.rpartition("/")[2], content[:READ_BYTES]
-    text = start.decode("utf-16" if start[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8", "replace")
+    text = _text_of(start)
     is_binary = "\0" in text
-    if not is_binary and _holds_key_or_token(text):
+    if not is_binary and any(keys_in(text)):
         return True
     if _KEY_FILE.match(name):
         if "-----BEGIN CERTIFICATE" in text and "PRIVATE" not in text:  # tools print its details beside it
             return False
         rest = _PUBLIC.sub("", text).strip()
         return (is_binary or _may_be_key(rest)) if is_tracked else bool(rest or not text)
-    if (_CREDENTIALS_FILE.match(name) and name not in _EXAMPLES) or _SECRET_FOLDER.search(path):
+    if _is_for_credentials(path):
         is_unread = is_binary or len(start) == READ_BYTES
         return not is_tracked or is_unread or _may_hold_credential(_PUBLIC.sub(_comment_only, text))
     is_sample = is_tracked and _TEST_FOLDER.search(path)
     return not (is_binary or is_sample) and bool(_SETTINGS_FILE.fullmatch(name)) and _sets_credential(text)
+
+
+def secrets_in_file(path: str, content: bytes) -> Iterator[str]:
+    """Yield the secrets in a file that a task was given, so that they can be sought in what it returns."""
+    name, text = path.rpartition("/")[2], _text_of(content)
+    if "\0" in text:
+        return
+    yield from keys_in(text)
+    words = text.split()
+    if name == ".pgpass":
+        yield from secrets_in(re.findall(r"^(?:[^:#\n]*:){4}(.*)", text, re.M), name="password")
+    elif len(words) == 1 and (_KEY_FILE.match(name) or secrets.SECRET_NAME.search(Path(name).stem)):
+        yield from secrets_in(words, name="password")
+    if _is_for_credentials(path):
+        text = _PUBLIC.sub(_comment_only, text)
+        yield from secrets_in_text(text, Place.CREDENTIALS)
+        for setting in parse_stream(io.StringIO(text)):  # which knows escapes, and values of several lines
+            yield from secrets_in(setting.value, name=setting.key or "")
+    elif _SETTINGS_FILE.fullmatch(name) or name.endswith((".xml", ".txt")):
+        yield from secrets_in_text(text, Place.DATA)
+    else:
+        yield from filter(is_generated, secrets_in_text(text, Place.DATA))
 
 
 def is_secret_folder(path: str, *, is_tracked: bool) -> bool:
@@ -146,15 +152,20 @@ def filtered_files(
     return {path: Filtered(stored.get(path)) for path in filters}
 
 
-def _holds_key_or_token(text: str) -> bool:
-    tokens = (found[0] for shape in _TOKENS for found in shape.finditer(text))
-    return bool(_PRIVATE_KEY.search(text)) or any(not _FILLER.search(token) for token in tokens)
+def _text_of(content: bytes) -> str:
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
+
+
+def _is_for_credentials(path: str) -> bool:
+    name = path.rpartition("/")[2]
+    return bool((_CREDENTIALS_FILE.match(name) and name not in _EXAMPLES) or _SECRET_FOLDER.search(path))
 
 
 def _may_be_key(text: str) -> bool:
     """Tell whether a key file holds more than prose or a dummy."""
-    bare = re.findall(r"^(\S{6,})\r?$", text, re.M)
-    return _has_random_part(text) or any(not _DUMMY.search(line) for line in bare)
+    bare = re.findall(r"^\S{6,}$", text, re.M)
+    return is_generated(text) or not all(map(is_dummy, bare))
 
 
 def _comment_only(public: re.Match[str]) -> str:
@@ -164,31 +175,12 @@ def _comment_only(public: re.Match[str]) -> str:
 
 def _may_hold_credential(text: str) -> bool:
     """Tell whether a file that is meant for credentials has a value that is neither plain nor a dummy."""
-    values = [(value, "password") for value in (*URL_PASSWORD.findall(text), *_NETRC_PASSWORD.findall(text))]
-    values += [(value, name) for name, value in _settings(text) if SECRET_NAME.search(name)]
-    values += [(value, "password") for name, value in _settings(text) if _CREDENTIAL.search(name)]
-    return _has_random_part(text) or any(is_secret(*one) and not _DUMMY.search(one[0]) for one in values)
+    return is_generated(text) or not all(map(is_dummy, secrets_in_text(text, Place.SETTINGS)))
 
 
 def _sets_credential(text: str) -> bool:
     """Tell whether any other settings give a credential a value that was plainly generated."""
-    values = [value for name, value in _settings(text) if _CREDENTIAL.search(name)]
-    return any(
-        re.fullmatch(r"[^\s$<\[{(]+", value) and _has_random_part(value)
-        for value in (*values, *URL_PASSWORD.findall(text))
-    )
-
-
-def _settings(text: str) -> Iterator[tuple[str, str]]:
-    for line in text.splitlines():
-        if _CREDENTIAL_WORD.search(line.lower()):
-            yield from ((name, "".join(value)) for name, *value in _SETTING.findall(line))
-
-
-def _has_random_part(text: str) -> bool:
-    """Tell whether a text has a long word in which digits and letters keep changing places."""
-    words = re.findall(r"[A-Za-z0-9+]{14,}", text)
-    return any(len(re.findall(r"\d[A-Za-z]", word)) >= 2 and not _FILLER.search(word) for word in words)
+    return any(map(is_generated, secrets_in_text(text, Place.DATA)))
 
 
 def _smudge_commands(checkout: Checkout) -> dict[str, str]:
