@@ -9,15 +9,15 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from orchestrator.engines.kubernetes.cluster import no_sidecars
-from orchestrator.engines.spec import Guard, Network
+from orchestrator.engines.spec import Guard, Network, proxy_name
 from orchestrator.fleet.egress import internet_guard, private_network
 from orchestrator.fleet.sidecars import connect_network, may_reach, proxy_spec, proxy_variables
 from orchestrator.machine import Machine
 from orchestrator.profiles.localhost import as_seen_from_a_container
-from orchestrator.relay.container import relay_name
 from orchestrator.store.settings import NetworkSettings
 from orchestrator.subagents.inputs.inherit import InheritedConfig
 from orchestrator.subagents.plan import Task
+from orchestrator.subagents.run_relay import relay_of
 
 
 class Reach(NamedTuple):
@@ -86,7 +86,7 @@ class TaskNetworks:
     def _connect(self, inherited: InheritedConfig, reach: Reach) -> Network:
         machine, profile, settings = self._machine, inherited.profile, reach.settings
         name = f"hermesctl-{self._run_id}.{profile.name}.{next(self._numbers)}"
-        relay = relay_name(machine.runtime) if inherited.route else None
+        relay = relay_of(machine.runtime, self._run_id, profile) if inherited.route else None
         granted = settings.model_copy(update={"egress": reach.granted.egress})
         model_url = profile.given_model_url if reach.granted is inherited.network or not relay else ""
         network = private_network(
@@ -98,7 +98,8 @@ class TaskNetworks:
         elif settings.is_allow_list:
             user = machine.runtime.engine.info().user
             proxy = proxy_spec(profile, network, settings, user, _guard_for_proxy(inherited, reach))
-        connect_network(machine, profile, network, inherited.route, proxy)
+        route = None if machine.runtime.is_remote else inherited.route  # there the run starts its own relay
+        connect_network(machine, profile, network, route, proxy)
         return network
 
 
@@ -114,4 +115,5 @@ def _by_address(network: Network, settings: NetworkSettings) -> Network:
     """Allow a list's hosts on a cluster, which has no proxy, by the addresses that they have now."""
     if any(entry.startswith("*.") for entry in settings.hosts):
         raise no_sidecars()
-    return replace(network, sidecars=(), guard=internet_guard(settings.hosts, ()))
+    sidecars = tuple(name for name in network.sidecars if name != proxy_name(network.name))
+    return replace(network, sidecars=sidecars, guard=internet_guard(settings.hosts, ()))

@@ -4,16 +4,69 @@ import json
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 from cluster.namespaces import NODES, node_script
-from driver import plant, tree
+from driver import MODEL_KEY, plant, tree
 from standins import call, eventually, say
 
 pytestmark = pytest.mark.cluster
+# The shell puts each word together, so that this command is not found. The second word is there to be found.
+SEARCH = f"""
+for word in "{MODEL_KEY[:9]}""{MODEL_KEY[9:]}" sk-herm"esctl-"; do
+  found=$({{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; }} 2>/dev/null | grep -acFf <(echo "$word"))
+  files=$(grep -rlFf <(echo "$word") /data /tmp /workspace /scratch /etc /run /dev/shm 2>/dev/null | wc -l)
+  printf 'hits:%s ' "$((found + files > 0))"
+done
+echo "relays:$(grep -alFf <(echo images.relay."piped") /proc/[0-9]*/cmdline 2>/dev/null | wc -l)"
+"""
 
 
 def subagents(namespace, driver):
     return namespace.get("pods", f"hermesctl.role=subagent,hermesctl.store={driver.machine.runtime.id}")
+
+
+def test_a_subagent_finds_no_key_and_the_relay_has_it_only_while_the_task_works(
+    ann, namespace, scripted, tasks
+):
+    ann.create("coder", model=scripted)
+    scripted.script("Look around", call("terminal", command=SEARCH), "Looked.")
+    scripted.script("Hang", say("Late.", delay=600))
+    fanout = ann.spawn("fanout", tasks("two.toml", ["Look around", "Hang"]), "--json")
+    eventually(lambda: scripted.requests("Hang"), 180, pause=1)
+    eventually(lambda: '"succeeded"' in ann.run("runs", "show", "last", "--json").stdout, 180, pause=1)
+
+    searched = scripted.requests("Look around")[-1]
+    assert "hits:0 hits:1 relays:0" in str(searched["body"]["messages"][-1])
+    assert searched["authorization"] == f"Bearer {MODEL_KEY}"
+    (relay,) = (pod["metadata"]["name"] for pod in namespace.get("pods", "hermesctl.role=relay"))
+    holders = namespace.kubectl("exec", "-i", relay, "--", "grep", "-rlFf-", "/tmp", stdin=MODEL_KEY).split()
+    assert len(holders) == 1  # for the task that hangs
+    assert MODEL_KEY not in json.dumps(namespace.get("pods,jobs,configmaps,networkpolicies,leases,events"))
+    assert MODEL_KEY not in namespace.kubectl("logs", "--selector=hermesctl.run", "--tail=-1")
+    assert namespace.get("secrets") == []
+
+    ann.ok("runs", "cancel", "last")
+    looked, hung = json.loads(fanout.communicate()[0])["tasks"]
+    assert (looked["answer"], looked["usage"]["api_calls"], hung["status"]) == ("Looked.", 2, "cancelled")
+    assert namespace.get("pods,jobs,networkpolicies", "hermesctl.run") == []
+
+
+def test_a_lost_relay_is_replaced_for_the_tasks_that_follow(ann, namespace, scripted, tmp_path):
+    ann.create("coder", model=scripted)
+    scripted.script("Be first", "First.")
+    scripted.script("Be second", "Second.")
+    first = {"id": "first", "goal": "Be first", "done_when": "Done.", "check": "sleep 10"}
+    second = {"id": "second", "goal": "Be second", "done_when": "Done.", "needs": ["first"]}
+    plant(tmp_path, {"two.toml": tomli_w.dumps({"context": "Background.", "task": [first, second]})})
+    fanout = ann.spawn("fanout", tmp_path / "two.toml", "--json")
+    eventually(
+        lambda: namespace.get("pods", "hermesctl.role=check") and scripted.requests("Be first"), 180, 1
+    )
+
+    assert "deleted" in namespace.kubectl("delete", "pods", "--selector=hermesctl.role=relay")
+
+    assert [task["answer"] for task in json.loads(fanout.communicate()[0])["tasks"]] == ["First.", "Second."]
 
 
 def test_a_fan_out_of_twelve_uses_both_nodes_and_holds_the_cap_beside_a_second_store(
@@ -90,15 +143,17 @@ def test_a_running_agent_delegates_work_on_the_files_of_its_volume(ann, namespac
     assert "GIVEN-42" in namespace.ask(pod, "127.0.0.1", ann.env_of("coder"), "Split this among subagents")
 
 
-def test_a_killed_operator_frees_its_slots(ann, namespace, scripted, tasks):
+def test_a_killed_operator_frees_its_slots_and_leaves_no_relay(ann, namespace, scripted, tasks):
     ann.create("coder", model=scripted)
     scripted.script("Hang", say("Late.", delay=600))
     fanout = ann.spawn("fanout", tasks("hang.toml", ["Hang"], toolsets=[]))
     eventually(lambda: scripted.requests("Hang"), 180, pause=1)
+    assert namespace.get("pods", "hermesctl.role=relay")
 
     fanout.kill()
 
     eventually(lambda: not namespace.get("jobs,leases"), pause=1)
+    eventually(lambda: not namespace.get("pods", "hermesctl.role=relay"), pause=1)
 
 
 def test_a_node_killed_in_mid_run_costs_no_finished_result_and_starts_no_second_copy(

@@ -1,6 +1,7 @@
 """What is decided, refused or written before any cluster is asked."""
 
 import codecs
+import json
 import socket
 import subprocess
 import sys
@@ -12,12 +13,17 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from cluster.namespaces import REPOSITORY
 from driver import MODEL_KEY, bot_token
 from orchestrator.agent.releases import DEFAULT as VERSION
+from orchestrator.engines.kubernetes import sidecars
 from orchestrator.engines.kubernetes.objects import slug
-from orchestrator.engines.kubernetes.render import MAIN
+from orchestrator.engines.kubernetes.render import MAIN, PodOptions, network_policy, pod_template
 from orchestrator.engines.kubernetes.workloads import pod_state
+from orchestrator.engines.spec import ContainerSpec, Network, Resources
 from orchestrator.store.settings import EngineSettings
+from orchestrator.subagents.inputs.inherit import inherit
+from orchestrator.subagents.inputs.settings import inherited_files, without_spare_keys
 
 
 @pytest.fixture
@@ -41,6 +47,69 @@ def test_a_compose_export_is_refused(remote):
 def test_an_egress_allow_list_is_refused(remote):
     remote.settings(network={"egress": ["example.com"]})
     assert "allow-lists do not work on Kubernetes" in remote.refused("up")
+
+
+def test_a_subagent_goes_through_a_relay_and_its_files_hold_no_key(remote):
+    inherited = inherit(remote.machine, "coder", dry_run=True)
+
+    assert [key.secret for key in inherited.route.account.keys] == [MODEL_KEY]
+    assert inherited.model_hosts == ()
+    given = without_spare_keys(inherited.agent_config, relayed=True, with_tools=True)
+    assert MODEL_KEY not in str(inherited_files(given, relayed=True))
+
+
+def test_a_budget_for_a_run_is_refused(remote, tasks):
+    done = remote.ok("fanout", tasks("one.toml", ["Think"], budget=1000), "--dry-run")
+    assert "would be refused: budgets do not work on Kubernetes" in done.stderr
+
+
+def test_the_policies_let_a_subagent_reach_its_relay_and_nothing_else():
+    def pod(name, *listed, aliases=()):
+        network = Network(name, {}, "none", "", sidecars=listed)
+        spec = ContainerSpec(
+            name, "image", (), "1:1", Resources(1, 1, 1), {}, network=network, aliases=aliases
+        )
+        template = pod_template(EngineSettings().as_cluster(), sidecars.labelled(spec), PodOptions(name))
+        return template["metadata"]["labels"], [network_policy(network), *sidecars.policies(network)]
+
+    pods = {name: pod(name, aliases=("relay",)) for name in ("a.relay", "b.relay")}
+    pods |= {name: pod(name, f"{name[0]}.relay") for name in ("a.1", "a.2", "b.1")}
+
+    def selects(selector, name):
+        return selector["podSelector"]["matchLabels"].items() <= pods[name][0].items()
+
+    def allowed(kind, way):
+        return {
+            (own, other)
+            for _, policies in pods.values()
+            for policy in policies
+            for rule in policy["spec"].get(kind, ())
+            for peer in rule[way]
+            for own in pods
+            for other in pods
+            if selects(policy["spec"], own) and selects(peer, other)
+        }
+
+    wanted = {("a.1", "a.relay"), ("a.2", "a.relay"), ("b.1", "b.relay")}
+    assert allowed("egress", "to") == wanted
+    assert {(source, target) for target, source in allowed("ingress", "from")} == wanted
+    names = [policy["metadata"]["name"] for _, policies in pods.values() for policy in policies]
+    assert len(set(names)) == len(names)
+
+
+def test_a_runs_relay_holds_only_the_keys_that_it_was_last_sent_and_ends_with_its_input(tmp_path):
+    program = "from images.relay.piped import main; main()"
+    command = [sys.executable, "-c", program, tmp_path / "config", tmp_path / "ledger", "0", "1"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, cwd=REPOSITORY, text=True, **pipes) as relay:
+        assert relay.stdout.readline() == "ready\n"
+        for keys in ({"a.json": {"expires": 1}, "b.json": {}}, {"a.json": {"expires": 2}}, {}):
+            print(json.dumps(keys), file=relay.stdin, flush=True)
+            assert relay.stdout.readline() == "taken\n"
+            held = (tmp_path / "config/grants").iterdir()
+            assert {path.name: json.loads(path.read_bytes()) for path in held} == keys
+        relay.stdin.close()
+        assert relay.wait(60) == 0
 
 
 def test_a_missing_kubeconfig_is_reported(remote):

@@ -57,7 +57,7 @@ def no_budgets() -> Unsupported:
     return Unsupported(
         "budgets do not work on Kubernetes",
         "A run's relay takes its counts with it when it ends.",
-        "Leave the budget out, and limit the tasks with `max_turns` and `timeout`, or the key at its provider.",
+        "Leave it out. Limit the tasks with `max_turns` and `timeout`, or the key at its provider.",
     )
 
 

@@ -38,7 +38,7 @@ def access_for(machine: Machine, profile: Profile, network: NetworkSettings) -> 
     served, endpoint = checked_route(machine, profile), endpoint_of(agent_config)
     if endpoint is None:
         return Access()
-    if not served and (machine.runtime.is_remote or not can_relay(endpoint)):
+    if not served and not can_relay(endpoint):
         return Access(hosts=direct_hosts(profile, network, provider_name(agent_config), endpoint.url))
     lent = []
     if not served:
@@ -49,7 +49,8 @@ def access_for(machine: Machine, profile: Profile, network: NetworkSettings) -> 
         is_usable = other and can_relay(other) and (keys or other.provider == "custom")
         if other and is_usable and _is_allowed(profile, network, other.url):
             lent.append(_lent(other, keys))
-    accounts = keyring_of(machine.store, profile).accounts
+    # A run's own relay, on a cluster, has only the keys that it is lent.
+    accounts = () if machine.runtime.is_remote else keyring_of(machine.store, profile).accounts
     return Access(route_with(Keyring(accounts=(*accounts, *lent)), agent_config))
 
 
