@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from orchestrator import units
@@ -23,14 +22,15 @@ from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.snapshots.verify import stage_snapshot
 from orchestrator.store.identity import ProfileIndex, id_of, save_id
-from orchestrator.store.profile import Profile, ProfileConfig
+from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
+from orchestrator.transfer.access import named_grants, named_lack
 from orchestrator.transfer.register import drop_bots, drop_logins, pause_imported_jobs
 from orchestrator.transfer.restore import (
-    allowed_network,
     fit_to_machine,
     mount_note,
     require_free_bots,
+    settle_access,
     swap_folders,
 )
 
@@ -81,14 +81,16 @@ def restore_snapshot(machine: Machine, request: RestoreRequest, confirm: Callabl
             snapshot = replace(snapshot, profile_id=snapshot.profile_id or manifest.profile_id)
             staged = Profile(name, folder)
             if request.sibling:
-                restored = _create_sibling(machine, snapshot, staged)
+                restored = _create_sibling(machine, snapshot, staged, manifest)
             elif machine.store.exists(name):
                 restored = _replace_existing(machine, snapshot, staged, manifest)
             else:
                 restored = _recreate(machine, snapshot, staged, manifest)
         except HermesError as error:
             raise error.within(f"{snapshot.id} was not restored") from None
-        notes = (*restored.notes, *arrival_notes(machine, restored.profile))
+        store, profile = machine.store, restored.profile
+        granted = [] if restored.safety else named_grants(store, profile)
+        notes = (*restored.notes, *granted, *named_lack(store, profile), *arrival_notes(machine, profile))
         return replace(restored, notes=notes, restarted=_restart(machine, restored))
 
 
@@ -100,7 +102,7 @@ def _replace_existing(machine: Machine, snapshot: Snapshot, staged: Profile, man
         with stopped(machine, profile) as ran:
             safety = take_snapshot(machine, profile.name, "before-restore", as_file=True).snapshot
             with machine.store.locked():
-                notes = fit_to_machine(machine, snapshot, staged, manifest, _readable_config(profile))
+                notes = fit_to_machine(machine, snapshot, staged, manifest)
                 swap_folders(machine.store, staged)
     except KeyboardInterrupt:
         outcome = "is as it was" if staged.data_dir.exists() else "had been restored by then"
@@ -115,7 +117,7 @@ def _recreate(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: M
     prevent_replay(staged.data_dir)
     with machine.store.locked():
         _require_own_profile(machine.store, snapshot, staged.name)
-        notes = fit_to_machine(machine, snapshot, staged, manifest, None)
+        notes = fit_to_machine(machine, snapshot, staged, manifest)
         granted = grants_after_return(trash.all_profiles(machine.store), staged.name, id_of(staged))
         machine.store.write(
             granted if snapshot.own else {}, [(staged.folder, machine.store.require_free_name(staged.name))]
@@ -123,17 +125,16 @@ def _recreate(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: M
     return Restored(snapshot, machine.store.profile(staged.name), tuple(notes))
 
 
-def _create_sibling(machine: Machine, snapshot: Snapshot, staged: Profile) -> Restored:
+def _create_sibling(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> Restored:
     """Make a new profile of the staged data, with its own port, paused jobs, and no bot, login or mount."""
-    name, profile_config = staged.name, staged.config
-    notes = [mount_note(name, mount, "a sibling gets no mounts") for mount in profile_config.mounts]
+    name, original = staged.name, machine.store.profile(snapshot.owner) if snapshot.owner else None
+    notes = settle_access(machine.store, snapshot, staged, manifest, original)
+    notes += [mount_note(name, mount, "a sibling gets no mounts") for mount in staged.config.mounts]
     agent_config = drop_bots(staged.agent_config, name, notes).edited({PORT_VARIABLE: None})
     drop_logins(agent_config, name, notes)
     pause_imported_jobs(agent_config, name, f"copied from '{snapshot.profile}'", notes)
-    network = allowed_network(snapshot, profile_config, None, notes)
-    profile_config = inherited_config(profile_config.model_copy(update={"network": network}))
     agent_config = with_new_identity(agent_config, name)
-    profile = register(machine, name, staged.folder, agent_config, profile_config, Changes())
+    profile = register(machine, name, staged.folder, agent_config, inherited_config(staged.config), Changes())
     return Restored(snapshot, profile, tuple(notes))
 
 
@@ -155,12 +156,6 @@ def _require_own_profile(store: Store, snapshot: Snapshot, name: str) -> None:
             f"Restore it beside that one: {command(f'snapshot restore {snapshot.reference} --as NEW')}\n"
             f"Or, to get its bot back too, first free the name: {command(f'profile rename {name} NEW')}",
         )
-
-
-def _readable_config(profile: Profile) -> ProfileConfig | None:
-    with suppress(HermesError):
-        return profile.config
-    return None
 
 
 def _restart(machine: Machine, restored: Restored) -> bool:

@@ -1,12 +1,11 @@
 """Takes a snapshot of the whole store, and restores one into an empty store.
 
-Such a snapshot is the user's own machine, so its settings and grants are trusted, unlike those in a
+Such a snapshot is the user's own machine, so its grants are restored and named, unlike those in a
 profile's snapshot from elsewhere. Nothing is started: the old machine may still be polling the bots.
 """
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,7 +18,6 @@ from orchestrator.files.toml_edit import edit_toml
 from orchestrator.fleet.agent_data import arrival_notes
 from orchestrator.images.recipe import recipe_named
 from orchestrator.machine import Machine
-from orchestrator.profiles import mounts
 from orchestrator.profiles.claims import check_bots, check_port
 from orchestrator.profiles.replay import prevent_replay
 from orchestrator.relay.keyring import ledger_dir, load_keyring, prices_file
@@ -29,10 +27,12 @@ from orchestrator.snapshots.encryption import NO_KEYS, Keys, choose_recipients, 
 from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, SUFFIX, make_id
 from orchestrator.snapshots.take import PROFILES, RELAY, SETTINGS, STORE_FILES, take_store_snapshot
 from orchestrator.snapshots.verify import stage_store
-from orchestrator.store.profile import CONFIG_FILE, ExtraMount, Profile
+from orchestrator.store.identity import id_of
+from orchestrator.store.profile import Profile
 from orchestrator.store.settings import load_settings
 from orchestrator.store.store import Store
-from orchestrator.transfer.restore import mount_note
+from orchestrator.transfer import access
+from orchestrator.transfer.restore import drop_unusable_mounts
 
 _LEFT_BEHIND = "Left behind: runs, earlier snapshots, the trash, images and the supervisor's service."
 
@@ -94,6 +94,8 @@ def restore_store(machine: Machine, request: StoreRestoreRequest) -> tuple[Store
             _move_in(store, folder)
     except HermesError as error:
         raise error.within(f"{escaped(path)} was not restored") from None
+    view = store.reading_once()
+    notes += [note for profile in view.profiles() for note in access.named_grants(view, profile)]
     return snapshot, [*notes, *_missing_here(machine.reopened())]
 
 
@@ -125,16 +127,15 @@ def _require_empty(store: Store) -> None:
 
 
 def _merge_settings(store: Store, staged: Path) -> list[str]:
-    """Put the values in this machine's settings.toml on top of the snapshot's, and note those that differ."""
+    """Put this machine's settings on top of the snapshot's. Note those that differ, and what they grant."""
     if not staged.exists():
         return []
-    load_settings(staged)
-    own = _dotted(read_toml(store.settings_file)) if store.settings_file.exists() else {}
-    theirs = _dotted(read_toml(staged))
-    if not (changes := {key: value for key, value in own.items() if theirs.get(key) != value}):
-        return []
-    write_file(staged, edit_toml(read_text(staged), changes))
-    return [f"Kept from this machine's {SETTINGS}: {', '.join(changes)}."]
+    today = _dotted(read_toml(store.settings_file)) if store.settings_file.exists() else None
+    own, theirs = access.settings_to_keep(load_settings(staged), today), _dotted(read_toml(staged))
+    if changes := {key: value for key, value in own.items() if theirs.get(key) != value}:
+        write_file(staged, edit_toml(read_text(staged), changes))
+    kept = [f"Kept from this machine's {SETTINGS}: {', '.join(changes)}."] if changes else []
+    return kept + access.named_settings(load_settings(staged))
 
 
 def _dotted(table: dict[str, object], prefix: str = "") -> dict[str, object]:
@@ -145,23 +146,16 @@ def _dotted(table: dict[str, object], prefix: str = "") -> dict[str, object]:
 
 
 def _fit_profile(machine: Machine, staged: Profile) -> list[str]:
-    """End a staged profile's pending turns, and drop the mounts that this machine lacks or forbids."""
+    """End a staged profile's pending turns, and drop the mounts that this machine lacks or forbids.
+
+    One that is in this store's trash keeps the access that it has there.
+    """
     prevent_replay(staged.data_dir)
-    kept: list[ExtraMount] = []
-    notes = []
-    with suppress(HermesError):  # a broken file comes along as it is, and `_missing_here` names it
-        for mount in staged.config.mounts:
-            try:
-                mounts.check(machine, staged.name, [*kept, mount])
-                kept.append(mount)
-                notes.append(escaped(f"'{staged.name}' mounts {mount.source} of this machine."))
-            except HermesError as error:
-                notes.append(mount_note(staged.name, mount, error.what))
-        if tuple(kept) != staged.config.mounts:
-            path = staged.folder / CONFIG_FILE
-            tables = [one.model_dump(exclude_defaults=True) for one in kept]
-            write_file(path, edit_toml(read_text(path), {"mounts": tables or None}))
-    return notes
+    if not access.is_readable(staged):  # a broken file comes along as it is, and `_missing_here` names it
+        return []
+    today = access.last_word(machine.store, id_of(staged))
+    kept = [f"'{staged.name}': {note}" for note in access.keep_access(staged, today)] if today else []
+    return kept + drop_unusable_mounts(machine, staged)
 
 
 def _move_in(store: Store, folder: Path) -> None:
@@ -189,6 +183,7 @@ def _missing_here(machine: Machine) -> Iterator[str]:
         try:
             if not recipe_named(image := profile.config.image):
                 yield escaped(f"'{name}' runs the image {image}. If no registry has it, build it here.")
+            yield from access.named_lack(machine.store, profile)
             yield from (f"'{name}': {note}" for note in arrival_notes(machine, profile))
             check_port(machine, name, profile.config.port)
             check_bots(machine.store, name, profile.agent_config, adopted_from=profile.config.adopted_from)

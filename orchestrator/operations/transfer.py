@@ -106,7 +106,7 @@ def export_profile(machine: Machine, request: ExportRequest, confirm: Callable[[
             label = export.Label(description=profile.config.description, holds_secrets=contents.secrets)
             write_file(copy / export.LABEL, label.model_dump_json(indent=2))
             if contents.secrets:
-                notes += export.add_secrets(profile, copy)
+                notes += export.add_secrets(machine.store, profile, copy)
             else:
                 notes += export.remove_secrets(machine.store, profile, copy)
             export.write_export(copy, path)

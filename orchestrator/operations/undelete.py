@@ -13,7 +13,7 @@ from orchestrator.profiles.edit import edited_config_file
 from orchestrator.store import identity
 from orchestrator.store.profile import CONFIG_FILE, Profile
 from orchestrator.store.store import Store
-from orchestrator.transfer.access import named_grants
+from orchestrator.transfer.access import named_grants, named_lack
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,8 @@ def undelete_profile(machine: Machine, name: str) -> tuple[Profile, list[str]]:
             # It has been restored from a snapshot meanwhile, and two profiles never share an id.
             identity.save_id(profile.folder, identity.id_for(datetime.now(UTC)))
         trash.move_out(store, profile)
-    return store.profile(name), named_grants(store, store.profile(name))
+    profile = store.profile(name)
+    return profile, [*named_grants(store, profile), *named_lack(store, profile)]
 
 
 def _require_free_bots(store: Store, name: str, deleted: Profile) -> None:

@@ -22,6 +22,7 @@ from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.take import capture, take_snapshot
 from orchestrator.snapshots.verify import stage_snapshot
 from orchestrator.store.profile import Profile
+from orchestrator.transfer.access import is_readable, keep_access
 from orchestrator.transfer.restore import swap_folders
 
 log = logging.getLogger(__name__)
@@ -141,7 +142,10 @@ def _start_or_roll_back(
         except BaseException as error:
             log.info("Putting back %s and the data of %s ...", old_image, snapshot.id)
             lifecycle.remove_container(machine, profile.name, None)
-            swap_folders(machine.store, before)
+            with machine.store.locked():
+                if is_readable(today := machine.store.profile(profile.name)):
+                    keep_access(before, today)  # the user may have taken something away meanwhile
+                swap_folders(machine.store, before)
             if not was_wanted:
                 profile.wanted_marker.unlink(missing_ok=True)
             if isinstance(error, HermesError):

@@ -12,6 +12,7 @@ from orchestrator.files.atomic import write_file
 from orchestrator.files.text import escaped, read_text
 from orchestrator.files.toml_edit import edit_toml
 from orchestrator.profiles import trash
+from orchestrator.relay.keys import lacking_key
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import CONFIG_FILE, Profile
 from orchestrator.store.settings import Settings
@@ -45,16 +46,16 @@ def keep_access(staged: Profile, today: Profile) -> list[str]:
     The ids of the relay's keys are joined, since the older data may name the provider of an older key.
     """
     old, now = _access(staged), _access(today)
-    changes = {key: now[key] for key in PROFILE_ACCESS if getattr(staged.config, key) is None}
-    changes |= {key: now[key] for key in PROFILE_ACCESS if old[key] != now[key]}
+    if now["model_address"] is None:
+        now["model_address"] = old["model_address"]
+    changes = {key: now[key] for key in PROFILE_ACCESS if old[key] != now[key]}
+    kept = [PROFILE_ACCESS[key] for key in changes]
     keys = tuple(dict.fromkeys((*today.config.relay_keys, *staged.config.relay_keys)))
     if keys != staged.config.relay_keys:
         changes["relay_keys"] = list(keys)
     edit_config(staged, changes)
-    if not (kept := [words for key, words in PROFILE_ACCESS.items() if old[key] != now[key]]):
-        return []
     see = command(f"profile show {staged.name}")
-    return [f"It keeps its present {', '.join(kept)}, not the snapshot's. See: {see}"]
+    return [f"It keeps its present {', '.join(kept)}, not the snapshot's. See: {see}"] if kept else []
 
 
 def edit_config(staged: Profile, changes: Mapping[str, object]) -> None:
@@ -70,6 +71,14 @@ def named_grants(store: Store, profile: Profile) -> list[str]:
     if not is_readable(profile):
         return []
     return [escaped(f"'{profile.name}' {grant}.") for grant in _grants(store, profile)]
+
+
+def named_lack(store: Store, profile: Profile) -> list[str]:
+    """Return a sentence on the model key that stayed with another relay, if one did."""
+    with suppress(HermesError):  # `up` reports a file that does not parse
+        if lacking := lacking_key(store, profile):
+            return [escaped(lacking)]
+    return []
 
 
 def settings_to_keep(arriving: Settings, today: Mapping[str, object] | None) -> dict[str, object]:
@@ -88,7 +97,7 @@ def named_settings(settings: Settings) -> list[str]:
     if network.services:
         grants.append(f"profiles reach the containers {', '.join(network.services)}")
     if "subagents.network" in _beyond_defaults(settings):
-        grants.append("subagents reach what their profiles do")
+        grants.append("subagents reach more than their model")
     return [escaped(f"Its settings.toml lets {grant}.") for grant in grants]
 
 
@@ -97,7 +106,7 @@ def _beyond_defaults(settings: Settings) -> list[str]:
     is_wider = {
         "network.egress": egress == "open" or (isinstance(egress, tuple) and "internet" in egress),
         "network.services": bool(settings.network.services),
-        "subagents.network": settings.subagents.network == "profile",
+        "subagents.network": settings.subagents.network != Settings().subagents.network,
     }
     return [key for key, wider in is_wider.items() if wider]
 
@@ -108,10 +117,11 @@ def _access(profile: Profile) -> dict[str, object]:
     return {key: written.get(key) or None for key in PROFILE_ACCESS} | {"model_address": _address(profile)}
 
 
-def _address(profile: Profile) -> str:
-    with suppress(HermesError):  # a config.yaml that does not parse names none
+def _address(profile: Profile) -> str | None:
+    """Return the model's address, or None if it has no record and config.yaml does not parse."""
+    with suppress(HermesError):
         return profile.given_model_url
-    return ""
+    return None
 
 
 def _grants(store: Store, profile: Profile) -> Iterator[str]:

@@ -15,9 +15,11 @@ import yaml
 from pydantic import Field
 
 from orchestrator.agent import auth, layout
+from orchestrator.agent.account import model_keys
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.agent.secrets import SECRET_NAME, Redactor, holds_secret, is_secret
+from orchestrator.errors import command
 from orchestrator.files.atomic import replacing, sync_folder, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import Model
@@ -25,7 +27,8 @@ from orchestrator.files.text import MAX_SETTINGS_BYTES
 from orchestrator.files.untrusted import Entry, walk
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_profile
-from orchestrator.relay.keyring import known_secrets, load_keyring
+from orchestrator.relay.keyring import key_id, known_secrets, load_keyring, route_of
+from orchestrator.relay.keys import with_key_put_back
 from orchestrator.snapshots.archive import pack
 from orchestrator.snapshots.limits import check_room, measure
 from orchestrator.store.profile import Profile
@@ -108,14 +111,19 @@ def copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Cont
     ]
 
 
-def add_secrets(profile: Profile, copy: Path) -> list[str]:
-    """Write the profile's settings and static keys into the copy. OAuth logins are never added."""
-    for file, text in profile.agent_config.files().items():
+def add_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
+    """Write the profile's settings and static keys into the copy. OAuth logins are never added.
+
+    A key that the relay keeps for this profile goes into its .env. One that profiles share there does not.
+    """
+    agent_config = with_key_put_back(store, profile)
+    for file, text in agent_config.files().items():
         write_file(copy / file, text)
     keys, logins = auth.static_keys(profile.agent_config)
     if keys:
         write_file(copy / layout.AUTH, json.dumps(keys, indent=2))
-    return _note("Left out, as logins that only one holder can refresh", logins)
+    lacking = [] if model_keys(agent_config) else _lacking_key(store, profile)
+    return [*_note("Left out, as logins that only one holder can refresh", logins), *lacking]
 
 
 def remove_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
@@ -131,6 +139,7 @@ def remove_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
         *_note(f"Left out of {layout.CONFIG}", settings),
         *_note("A secret was blanked in", blanked),
         *_note("Left out, as holding a secret", removed),
+        *_lacking_key(store, profile),
     ]
 
 
@@ -139,6 +148,16 @@ def write_export(copy: Path, path: Path) -> None:
     with replacing(path) as file, gzip.GzipFile("", "wb", 6, file) as stream:
         pack(walk(copy.parent), stream)
     sync_folder(path.parent)
+
+
+def _lacking_key(store: Store, profile: Profile) -> list[str]:
+    """Name the model key that the export lacks, if the profile has or had one."""
+    route = route_of(store, profile)
+    own = [*map(key_id, model_keys(profile.agent_config)), *profile.config.relay_keys]
+    if not (ids := [key.id for key in route.account.keys] if route else own):
+        return []
+    give = command(f"profile set {profile.name} --api-key-stdin")
+    return [f"Left out: its model key ({ids[0]}). Where it is imported, give it one: {give}"]
 
 
 def _shareable_config(agent_config: AgentConfig) -> tuple[str, list[str]]:

@@ -1,10 +1,11 @@
 """The steps of importing an archive: our export, or Hermes Agent's `profile export` or `backup`."""
 
 import gzip
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.agent import layout, platforms
+from orchestrator.agent.account import endpoint_of, model_keys
 from orchestrator.agent.config import AgentConfig
 from orchestrator.errors import InvalidFile, NotFound, UsageError, command
 from orchestrator.files import databases, untrusted
@@ -12,11 +13,12 @@ from orchestrator.files.atomic import make_private_folder
 from orchestrator.machine import Machine
 from orchestrator.profiles.create import blank_config, register, with_new_identity
 from orchestrator.profiles.edit import Changes
+from orchestrator.relay.keyring import route_of
 from orchestrator.snapshots.archive import GZIP, ZIP, ZSTD, parse_manifest, starts_with
 from orchestrator.snapshots.encryption import is_encrypted
 from orchestrator.snapshots.snapshot import Damaged
 from orchestrator.snapshots.unpack import unpack_tar, unpack_zip
-from orchestrator.store.profile import DATA, WORKSPACE
+from orchestrator.store.profile import DATA, WORKSPACE, Profile
 from orchestrator.store.store import Store
 from orchestrator.transfer.adopt import with_native_memory_identity
 from orchestrator.transfer.export import LABEL, Label
@@ -125,7 +127,8 @@ def register_staged(machine: Machine, staged: StagedImport) -> Imported:
     profile_config = blank_config().model_copy(update={"description": staged.description})
     if agent_config.env_text or platforms.bots(agent_config):
         agent_config = with_native_memory_identity(agent_config, staged.source)
-        return register_imported(machine, name, agent_config, profile_config, notes)
+        imported = register_imported(machine, name, agent_config, profile_config, notes)
+        return replace(imported, notes=(*imported.notes, *_lacking_key(machine.store, imported.profile)))
     # An archive with no keys is a template, not a profile being moved, so it gets a new identity.
     notes.append(f"It came without keys. To set one: {command(f'profile set {name} --api-key-stdin')}")
     profile = register(
@@ -137,6 +140,14 @@ def register_staged(machine: Machine, staged: StagedImport) -> Imported:
         Changes(),
     )
     return with_arrival_notes(machine, profile, notes)
+
+
+def _lacking_key(store: Store, profile: Profile) -> list[str]:
+    """Name the model key that an archive lacks though it has a .env. It may have stayed with a relay."""
+    if not endpoint_of(profile.agent_config) or model_keys(profile.agent_config) or route_of(store, profile):
+        return []
+    give = command(f"profile set {profile.name} --api-key-stdin")
+    return [f"It came without a model key. If its provider needs one: {give}"]
 
 
 def _folders(folder: Path) -> list[Path]:

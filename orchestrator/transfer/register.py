@@ -31,6 +31,7 @@ from orchestrator.profiles.clone import pause_jobs
 from orchestrator.profiles.create import commit
 from orchestrator.store.profile import WORKSPACE, Profile, ProfileConfig
 from orchestrator.store.store import Store
+from orchestrator.transfer.access import named_grants
 
 # The native installation itself, its other profiles and backups, and programs built for the host.
 NATIVE_ONLY = (
@@ -82,10 +83,9 @@ def register_imported(
 
 
 def with_arrival_notes(machine: Machine, profile: Profile, notes: list[str]) -> Imported:
-    """Return the result for a new profile, with notes on what will not work in its image."""
-    return Imported(
-        profile, (*notes, *arrival_notes(machine, profile)), can_start=not would_refuse(machine, profile)
-    )
+    """Return the result for a new profile, with notes on its grants, and on what will not work here."""
+    all_notes = (*notes, *named_grants(machine.store, profile), *arrival_notes(machine, profile))
+    return Imported(profile, all_notes, can_start=not would_refuse(machine, profile))
 
 
 def drop_bots(agent_config: AgentConfig, name: str, notes: list[str]) -> AgentConfig:

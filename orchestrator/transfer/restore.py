@@ -12,19 +12,20 @@ from orchestrator.agent import layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.errors import Conflict, HermesError, command
 from orchestrator.files.atomic import write_file
-from orchestrator.files.text import escaped, read_text
-from orchestrator.files.toml_edit import edit_toml
+from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
 from orchestrator.profiles import mounts
 from orchestrator.profiles.claims import PORT_VARIABLE, allocate_port, check_bots
 from orchestrator.profiles.grants import Lists, changed_keys
 from orchestrator.profiles.replay import prevent_replay
+from orchestrator.relay.keyring import load_keyring
 from orchestrator.snapshots.archive import Manifest
 from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.take import PARTS
 from orchestrator.store.identity import ProfileIndex, id_of
-from orchestrator.store.profile import CONFIG_FILE, DATA, ExtraMount, NetworkOverride, Profile, ProfileConfig
+from orchestrator.store.profile import DATA, ExtraMount, NetworkOverride, Profile, ProfileConfig
 from orchestrator.store.store import Store
+from orchestrator.transfer.access import edit_config, is_readable, keep_access, last_word
 
 log = logging.getLogger(__name__)
 
@@ -43,36 +44,57 @@ def swap_folders(store: Store, staged: Profile) -> None:
     store.move([*moves, *((staged.folder / part, folder / part) for part in PARTS)])
 
 
-def fit_to_machine(
-    machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest, current: ProfileConfig | None
-) -> list[str]:
+def fit_to_machine(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> list[str]:
     """Edit the staged settings to fit this machine as it is now, and return notes on what changed.
 
-    It refuses if another profile now has one of the snapshot's bots.
-    `current` is the config of the profile that is being replaced. The caller holds the store's lock.
+    It refuses if another profile now has one of the snapshot's bots. The caller holds the store's lock.
     """
-    require_free_bots(machine.store, snapshot, staged)
-    notes: list[str] = []
-    profile_config, changes = staged.config, dict[str, object]()
-    port = current.port if current else allocate_port(machine, profile_config.port)
-    if port != profile_config.port:
-        changes["port"] = port
+    store = machine.store
+    require_free_bots(store, snapshot, staged)
+    live = store.profile(staged.name) if store.exists(staged.name) else None
+    is_in_place = bool(live and is_readable(live))
+    notes = settle_access(store, snapshot, staged, manifest, live)
+    if not is_in_place:
+        notes += drop_unusable_mounts(machine, staged)
+    port = live.config.port if live and is_in_place else allocate_port(machine, staged.config.port)
+    if port != staged.config.port:
+        edit_config(staged, {"port": port})
         _update_port_variable(staged, port)
-    if (kept := _allowed_mounts(machine, snapshot, staged, current, notes)) != profile_config.mounts:
-        changes["mounts"] = [mount.model_dump(exclude_defaults=True) for mount in kept] or None
-    if (network := allowed_network(snapshot, profile_config, current, notes)) != profile_config.network:
-        changes["network"] = network.model_dump(exclude_defaults=True) or None
-    if current and current.budget != profile_config.budget:
-        changes["budget"] = current.budget.model_dump(exclude_defaults=True) or None
-        notes.append(f"It keeps its present budget, not the snapshot's: {command(f'budget {staged.name}')}")
-    names, suspended = _allowed_delegation(machine.store, snapshot, manifest, profile_config, current)
-    changes |= changed_keys(profile_config.delegation, names, suspended)
-    if not snapshot.own and profile_config.delegation.profiles not in ((), tuple(names)):
-        notes.append(
-            "Left behind: the other profiles that its subagents may work as, and so use the keys of."
-        )
-    if changes:
-        write_file(staged.folder / CONFIG_FILE, edit_toml(read_text(staged.folder / CONFIG_FILE), changes))
+    return notes
+
+
+def settle_access(
+    store: Store, snapshot: Snapshot, staged: Profile, manifest: Manifest, live: Profile | None
+) -> list[str]:
+    """Give a staged profile the access that its `live` or deleted self has, or else what the snapshot may.
+
+    A snapshot from elsewhere may grant nothing here. Nor may one whose profile has an unreadable
+    profile.toml, since what the user has taken away is then unknown.
+    """
+    today = live or last_word(store, snapshot.profile_id)
+    notes = [] if snapshot.own else _drop_keys_of_others(store, staged, today)
+    if today and is_readable(today):
+        return notes + keep_access(staged, today)
+    if snapshot.own and not today:
+        names, suspended = _delegation_by_present_names(store, snapshot, manifest, staged.config)
+        edit_config(staged, changed_keys(staged.config.delegation, names, suspended))
+        return notes
+    why = "a snapshot from elsewhere opens no folder of this machine"
+    return notes + _drop_grants(staged, "the profile.toml that it replaced is broken" if today else why)
+
+
+def drop_unusable_mounts(machine: Machine, staged: Profile) -> list[str]:
+    """Drop the mounts that this machine lacks or forbids, and return a note for each."""
+    kept: list[ExtraMount] = []
+    notes = []
+    for mount in staged.config.mounts:
+        try:
+            mounts.check(machine, staged.name, [*kept, mount])
+            kept.append(mount)
+        except HermesError as error:
+            notes.append(mount_note(staged.name, mount, error.what))
+    if notes:
+        edit_config(staged, {"mounts": [mount.model_dump(exclude_defaults=True) for mount in kept] or None})
     return notes
 
 
@@ -92,21 +114,6 @@ def require_free_bots(store: Store, snapshot: Snapshot, staged: Profile) -> None
         raise Conflict(error.what, error.detail, fix) from None
 
 
-def allowed_network(
-    snapshot: Snapshot, profile_config: ProfileConfig, current: ProfileConfig | None, notes: list[str]
-) -> NetworkOverride:
-    """Return the network settings to restore.
-
-    A snapshot from elsewhere may not open the network or join this machine's containers. So the profile that
-    it replaces keeps its settings, and a new one gets the machine's, or no egress if the snapshot limited it.
-    """
-    closed = NetworkOverride(egress=None if profile_config.network.egress in (None, "open") else "none")
-    allowed = profile_config.network if snapshot.own else current.network if current else closed
-    if allowed != profile_config.network:
-        notes.append(f"Left behind: its [network] settings. See: {command('profile set --help')}")
-    return allowed
-
-
 def mount_note(name: str, mount: ExtraMount, why: str) -> str:
     """Return the note for a mount that was not restored."""
     add = command(f"mount add {name} PATH")
@@ -121,38 +128,40 @@ def _update_port_variable(staged: Profile, port: int) -> None:
             write_file(staged.data_dir / layout.ENV, edited.env_text)
 
 
-def _allowed_mounts(
-    machine: Machine, snapshot: Snapshot, staged: Profile, current: ProfileConfig | None, notes: list[str]
-) -> tuple[ExtraMount, ...]:
-    """Return the snapshot's mounts that are still allowed, and add a note for each other one."""
-    kept: list[ExtraMount] = []
-    for mount in staged.config.mounts:
-        try:
-            if not snapshot.own and not (current and mount in current.mounts):
-                raise HermesError("a snapshot from elsewhere opens no folder of this machine")
-            mounts.check(machine, staged.name, [*kept, mount])
-            kept.append(mount)
-        except HermesError as error:
-            notes.append(mount_note(staged.name, mount, error.what))
-    return tuple(kept)
+def _drop_grants(staged: Profile, why: str) -> list[str]:
+    """Drop the mounts, network and delegation. It gets the machine's egress, or none if it had limited it."""
+    config = staged.config
+    notes = [mount_note(staged.name, mount, why) for mount in config.mounts]
+    changes = changed_keys(config.delegation, (), ()) | ({"mounts": None} if config.mounts else {})
+    egress = config.network.egress
+    is_limited = egress not in (None, "open", "internet") and "internet" not in (egress or ())
+    if (closed := NetworkOverride(egress="none" if is_limited else None)) != config.network:
+        changes["network"] = closed.model_dump(exclude_defaults=True) or None
+        notes.append(f"Left behind: its [network] settings. See: {command('profile set --help')}")
+    if config.delegation.profiles:
+        notes.append(
+            "Left behind: the other profiles that its subagents may work as, and so use the keys of."
+        )
+    edit_config(staged, changes)
+    return notes
 
 
-def _allowed_delegation(
-    store: Store,
-    snapshot: Snapshot,
-    manifest: Manifest,
-    profile_config: ProfileConfig,
-    current: ProfileConfig | None,
+def _drop_keys_of_others(store: Store, staged: Profile, today: Profile | None) -> list[str]:
+    """Drop the ids of keys that this relay keeps for other profiles. An id is no secret, and so no proof."""
+    own = today.config.relay_keys if today and is_readable(today) else ()
+    others = {key.id for account in load_keyring(store).kept for key in account.keys}.difference(own)
+    if others.isdisjoint(listed := staged.config.relay_keys):
+        return []
+    edit_config(staged, {"relay_keys": [one for one in listed if one not in others] or None})
+    give = command(f"profile set {staged.name} --api-key-stdin")
+    return [f"Left behind: a model key that the relay keeps for another profile. To give it one: {give}"]
+
+
+def _delegation_by_present_names(
+    store: Store, snapshot: Snapshot, manifest: Manifest, profile_config: ProfileConfig
 ) -> Lists:
-    """Return the `delegation.profiles` and `suspended` lists to restore, with the profiles' present names.
-
-    A snapshot from elsewhere grants nothing, so the profile that it replaces keeps its own lists.
-    """
+    """Return a snapshot's `delegation.profiles` and `suspended` lists, with the profiles' present names."""
     ids, index = manifest.delegation_ids, ProfileIndex(store.profiles())
-    if current and (ids is None or not snapshot.own):
-        return current.delegation.profiles, current.delegation.suspended
-    if not snapshot.own:
-        return (), ()
     if ids is None:
         found = {
             name: index.find(None, name, snapshot.created) for name in profile_config.delegation.profiles
