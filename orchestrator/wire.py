@@ -3,6 +3,7 @@
 Both ends run this file, so it needs the standard library alone.
 """
 
+import hashlib
 import json
 from typing import IO, Any, NamedTuple
 
@@ -22,6 +23,11 @@ class Message(NamedTuple):
 
 def encode(kind: str, payload: bytes = b"", /, **fields: object) -> bytes:
     return json.dumps({"kind": kind, "size": len(payload), "fields": fields}).encode() + b"\n" + payload
+
+
+def beat(key: str, number: int) -> bytes:
+    """Return a runner's sign of life. An agent can write to its container's output, but lacks the key."""
+    return hashlib.sha256(f"{key} {number}".encode()).digest()
 
 
 def read(stream: IO[bytes]) -> Message | None:

@@ -11,6 +11,8 @@ command that started it, however that command dies.
     recall     the conversation that the agent goes on with follows
     load       have the agent load its code, while the messages after this one are handled
     prepare    make the agent ready for its brief; answered with `ready`
+    limit      from here, what is written to disk counts; answered with a `beat` each second, without which
+               the host removes the container, and with a `fault` once it is too much
     work       give the agent its brief; answered with events, `outcome`, the patch in chunks, and `end`,
                which names what the patch lacks
     steer      pass a message to the working agent; answered with `steered` once its model gets it
@@ -25,12 +27,14 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import takewhile
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
+from images.subagent.disk import DiskWatch, OverLimit
 from images.subagent.tree import WORKSPACE, tree
 from orchestrator import wire
 from orchestrator.files.by_products import NOTES
@@ -38,6 +42,10 @@ from orchestrator.files.by_products import NOTES
 _PATCH = Path("/scratch/incoming.patch")
 _CONVERSATION = Path("/scratch/conversation.json")
 _WORKER_OUTPUT = Path("/scratch/worker.log")
+# All else is read-only or in memory. The last is a file that Kubernetes gives every container.
+_ON_DISK = WORKSPACE, Path("/scratch"), Path("/dev/termination-log")
+_WATCH_SECONDS = 0.1
+_SET_DUMPABLE = 4
 _MAX_NAMES = 1000
 _PROCESS = Path("/proc/self")
 _HOSTS_PIDS = "pid:[4026531836]"  # Linux gives its first pid namespace this number
@@ -53,6 +61,8 @@ class Runner:
         self._has_baseline = False
         self._ended_by = ""
         self._ending = threading.Lock()
+        self._disk: DiskWatch | None = None
+        self._measuring = threading.Lock()
 
     def serve(self) -> None:
         for message in self._messages:
@@ -98,6 +108,21 @@ class Runner:
         self._tell_worker(wire.encode("prepare", **options))
         self._in_background(self._relay, self._events)
 
+    def on_limit(self, _: bytes, disk: int, shown: str, key: str) -> None:
+        if self._disk:  # an agent can write to its container's input too
+            return
+        numbers, due = count(), 0.0
+
+        def beat() -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + 1
+                self._send("beat", wire.beat(key, next(numbers)))
+
+        beat()
+        self._disk = DiskWatch(_ON_DISK, disk, shown, beat)
+        self._in_background(self._watch_disk)
+
     def on_work(self, brief: bytes, timeout: float) -> None:
         self._end_after(timeout)
         self._tell_worker(wire.encode("work", brief, conversation=str(_CONVERSATION)))
@@ -125,11 +150,27 @@ class Runner:
         with path.open("wb") as file:
             file.writelines(self._chunks())
 
+    def _watch_disk(self) -> None:
+        while True:
+            self._check_disk()
+            time.sleep(_WATCH_SECONDS)
+
+    def _check_disk(self, *, now: bool = False) -> None:
+        """If too much is written, say so and end the container, so that no outcome can follow."""
+        with self._measuring:
+            try:
+                if self._disk:
+                    self._disk.check(now=now)
+            except OverLimit as reason:
+                self._send("fault", str(reason).encode(errors="replace"))
+                os._exit(0)
+
     def _relay(self, descriptor: int) -> None:
         with os.fdopen(descriptor, "rb") as events:
             while (event := wire.read(events)) and event.kind != "outcome":
                 self._send(event.kind, event.payload, **event.fields)
         self._end("")
+        self._check_disk(now=True)
         if event:
             self._send("outcome", event.payload, **event.fields)
         else:
@@ -154,6 +195,7 @@ class Runner:
         threading.Thread(target=reap, daemon=True).start()
         assert process.stdout is not None
         self._send_output(process.stdout.fileno())
+        self._check_disk(now=True)
         self._send("outcome", ended_by=self._ended_by, exit_code=process.wait())
         self._send("end")
 
@@ -228,8 +270,17 @@ def _is_in_container() -> bool:
     return False
 
 
+def _forbid_tracing() -> None:
+    """Keep the agent, which runs as the same user, out of this process's memory."""
+    with suppress(ImportError):
+        import ctypes  # a task's own image may have a Python without it
+
+        ctypes.CDLL(None).prctl(_SET_DUMPABLE, 0, 0, 0, 0)
+
+
 def main() -> None:
     signal.alarm(0)
+    _forbid_tracing()
     try:
         tree.start_from_setup()
         Runner().serve()

@@ -34,6 +34,7 @@ class Store:
         self.root = expand_user(root or default_root()).resolve()
         self.profiles_dir = self.root / "profiles"
         self.runs_dir = self.root / "runs"
+        self.pieces_dir = self.root / "pieces"
         self.snapshots_dir = self.root / "snapshots"
         self.supervisor_dir = self.root / "supervisor"
         self.incidents_dir = self.supervisor_dir / "incidents"

@@ -17,6 +17,7 @@ from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, TooLarge
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import listed
+from orchestrator.relay.usage import task_usage
 from orchestrator.subagents.commit_message import split_answer
 from orchestrator.subagents.context import RunContext
 from orchestrator.subagents.inputs.inherit import BudgetSpent, model_for
@@ -122,7 +123,9 @@ class Attempt:
         reason = "; ".join(
             filter(None, [*map(self._redact, (reason, left_out)), self._result.secret_warning])
         )
-        self._update_result(status=status, reason=reason, ended=datetime.now(UTC))
+        store, reported = self._context.machine.store, self._result.usage.model_dump()
+        usage = Usage(**task_usage(store, self._context.run.id, self._task.id, reported))
+        self._update_result(status=status, reason=reason, usage=usage, ended=datetime.now(UTC))
         return self._result
 
     def _given_secrets(self) -> Iterator[str]:
@@ -157,7 +160,7 @@ class Attempt:
             with self._context.slots.working(sandbox.rename, self._stop):
                 self._task_budget.renew(self._timeout)
                 self._update_result(status="running", started=datetime.now(UTC))
-                sandbox.send("work", brief, timeout=self._timeout)
+                sandbox.begin("work", brief, timeout=self._timeout, disk=self._settings.disk)
                 messages = sandbox.messages(self._timeout, self._stop, lambda: self._inbox.forward(sandbox))
                 outcome = self._follow(messages, log)
                 status, reason = self._save_answer(outcome)
@@ -205,7 +208,8 @@ class Attempt:
             )
 
         sandbox = stack.enter_context(self._context.slots.start_waiting(start, self._stop))
-        stack.enter_context(self._inherited.supplying(sandbox, self._add_secret))
+        network = self._context.reach(task).granted
+        stack.enter_context(self._inherited.supplying(sandbox, self._add_secret, network=network))
         toolsets = self._context.send_inputs(
             sandbox, task, self._task_budget.key, as_profile=assignment.as_profile
         )
@@ -215,6 +219,7 @@ class Attempt:
         options = {"model": self._result.model, "toolsets": toolsets, "max_turns": self._max_turns}
         if assignment.conversation:
             sandbox.send_file("recall", assignment.conversation)
+        self._task_budget.renew(_WARM_UP_SECONDS)  # it waits for the relay, which starts meanwhile
         sandbox.send("prepare", **options, with_memory=assignment.as_profile)
         self._await_ready(sandbox)
         return sandbox
@@ -290,7 +295,7 @@ class Attempt:
             self._context.open_sandbox(self._context.keyless_spec(self._task)) as sandbox,
         ):
             self._copy_workspace(sandbox, with_result=True)
-            sandbox.send("check", command.encode(), timeout=self._timeout)
+            sandbox.begin("check", command.encode(), timeout=self._timeout, disk=self._settings.disk)
             outcome = self._follow(sandbox.messages(self._timeout, self._stop), log)
         if ending := self._early_ending(outcome, "its check"):
             return ending

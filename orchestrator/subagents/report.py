@@ -9,11 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 from orchestrator.errors import command
 from orchestrator.files.atomic import write_file
+from orchestrator.relay.usage import task_usage
 from orchestrator.store.store import Store
 from orchestrator.subagents import pair
 from orchestrator.subagents.landing.landed import landed_in_workspace
 from orchestrator.subagents.plan import Task
-from orchestrator.subagents.runs import UNENDED, Result, Run, TaskFiles
+from orchestrator.subagents.runs import UNENDED, Result, Run, TaskFiles, Usage
 
 RunStatus = Literal["running", "cancelled", "interrupted", "succeeded", "failed"]
 
@@ -147,7 +148,7 @@ def run_status(run: Run, results: Mapping[str, Result]) -> RunStatus:
 def read_report(store: Store, run: Run) -> RunReport:
     """Read a run's results, with every answer."""
     run = run.in_progress()
-    results = run.own_results()
+    results = {name: _with_last_calls(store, run, name, one) for name, one in run.own_results().items()}
     tasks = [
         task_report(run, task, run.files(task), results[task.id])
         for task in run.plan.tasks
@@ -164,6 +165,14 @@ def read_report(store: Store, run: Run) -> RunReport:
         landed=landed_in_workspace(store, run, "--branches"),
         drafted=run.drafted,
     )
+
+
+def _with_last_calls(store: Store, run: Run, name: str, result: Result) -> Result:
+    """Count the calls of a task whose command was killed, which only the relay's ledger has in full."""
+    if result.status != "interrupted":
+        return result
+    usage = Usage(**task_usage(store, run.id, name, result.usage.model_dump()))
+    return result.model_copy(update={"usage": usage})
 
 
 def task_report(run: Run, task: Task, files: TaskFiles, result: Result) -> TaskReport:

@@ -5,7 +5,8 @@
                conversation.json  message.md  commit-message.txt  workspace.tar  landed.json  versions/N/
     drafts/ID/  a task's next version, while a follow-up works on it or after one has failed
 
-Each task's result is one file, written whole, so a crash loses no finished task.
+Each task's result is one file, written whole, so a crash loses no finished task. Read a .tar through
+`stored`: it may be a folder of pieces that runs share.
 """
 
 import os
@@ -25,6 +26,7 @@ from orchestrator.files.schema import Model, load_json
 from orchestrator.files.text import listed
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
+from orchestrator.subagents import stored
 from orchestrator.subagents.plan import RunPlan, Task
 
 Ending = Literal["succeeded", "failed", "check-failed", "timed-out", "blocked", "skipped", "cancelled"]
@@ -396,3 +398,4 @@ def require_no_live_run(store: Store, name: str) -> None:
 def remove_run(store: Store, run: Run) -> None:
     with store.staging() as staging, run_locked(store, run):
         run.folder.rename(staging / run.id)
+    stored.drop_unused(store)

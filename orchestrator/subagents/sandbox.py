@@ -1,21 +1,24 @@
 """One throw-away container, driven through images/subagent/runner.py. All that it sends is untrusted."""
 
 import io
+import os
 import queue
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import IO, Self
 
-from orchestrator import wire
+from orchestrator import units, wire
 from orchestrator.clock import Clock
 from orchestrator.engines.process import ChannelReader
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.spec import ContainerSpec
 from orchestrator.errors import HermesError
 from orchestrator.images.programs import program, zipped
+from orchestrator.subagents import stored
 
 SCRATCH = "/scratch"
 _BOOTSTRAP = f"""
@@ -29,6 +32,7 @@ main()
 """
 _WIND_DOWN_SECONDS = 120
 _DELETE_SECONDS = 5
+_UNWATCHED_SECONDS = 20
 
 
 def command(python: str) -> tuple[str, ...]:
@@ -49,6 +53,9 @@ class Sandbox:
         self._closed = False
         self._sending = threading.RLock()
         self._is_done = threading.Event()
+        self._key = os.urandom(16).hex()
+        self._beats = 0
+        self._unwatched, self._looked = 0.0, time.monotonic()
         threading.Thread(target=self._listen, daemon=True).start()
         self._write(f"{len(_programs())}\n".encode() + _programs())
 
@@ -72,8 +79,13 @@ class Sandbox:
     def send(self, kind: str, payload: bytes = b"", /, **fields: object) -> None:
         self._write(wire.encode(kind, payload, **fields))
 
+    def begin(self, kind: str, payload: bytes, *, timeout: int, disk: int) -> None:
+        """Start the `work` or a `check`, within a deadline and a limit on what it writes to disk."""
+        self.send("limit", disk=disk, shown=units.size(disk), key=self._key)
+        self.send(kind, payload, timeout=timeout)
+
     def send_file(self, kind: str, content: Path | IO[bytes], /, **fields: object) -> None:
-        with self._sending, content.open("rb") if isinstance(content, Path) else content as file:
+        with self._sending, stored.open_bytes(content) if isinstance(content, Path) else content as file:
             self.send(kind, **fields)
             while chunk := file.read(wire.CHUNK_BYTES):
                 self.send("chunk", chunk)
@@ -89,6 +101,7 @@ class Sandbox:
         """
         deadline, told_to_stop = self._clock.monotonic() + seconds + _WIND_DOWN_SECONDS, False
         while self._clock.monotonic() < deadline:
+            self._require_beats()
             if stop.is_set() and not told_to_stop:
                 self.send("stop")
                 deadline, told_to_stop = min(deadline, self._clock.monotonic() + 20), True
@@ -104,6 +117,17 @@ class Sandbox:
             yield message
         raise HermesError("its container stopped answering and was removed")
 
+    def _require_beats(self) -> None:
+        """Raise if the runner no longer watches the disk. An agent can suspend it: they share a user."""
+        now = time.monotonic()
+        self._unwatched += min(now - self._looked, 1)  # a longer gap was this command's own
+        self._looked = now
+        if self._beats and self._unwatched > _UNWATCHED_SECONDS:
+            raise HermesError(
+                "its container stopped measuring what it writes to disk (`disk` under [subagents] in "
+                "settings.toml), so it was removed"
+            )
+
     def _write(self, data: bytes) -> None:
         with self._sending, suppress(OSError):  # `messages` tells why it ended
             self._channel.send(data)
@@ -112,7 +136,10 @@ class Sandbox:
         stream = io.BufferedReader(self._reader)
         with suppress(ValueError):
             while (message := wire.read(stream)) and message.kind != "deleted":
-                self._deliver(message)
+                if message.kind != "beat":
+                    self._deliver(message)
+                elif message.payload == wire.beat(self._key, self._beats):
+                    self._beats, self._unwatched = self._beats + 1, 0
         self._is_done.set()
         self._deliver(None)
 

@@ -4,7 +4,6 @@ The work happens in a draft of the task's folder, which takes that folder's plac
 follow-up that fails, or is killed, leaves the result that it set out from.
 """
 
-import filecmp
 import logging
 import os
 import shutil
@@ -20,10 +19,10 @@ from orchestrator.files.text import escaped, listed
 from orchestrator.machine import Machine
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
-from orchestrator.subagents import running
+from orchestrator.subagents import running, stored
 from orchestrator.subagents.attempt import Assignment, Watcher
 from orchestrator.subagents.inputs.inherit import inherited_configs
-from orchestrator.subagents.inputs.workspace import freeze_for
+from orchestrator.subagents.inputs.workspace import freeze_for, share_copy
 from orchestrator.subagents.landing import recovery
 from orchestrator.subagents.landing.bases import find_branch, move_copy
 from orchestrator.subagents.landing.changes import Patches
@@ -70,6 +69,7 @@ def drafted(
         freeze_for(machine.store, _plan_today(machine, run.plan), draft.workspace, {task: draft})
         if branch:
             move_copy(machine.store, branch, draft.workspace, with_history=bool(task.history))
+        share_copy(machine.store, draft.workspace, [draft])
         others = tuple(name for name in landed if name != task.id)
         atomic.write_file(draft.landed, Landed(tasks=others).model_dump_json())
     if message is None:
@@ -171,7 +171,7 @@ def _require_possible(run: Run, task: Task, message: str | None, landed: Mapping
 def _was_retried_since(run: Run, need: Task, task: Task) -> bool:
     """Return whether `need` has run after `task`, and on another copy of the workspace."""
     earlier, later = run.result(task).started, run.result(need).started
-    is_same_copy = filecmp.cmp(run.workspace_of(need), run.workspace_of(task))
+    is_same_copy = stored.is_same(run.workspace_of(need), run.workspace_of(task))
     return bool(earlier and later and earlier < later) and not is_same_copy
 
 
@@ -311,7 +311,10 @@ def _outdate(run: Run, dependant: Task, draft: Draft) -> None:
         atomic.remove_tree(files.versions()[-1].folder)  # it never ran, so it is no version
     if draft.has_new_copy or draft.assignment.task not in run.builds_on(dependant):
         for path in (*files.folder.glob("workspace.*"), files.landed):
-            path.unlink(missing_ok=True)
+            if path.is_dir():
+                atomic.remove_tree(path)
+            else:
+                path.unlink(missing_ok=True)
         _link([*needed.folder.glob("workspace.*"), *needed.folder.glob(needed.landed.name)], files.folder)
     reason = f"it has not run on version {needed.read_result().version} of {draft.assignment.task.id}"
     files.save_result(files.new_result("skipped", reason))

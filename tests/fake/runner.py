@@ -110,6 +110,9 @@ class Runner:
     def on_prepare(self, _, model, toolsets, max_turns, with_memory):
         self.send("ready")
 
+    def on_limit(self, _, disk, shown, key):
+        self.key = key
+
     def on_work(self, brief, timeout):
         with self._engine.lock:
             if self.process.ended.is_set():

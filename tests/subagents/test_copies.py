@@ -12,6 +12,7 @@ from driver import plant, tree
 from images.subagent.tree import Tree
 from orchestrator.errors import Unsupported
 from orchestrator.store.store import Store
+from orchestrator.subagents import stored
 from orchestrator.subagents.inputs.checkout import trusted_checkout
 from orchestrator.subagents.inputs.workspace import freeze_workspace, send_workspace
 from orchestrator.subagents.landing import patches
@@ -46,8 +47,8 @@ class Copy:
         self.tree.baseline()
 
     def send_file(self, _, content, into):
-        archive = content.read_bytes() if isinstance(content, Path) else content.read()
-        self.tree.unpack([archive], self._scratch.parent / into.removeprefix("/"))
+        with stored.open_bytes(content) if isinstance(content, Path) else content as archive:
+            self.tree.unpack([archive.read()], self._scratch.parent / into.removeprefix("/"))
 
     def patch(self):
         (patch := self._scratch / "changes.patch").write_bytes(b"".join(self.tree.changes()))

@@ -18,6 +18,7 @@ from orchestrator.files.tar import END_OF_ARCHIVE, archive_of, encoded
 from orchestrator.files.text import escaped, listed
 from orchestrator.files.untrusted import Entry
 from orchestrator.store.store import Store
+from orchestrator.subagents import stored
 from orchestrator.subagents.commit_message import recent_subjects
 from orchestrator.subagents.inputs.history import pack_history, require_history
 from orchestrator.subagents.inputs.ignores import Ignores
@@ -55,6 +56,7 @@ def check_workspace_size(store: Store, plan: RunPlan) -> None:
 def freeze_workspace(store: Store, plan: RunPlan, run: Run) -> None:
     """Save the workspace, as it is now, in a new run's folder."""
     freeze_for(store, plan, run.folder / WORKSPACE, {task: run.files(task) for task in plan.tasks})
+    share_copy(store, run.folder / WORKSPACE, [run.files(task) for task in plan.tasks])
 
 
 def freeze_for(store: Store, plan: RunPlan, copy: Path, tasks: Mapping[Task, TaskFiles]) -> None:
@@ -79,6 +81,13 @@ def freeze_for(store: Store, plan: RunPlan, copy: Path, tasks: Mapping[Task, Tas
             make_private_folder(files.folder)
             with files.named.open("wb") as archive:
                 workspace.pack_named(archive, names)
+
+
+def share_copy(store: Store, copy: Path, tasks: Sequence[TaskFiles]) -> None:
+    """Have the archives that `freeze_for` wrote share their content with those of other runs."""
+    for archive in filter(Path.is_file, (copy, copy.with_suffix(_HISTORY), *(one.named for one in tasks))):
+        stored.share(store, archive)
+    stored.drop_unused(store)  # what a killed command or a replaced draft has left
 
 
 def send_workspace(sandbox: Sandbox, run: Run, task: Task, after: Sequence[Task] = ()) -> None:

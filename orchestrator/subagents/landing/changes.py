@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import HermesError
+from orchestrator.subagents import stored
 from orchestrator.subagents.landing.drivers import Merger
 from orchestrator.subagents.landing.merging import Change, TaskChange, Unmerged
 from orchestrator.subagents.landing.patches import (
@@ -113,7 +114,7 @@ class Patches:
     def _archived(self, archives: Sequence[Path], paths: set[str]) -> dict[str, Blob]:
         files = {}
         for archive in filter(Path.exists, archives):
-            with tarfile.open(archive) as tar:
+            with stored.open_tar(archive) as tar:
                 for member in filter(None, map(self._members(archive).get, paths)):
                     if member.issym():
                         files[member.name] = Blob(LINK, member.linkname.encode(errors="surrogateescape"))
@@ -123,7 +124,7 @@ class Patches:
 
 
 def _members_of(archive: Path) -> dict[str, tarfile.TarInfo]:
-    with tarfile.open(archive) as tar:
+    with stored.open_tar(archive) as tar:
         return {member.name: member for member in tar}
 
 

@@ -1,6 +1,5 @@
 """Runs a script on a copy of what would land, in a container with a task's tools and no key or network."""
 
-import tarfile
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
@@ -10,6 +9,7 @@ from typing import NamedTuple
 from orchestrator.agent.secrets import Redactor
 from orchestrator.files.tar import archive_of
 from orchestrator.machine import Machine
+from orchestrator.subagents import stored
 from orchestrator.subagents.context import RunContext
 from orchestrator.subagents.plan import Task
 from orchestrator.subagents.runs import Run
@@ -54,7 +54,8 @@ class Containers:
                 stale = "".join(f"{name}\0" for name in self._began_with(task) if name not in present)
                 box.send_file("unpack", archive_of({"paths": stale}), into=_STALE)
                 script = f"xargs -0 rm -f -- < {_STALE}/paths 2>/dev/null\n{script}"
-            box.send("check", script.encode(errors="surrogateescape"), timeout=timeout)
+            disk = self._machine.settings.subagents.disk
+            box.begin("check", script.encode(errors="surrogateescape"), timeout=timeout, disk=disk)
             messages = box.messages(timeout, context.stop)
             while (message := next(messages)).kind != "outcome":
                 log.write(message.payload)
@@ -75,7 +76,7 @@ class Containers:
         return [secret for archive in archives for secret in secrets_in_env_files(archive)]
 
     def _began_with(self, task: Task) -> Iterator[str]:
-        with tarfile.open(self._run.workspace_of(task)) as tar:
+        with stored.open_tar(self._run.workspace_of(task)) as tar:
             yield from (member.name for member in tar if not member.isdir())
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.subagents import stored
 from orchestrator.subagents.inputs.secret_files import secrets_among
 from orchestrator.subagents.landing.filters import checked_out
 from orchestrator.subagents.landing.merging import Change
@@ -70,7 +71,7 @@ def write_copy(target: Path, copy: Path | None, overlay: Overlay, named: Iterabl
     """
     with tarfile.open(target, "w", format=tarfile.GNU_FORMAT) as combined:
         for archive in (*named, *([copy] if copy else [])):
-            with tarfile.open(archive) as tar:
+            with stored.open_tar(archive) as tar:
                 for member in tar:
                     if member.name not in overlay.files and (archive != copy or overlay.keeps(member.name)):
                         combined.addfile(member, tar.extractfile(member) if member.isfile() else None)
