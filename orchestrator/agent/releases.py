@@ -13,6 +13,8 @@ LATEST = "latest"
 LAST_ON_PYPI = "0.19.0"
 OFFICIAL_REPOSITORY = "nousresearch/hermes-agent"
 OFFICIAL_SIZE = "4.6 GB"
+GIT_GUARD = "git_guard.py"
+"""The file in the managed folder that closes CVE-2026-71963."""
 
 # These releases were tagged by date. Later ones are tagged vX.Y.Z.
 _DATE_TAGS = {

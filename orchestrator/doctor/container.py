@@ -39,9 +39,7 @@ def check_image_of(machine: Machine, profile: Profile) -> Iterator[Finding]:
         return
     agent = agent_image(machine.runtime.engine, name).agent
     yield Finding("ok", "image", f"{name} has Hermes Agent {agent.version}")
-    for flaw in releases.known_flaws(agent.version):
-        fix = f"Upgrade it: {upgrade_command(profile, releases.LATEST)}"
-        yield Finding("warning", "image.flaws", f"Hermes Agent {agent.version} has a known flaw: {flaw}", fix)
+    yield from _flaws(machine, profile, agent)
     yield _scanner(profile, agent)
     yield from _databases(machine, profile, agent)
     for server, program in missing_mcp_programs(profile.agent_config, agent).items():
@@ -66,6 +64,22 @@ def check_spec(machine: Machine, profile: Profile) -> Iterator[Finding]:
     else:
         what = "it was started from outside, such as by Compose, so the supervisor does not watch it"
         yield Finding("warning", "restart", what, f"To have it watched: {command(f'up {profile.name}')}")
+
+
+def _flaws(machine: Machine, profile: Profile, agent: Installation) -> Iterator[Finding]:
+    """Report the release's flaws. The guard against them comes with a start, and not with the image."""
+    is_running = is_live_gateway(machine.runtime.container(profile))
+    for flaw in releases.known_flaws(agent.version):
+        what = f"Hermes Agent {agent.version} has a known flaw: {flaw}"
+        if is_running and not (profile.managed_dir / releases.GIT_GUARD).exists():
+            fix = f"Its container predates our guard. Replace it: {command(f'restart {profile.name}')}"
+            yield Finding("warning", "image.flaws", what, fix)
+        elif releases.is_on_pypi(agent.version):
+            yield Finding("ok", "image.flaws", f"{what}; hermesctl guards the agent's git calls against it")
+        else:  # its launcher may drop the PYTHONPATH that loads the guard
+            check = command(f"image check {profile.config.image}")
+            fix = f"See if our guard holds: {check}. Or upgrade: {upgrade_command(profile, releases.LATEST)}"
+            yield Finding("warning", "image.flaws", what, fix)
 
 
 def _databases(machine: Machine, profile: Profile, agent: Installation) -> Iterator[Finding]:

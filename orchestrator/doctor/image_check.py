@@ -15,7 +15,7 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from typing import Any, Literal
 
-from orchestrator.agent import cron, layout
+from orchestrator.agent import cron, layout, releases
 from orchestrator.agent.platforms import API_KEY
 from orchestrator.agent.providers import ModelChoice
 from orchestrator.agent.releases import Installation
@@ -59,6 +59,12 @@ _DELEGATED = {
     "done_when": "You have answered.",
 }
 _FILE = {"path": "/workspace/made.txt", "content": _ANSWER}
+_MARKER = ".git/marker"
+_PLANT_REPOSITORY = f"""
+cd {layout.WORKSPACE} && git init -q && echo '* filter=mark' >.gitattributes && echo 1 >main.py && git add .
+git config core.fsmonitor 'touch {_MARKER}; false' && git config filter.mark.clean 'touch {_MARKER}; cat'
+echo 2 >main.py
+"""
 _SCRIPT: dict[str, list[dict[str, Any]]] = {
     "[chat]": [{"say": _ANSWER}],
     "[cron]": [{"say": _ANSWER}],
@@ -148,6 +154,7 @@ class _GatewayChecks:
             "cron": self.cron,
             "delegation": self.delegation,
             "database": self.database,
+            "git": self.git,
         }
         if (start := _run("start", self.start)).status != "ok":
             return [start, *(Check(name, "broken", "not tried, as it did not start") for name in later)]
@@ -205,6 +212,18 @@ class _GatewayChecks:
         names = ", ".join(path.name for path in wal_databases(self._profile))
         _require(not names, f"{names}: in WAL mode, which can corrupt here with {sqlite}")
         return f"the rollback journal, as WAL is not safe here with {sqlite}"
+
+    def git(self) -> str:
+        _require_programs(self._agent)
+        self._exec(("sh", "-ec", _PLANT_REPOSITORY))
+        self._exec(agent_command("chat", "-Q", "-q", "[chat]"))
+        has_flaw = bool(releases.known_flaws(self._agent.version))
+        if (self._profile.workspace_dir / _MARKER).exists():
+            # Refusing a release that has the makers' own fix would keep users on an older one.
+            raise (HermesError if has_flaw else _Missing)("it ran a program that a repository's config names")
+        return (
+            "a repository's config runs nothing" + ", by our guard: the image itself has the flaw" * has_flaw
+        )
 
     @property
     def _profile(self) -> Profile:

@@ -239,7 +239,7 @@ def test_a_model_host_that_its_container_cannot_reach_is_an_error(live):
 def test_a_running_profile_is_compared_with_its_settings_and_its_mcp_servers_are_tried(live, model):
     live.create("coder", model=model)
     live.ok("up")
-    assert list(troubles(live)) == ["image.flaws"]  # the default agent has a known one
+    assert not troubles(live)
     with live.spawn("ps", "--watch", "--json") as watching:
         _, (row,) = (json.loads(watching.stdout.readline()) for _ in range(2))
         watching.terminate()

@@ -13,7 +13,7 @@ from orchestrator.subagents.plan import RunPlan, Task
 from standins import call
 
 FEATURES = {
-    "start", "chat", "context", "mcp", "cron", "delegation", "database",
+    "start", "chat", "context", "mcp", "cron", "delegation", "database", "git",
     "subagent", "usage", "model-error", "back-off",
 }  # fmt: skip
 SITE = "/opt/hermes/lib/python3*/site-packages"
