@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from orchestrator.files.atomic import remove_tree
+from orchestrator.files.spool import NO_SPOOL, Spool
 from orchestrator.files.untrusted import Entry, is_gone, walk
 
 # File times are coarse. A file touched this recently may change again and show the same time.
@@ -22,12 +23,19 @@ _Signature = tuple[int, int, int, int, int]
 class Mirror:
     """A copy of the `wanted` paths of `source`, kept in `target`."""
 
-    def __init__(self, source: Path, target: Path, wanted: Callable[[str], bool] = lambda _: True) -> None:
+    def __init__(
+        self,
+        source: Path,
+        target: Path,
+        wanted: Callable[[str], bool] = lambda _: True,
+        spool: Spool = NO_SPOOL,
+    ) -> None:
         self.skipped: list[str] = []
         """Sockets, pipes and devices, which have no content to copy."""
         self._source = source
         self._target = target
         self._wanted = wanted
+        self._spool = spool
         self._copied: dict[str, _Signature | None] = {}
         self._folders: dict[str, int] = {}
 
@@ -77,7 +85,8 @@ class Mirror:
             Path(target).symlink_to(entry.link_target())
         else:
             with entry.open() as source, io.FileIO(target, "x") as copy:
-                _copy_content(source.fileno(), copy.fileno())
+                if not self._spool.keep(target, source):
+                    _copy_content(source.fileno(), copy.fileno())
                 os.fchmod(copy.fileno(), found.st_mode & 0o777)
                 os.utime(copy.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
         self._copied[entry.path] = signature if is_stable else None

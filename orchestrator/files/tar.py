@@ -40,7 +40,8 @@ def encoded(entry: Entry, mode: int, tar_format: Format) -> Iterator[bytes]:
     member.mode, member.mtime = mode, max(0, int(entry.stat.st_mtime))
     if entry.is_file:
         with entry.open() as content:
-            member.size = left = os.fstat(content.fileno()).st_size
+            member.size = left = content.seek(0, os.SEEK_END)
+            content.seek(0)
             yield member.tobuf(tar_format)
             while chunk := content.read(min(left, _CHUNK_BYTES)):
                 left -= len(chunk)

@@ -22,12 +22,13 @@ from pydantic import AwareDatetime, Field
 from orchestrator.errors import HermesError, InvalidFile, command
 from orchestrator.files.atomic import remove_tree, replacing, sync_folder
 from orchestrator.files.schema import M, Model, check_format, load_json, validate
+from orchestrator.files.spool import Spool
 from orchestrator.files.tar import END_OF_ARCHIVE, encoded
 from orchestrator.files.text import MAX_SETTINGS_BYTES
-from orchestrator.files.untrusted import Entry, walk
+from orchestrator.files.untrusted import Entry
 from orchestrator.snapshots.encryption import NO_KEYS, Keys, encrypt, is_encrypted
 from orchestrator.snapshots.limits import SizeProgress, SizeTally, check_room
-from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, SUFFIX, Damaged, damaged
+from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, Damaged, damaged
 from orchestrator.snapshots.unpack import reading_tar, unpack_tar
 from orchestrator.store.identity import ProfileId
 from orchestrator.store.profile import CONFIG_FILE, NAME
@@ -92,19 +93,19 @@ class Summary(Model):
 C = TypeVar("C", bound=Contents)
 
 
-def write_archive(folder: Path, path: Path, recipients: Sequence[str] = ()) -> None:
+def write_archive(folder: Path, spool: Spool, path: Path, recipients: Sequence[str]) -> None:
     """Compress a staged folder into the file at `path`, and remove the folder.
 
-    What is to be encrypted is compressed in the staging folder, so no plain byte goes anywhere else.
+    What is to be encrypted is compressed into a file with no name, so a kill leaves nothing of it.
     """
     with replacing(path, staging=folder.parent) as file:
         if recipients:
-            with (plain := folder.with_suffix(SUFFIX)).open("xb") as draft:
-                _compress(folder, draft)
-            encrypt(plain, file, recipients)
-            plain.unlink()
+            with tempfile.TemporaryFile(dir=folder.parent) as plain:
+                _compress(folder, spool, plain)
+                plain.seek(0)
+                encrypt(plain, file, recipients)
         else:
-            _compress(folder, file)
+            _compress(folder, spool, file)
     sync_folder(path.parent)
 
 
@@ -185,17 +186,17 @@ def pack(entries: Iterable[Entry], stream: BufferedIOBase) -> None:
     stream.write(END_OF_ARCHIVE)
 
 
-def write_sums(folder: Path, tally: SizeTally) -> str:
+def write_sums(folder: Path, spool: Spool, tally: SizeTally) -> str:
     """Write a folder's SHA256SUMS, count all its entries in `tally`, and return that file's own sum.
 
     Large files are summed on other cores meanwhile. Small ones would only compete for the interpreter.
     """
     lines: list[bytes | Future[bytes]] = []
     with ThreadPoolExecutor(2) as pool:
-        for entry in walk(folder):
+        for entry in spool.walk(folder):
             tally.add(entry.path, entry.size)
             if entry.size >= _LARGE_FILE_BYTES:
-                lines.append(pool.submit(_sum_line_at, folder, entry.path))
+                lines.append(pool.submit(_sum_line_at, spool, folder, entry.path))
             elif entry.is_file:
                 lines.append(sum_line(entry))
     sums = b"".join(line if isinstance(line, bytes) else line.result() for line in lines)
@@ -220,7 +221,7 @@ def printable(path: str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def _compress(folder: Path, file: BinaryIO) -> None:
+def _compress(folder: Path, spool: Spool, file: BinaryIO) -> None:
     threads = min(os.cpu_count() or 1, _MAX_THREADS, CompressionParameter.nb_workers.bounds()[1])
     options: dict[int, int] = {
         CompressionParameter.compression_level: 1,
@@ -229,10 +230,12 @@ def _compress(folder: Path, file: BinaryIO) -> None:
         CompressionParameter.nb_workers: threads,
     }
     entries = chain(
-        walk(folder, lambda entry: entry.path == MANIFEST), walk(folder, lambda entry: entry.path != MANIFEST)
+        spool.walk(folder, lambda entry: entry.path == MANIFEST),
+        spool.walk(folder, lambda entry: entry.path != MANIFEST),
     )
     with ZstdFile(file, "w", options=options) as stream:
         pack(_used_up(entries), stream)
+        spool.empty()
         remove_tree(folder)  # before the archive is synced, which would write the copy to disk too
 
 
@@ -245,8 +248,8 @@ def _used_up(entries: Iterable[Entry]) -> Iterator[Entry]:
                 entry.unlink()
 
 
-def _sum_line_at(folder: Path, path: str) -> bytes:
-    with (folder / path).open("rb") as file:
+def _sum_line_at(spool: Spool, folder: Path, path: str) -> bytes:
+    with spool.open(folder / path) as file:
         return _sum_line_of(path, file)
 
 

@@ -118,9 +118,9 @@ def check_recipients(recipients: Sequence[str]) -> Sequence[str]:
     return recipients
 
 
-def encrypt(plain: Path, target: BinaryIO, recipients: Sequence[str]) -> None:
-    with plain.open("rb") as source, _reporting_errors(target) as writer:
-        pyrage.encrypt_io(source, writer, [_recipient(key) for key in recipients])
+def encrypt(plain: BinaryIO, target: BinaryIO, recipients: Sequence[str]) -> None:
+    with _reporting_errors(target) as writer:
+        pyrage.encrypt_io(plain, writer, [_recipient(key) for key in recipients])
 
 
 def is_encrypted(path: Path) -> bool:

@@ -1,8 +1,12 @@
-"""Takes a snapshot: copies a profile or the whole store into staging, adds a manifest, and saves the copy."""
+"""Takes a snapshot: copies a profile or the whole store into staging, adds a manifest, and saves the copy.
+
+The content of a copy that age will encrypt stays in a spool, so no file with a name ever holds it in clear.
+"""
 
 import logging
 import os
 import socket
+import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -15,6 +19,7 @@ from orchestrator.agent import layout
 from orchestrator.errors import Busy, HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.mirror import Mirror
+from orchestrator.files.spool import NO_SPOOL, Spool
 from orchestrator.images.probe import cached_agent
 from orchestrator.images.recipe import REPOSITORY
 from orchestrator.machine import Machine, Runtime
@@ -41,6 +46,7 @@ from orchestrator.snapshots.snapshot import (
     Snapshot,
     make_id,
 )
+from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.store import identity
 from orchestrator.store.identity import id_of, identity_of
 from orchestrator.store.profile import CONFIG_FILE, DATA, WORKSPACE, Profile
@@ -84,20 +90,19 @@ def take_snapshot(
     with _failing_as(f"no snapshot of '{name}' was taken", machine.store):
         repository = None if as_file or recipients else repository_of(machine)
         recipients = choose_recipients(machine, recipients)
-        with machine.store.staging() as staging:
-            copy = staging / "snapshot"
+        with _staging(machine.store, spooled=bool(recipients) and not repository) as (copy, spool):
             with machine.store.profile_locked(name):
                 created, profile_id = datetime.now(UTC), identity_of(machine.store.profile(name)).id
                 snapshot = Snapshot(
                     make_id(name, created), name, created, reason, 0, profile_id=profile_id, owner=name
                 )
-                paused, skipped = capture(machine, profile, copy)
-            size = _write_manifest(machine, profile, copy, snapshot, skipped).size
+                paused, skipped = capture(machine, profile, copy, spool)
+            size = _write_manifest(machine, profile, copy, spool, snapshot, skipped).size
             created = created.replace(microsecond=created.microsecond // 1000 * 1000)
             snapshot = replace(snapshot, created=created, size=size)
             if repository:
                 return Taken(_send(machine, copy, snapshot, repository), paused, skipped)
-            return Taken(_save(machine.store, copy, snapshot, recipients), paused, skipped)
+            return Taken(_save(machine.store, copy, spool, snapshot, recipients), paused, skipped)
 
 
 def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str]) -> StoreManifest:
@@ -107,22 +112,25 @@ def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str])
     that the copied profiles have made.
     """
     store, created = machine.store, datetime.now(UTC)
-    with _failing_as("no snapshot of the store was taken", store), store.staging() as staging:
-        copy, names, skipped = staging / "snapshot", store.names(), dict[str, str]()
+    with (
+        _failing_as("no snapshot of the store was taken", store),
+        _staging(store, spooled=bool(recipients)) as (copy, spool),
+    ):
+        names, skipped = store.names(), dict[str, str]()
         make_private_folder(copy / PROFILES)
         for name in names:
             with store.profile_locked(name):
                 profile, folder = store.profile(name), copy / PROFILES / name
-                _, left = capture(machine, profile, folder)
+                _, left = capture(machine, profile, folder, spool)
                 write_file(folder / identity.FILE, identity_of(profile).text())
             skipped |= {f"{PROFILES}/{name}/{path}": why for path, why in left.items()}
         with store.locked():
             if store.names() != names:
                 raise Busy("a profile was created, renamed or deleted meanwhile", fix="Try again.")
-            _copy_shared_files(store, copy)
+            _copy_shared_files(store, copy, spool)
             running = tuple(profile.name for profile in store.profiles() if profile.wanted_marker.exists())
         tally = SizeTally(machine.settings.snapshots.max_size)
-        checksums = write_sums(copy, tally)
+        checksums = write_sums(copy, spool, tally)
         manifest = StoreManifest(
             created=created,
             host=socket.gethostname(),
@@ -135,11 +143,13 @@ def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str])
         )
         _add_manifest(copy, manifest, tally)
         log.info("Compressing ...")
-        archive.write_archive(copy, path, recipients)
+        archive.write_archive(copy, spool, path, recipients)
     return manifest
 
 
-def capture(machine: Machine, profile: Profile, copy: Path) -> tuple[float, dict[str, str]]:
+def capture(
+    machine: Machine, profile: Profile, copy: Path, spool: Spool = NO_SPOOL
+) -> tuple[float, dict[str, str]]:
     """Copy the profile's files. Return the seconds that its agent was paused, and what was skipped."""
     skipped = {}
 
@@ -156,10 +166,19 @@ def capture(machine: Machine, profile: Profile, copy: Path) -> tuple[float, dict
     tally = measure(profile.folder, wanted, machine.settings.snapshots.max_size)
     check_room(machine.store.root, tally.size)
     log.info("Copying '%s': %s in %d entries ...", profile.name, units.size(tally.size), tally.entries)
-    mirror = Mirror(profile.folder, copy, wanted)
+    mirror = Mirror(profile.folder, copy, wanted, spool)
     paused = copy_profile(machine, profile, [mirror])
     found = dict.fromkeys(mirror.skipped, SPECIAL_FILE) | skipped
     return paused, {printable(path): why for path, why in islice(found.items(), MAX_SKIPPED)}
+
+
+@contextmanager
+def _staging(store: Store, *, spooled: bool) -> Iterator[tuple[Path, Spool]]:
+    """Yield the path for a copy, and the spool for its content."""
+    with store.staging() as staging, tempfile.TemporaryFile(dir=staging) as file:
+        if not spooled:
+            sweep_if_killed(store.root, staging)
+        yield staging / "snapshot", Spool(file) if spooled else NO_SPOOL
 
 
 @contextmanager
@@ -176,13 +195,14 @@ def _failing_as(outcome: str, store: Store) -> Iterator[None]:
         ) from None
 
 
-def _copy_shared_files(store: Store, copy: Path) -> None:
+def _copy_shared_files(store: Store, copy: Path, spool: Spool) -> None:
     """Copy what belongs to no one profile. Users keep settings with their dotfiles, so follow links."""
     for name in STORE_FILES:
         if (store.root / name).exists():
-            write_file(copy / name, (store.root / name).read_bytes())
+            with (store.root / name).open("rb") as file:
+                write_file(copy / name, b"" if spool.keep(str(copy / name), file) else file.read())
     if (store.root / RELAY).is_dir():
-        Mirror(store.root / RELAY, copy / RELAY, lambda path: path not in _MADE_AT_START).sync()
+        Mirror(store.root / RELAY, copy / RELAY, lambda path: path not in _MADE_AT_START, spool).sync()
 
 
 def _add_manifest(copy: Path, manifest: Contents, tally: SizeTally) -> None:
@@ -190,10 +210,10 @@ def _add_manifest(copy: Path, manifest: Contents, tally: SizeTally) -> None:
 
 
 def _write_manifest(
-    machine: Machine, profile: Profile, copy: Path, snapshot: Snapshot, skipped: dict[str, str]
+    machine: Machine, profile: Profile, copy: Path, spool: Spool, snapshot: Snapshot, skipped: dict[str, str]
 ) -> Manifest:
     tally = SizeTally(machine.settings.snapshots.max_size)
-    checksums = write_sums(copy, tally)
+    checksums = write_sums(copy, spool, tally)
     manifest = Manifest(
         profile=profile.name,
         profile_id=snapshot.profile_id,
@@ -227,15 +247,15 @@ def _agent_version(runtime: Runtime, profile: Profile) -> str | None:
     return None
 
 
-def _save(store: Store, copy: Path, snapshot: Snapshot, recipients: Sequence[str]) -> Snapshot:
+def _save(store: Store, copy: Path, spool: Spool, snapshot: Snapshot, recipients: Sequence[str]) -> Snapshot:
     """Turn the staged copy into a file in the store. An encrypted one gets a summary beside it."""
     folder = make_private_folder(store.snapshots_dir)
     log.info("Compressing ...")
     if not recipients:
-        archive.write_archive(copy, path := folder / f"{snapshot.id}{SUFFIX}")
+        archive.write_archive(copy, spool, path := folder / f"{snapshot.id}{SUFFIX}", ())
         return replace(snapshot, path=path)
     path = folder / f"{snapshot.id}{ENCRYPTED_SUFFIX}"
-    archive.write_archive(copy, path, recipients)
+    archive.write_archive(copy, spool, path, recipients)
     summary = archive.Summary(
         profile_id=snapshot.profile_id,
         reason=snapshot.reason,

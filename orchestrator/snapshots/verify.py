@@ -32,6 +32,7 @@ from orchestrator.snapshots.encryption import NO_KEYS, KeyMissing, Keys
 from orchestrator.snapshots.limits import check_room, check_totals
 from orchestrator.snapshots.restic import Repository
 from orchestrator.snapshots.snapshot import Damaged, Snapshot, damaged
+from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.snapshots.take import PROFILES, RELAY, STORE_FILES
 from orchestrator.store import identity
 from orchestrator.store.profile import CONFIG_FILE, DATA, WORKSPACE, parse_config_file
@@ -55,7 +56,7 @@ def verify_snapshot(
     Return False if its key is not at hand, so that it could only be compared with the sum in its summary.
     A dry run unpacks in the system's temporary folder, but nothing is decrypted outside the store.
     """
-    outside = dry_run and not snapshot.encrypted
+    outside = dry_run and snapshot.path and not snapshot.encrypted
     try:
         with (
             tempfile.TemporaryDirectory(prefix="hermesctl-")
@@ -82,6 +83,7 @@ def stage_snapshot(
 ) -> Unpacked:
     """Unpack a snapshot as a profile folder inside `staging`, and check it."""
     max_size, folder = machine.settings.snapshots.max_size, staging / "unpacked"
+    sweep_if_killed(machine.store.root, staging)
     check_totals(snapshot.size, 0, max_size)
     check_room(staging, snapshot.size)
     log.info("Checking %s (%s) ...", snapshot.id, units.size(snapshot.size))
@@ -110,6 +112,7 @@ def stage_store(
 ) -> Path:
     """Unpack a store's snapshot inside `staging`, check it, and return its folder."""
     max_size, folder = machine.settings.snapshots.max_size, staging / "unpacked"
+    sweep_if_killed(machine.store.root, staging)
     check_totals(manifest.size, manifest.entries, max_size)
     check_room(staging, manifest.size)
     log.info("Checking %s (%s) ...", escaped(path.name), units.size(manifest.size))
