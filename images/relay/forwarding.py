@@ -13,7 +13,7 @@ _OF_ONE_HOP = (
     "location", KEY_HEADER.lower(),
 )  # fmt: skip
 _ABOUT_THE_KEY = (401, 402, 403, 429)
-_KEY_REST_SECONDS = 2
+_KEY_REST_SECONDS = 1
 
 
 def virtual_key_in(headers: Mapping[str, str]) -> str:
@@ -46,7 +46,7 @@ def for_agent(status: int, given: Mapping[str, str], key: str = "") -> CIMultiDi
     headers = CIMultiDict(pair for pair in _end_to_end(given).items() if not (key and key in pair[1]))
     if status in _ABOUT_THE_KEY:
         # The agent would rest its key for an hour, and a raised budget would not reach its scheduled jobs.
-        headers.setdefault("x-ratelimit-reset", str(round(time.time()) + _KEY_REST_SECONDS))
+        headers.setdefault("x-ratelimit-reset", f"{time.time() + _KEY_REST_SECONDS:.3f}")
     return headers
 
 

@@ -74,6 +74,11 @@ class Relayed(Hermes):
 
 
 @pytest.fixture
+def provider_class():
+    return Provider
+
+
+@pytest.fixture
 def provider(engine):
     with Provider() as server:
         yield server

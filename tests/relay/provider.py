@@ -4,10 +4,12 @@ It runs in a container. A word in the request chooses what it does:
 
     LOOP          call a tool, for ever (chat)
     RUN<command>  run the command with the terminal tool, then say what it printed (chat)
+    USAGE<{'a': 1}>  add these fields to the usage (chat)
     SLOW          answer after half a second
     HANG, CUT     stream 400 characters, then fall silent or drop the connection
 
 POST /keys sets what a key gets: {KEY: {"status": 429, "headers": {...}, "message": "...", "times": 1}}.
+Once it accepts what the agent sends for no key, it also answers /api/tags and /api/show as Ollama does.
 Any other path answers with the Host header, like a web site.
 """
 
@@ -19,6 +21,7 @@ import time
 from aiohttp import web
 
 INPUT, CACHED, WRITTEN, OUTPUT = 4000, 5000, 900, 100
+NO_KEY = "no-key-required"
 keys, calls = {}, []
 
 
@@ -29,6 +32,7 @@ def chat(request, body):
         "total_tokens": INPUT + CACHED + WRITTEN + OUTPUT,
         "prompt_tokens_details": {"cached_tokens": CACHED, "cache_write_tokens": WRITTEN},
     }
+    usage |= json.loads(found[1].replace("'", '"')) if (found := re.search(r"USAGE<(.*?)>", body)) else {}
     last, message = request["messages"][-1], {"role": "assistant", "content": "chat " * 80}
     asked = re.search(r"RUN<(.*)>", str(last["content"])) if last["role"] == "user" else None
     if asked or "LOOP" in body:
@@ -124,7 +128,7 @@ async def answer(request):
 
 
 async def reply(request, body):
-    whole, start, end = PROTOCOLS[request.path](json.loads(body), body)
+    whole, start, end = PROTOCOLS[request.path.removeprefix("/api")](json.loads(body), body)
     if not json.loads(body).get("stream"):
         return web.json_response(whole)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
@@ -153,9 +157,20 @@ async def control(request):
     return web.json_response(calls if request.path == "/calls" else {"site": request.host})
 
 
-if __name__ == "__main__":
+async def ollama(request):
+    shown = {"model_info": {"llama.context_length": 77_000}, "capabilities": ["completion", "tools"]}
+    if request.headers.get("Authorization", "").removeprefix("Bearer ") != NO_KEY or NO_KEY not in keys:
+        raise web.HTTPNotFound
+    return web.json_response(shown if request.method == "POST" else {"models": []})
+
+
+def application():
     app = web.Application(client_max_size=2**26)
-    app.add_routes(
-        [*(web.post(path, answer) for path in PROTOCOLS), web.route("*", "/{name:[a-z]*}", control)]
-    )
-    web.run_app(app, port=8000, handler_cancellation=True)
+    app.add_routes([web.post(path, answer) for path in (*PROTOCOLS, "/api/v1/chat/completions")])
+    app.add_routes([web.get("/api/tags", ollama), web.post("/api/show", ollama)])
+    app.add_routes([web.route("*", "/{name:[a-z]*}", control)])
+    return app
+
+
+if __name__ == "__main__":
+    web.run_app(application(), port=8000, handler_cancellation=True)
