@@ -15,7 +15,6 @@ from typing import Any
 
 from orchestrator.agent import layout
 from orchestrator.agent.account import OFFICIAL_URLS, SecondaryModel
-from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.secondary import FALLBACKS, secondary_keys
 from orchestrator.engines.kubernetes.cluster import no_sidecars
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
@@ -23,7 +22,7 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.machine import Machine
 from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.keyring import Account, LentAccount, Route, config_dir, route_of
-from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE
+from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, relays_fallbacks
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import Settings
@@ -108,9 +107,7 @@ def started_on_relay(profile: Profile) -> bool:
 
 def runs_on_relay(profile: Profile) -> bool:
     """Tell whether the profile's last start sent its main model and its fallbacks to the relay."""
-    forced = AgentConfig.load(profile.managed_dir).config
-    has_own_fallback = any(profile.agent_config.config.get(key) and key not in forced for key in FALLBACKS)
-    return started_on_relay(profile) and not has_own_fallback
+    return started_on_relay(profile) and relays_fallbacks(profile.managed_dir, profile.agent_config)
 
 
 def not_relayed(name: str, need: str) -> HermesError:
@@ -169,4 +166,4 @@ def _issued_keys(store: Store, **spender: str | None) -> dict[Path, dict[str, An
 
 
 def _has_allow_list(settings: Settings, profile: Profile) -> bool:
-    return not isinstance(profile.config.network.over(settings.network).egress, str)
+    return profile.config.network.over(settings.network).is_allow_list
