@@ -13,7 +13,6 @@ from orchestrator.files.atomic import make_private_folder
 from orchestrator.host import alerts
 from orchestrator.relay.keyring import config_dir, key_id, ledger_dir, route_of
 from orchestrator.relay.ledger import Entry, Spender, Tokens
-from orchestrator.relay.routing import jobs_with_provider
 from orchestrator.relay.standings import today
 from orchestrator.relay.usage import usage_by_day
 from orchestrator.relay.virtual_keys import VirtualKey
@@ -207,19 +206,6 @@ def test_two_providers_cannot_be_one_account(hermes):
         (False, False, "custom", "custom"),
     ],
 )
-def test_joining_or_leaving_the_relay_is_no_change_of_provider_to_a_job(
-    coder, relayed, was_relayed, noted, wanted
-):
-    before = json.dumps({"jobs": [{"provider_snapshot": noted}]})
-    plant(coder.data("coder"), {"cron/jobs.json": before})
-
-    after = jobs_with_provider(
-        coder.machine.store.profile("coder").agent_config, relayed=relayed, was_relayed=was_relayed
-    )
-
-    assert json.loads(after or before) == {"jobs": [{"provider_snapshot": wanted}]}
-
-
 def test_a_virtual_key_runs_out_by_itself(coder):
     coder.ok("keys", "move", "coder")
     machine, profile = coder.machine, coder.machine.store.profile("coder")

@@ -84,13 +84,13 @@ class InheritedConfig:
         sandbox: Sandbox,
         on_secret: Callable[[str], None] = lambda _: None,
         *,
-        network: NetworkSettings | None = None,
+        network: NetworkSettings,
     ) -> Iterator[None]:
         """Send a subagent its settings and keys, and keep its access token fresh until the block ends.
 
         `on_secret` is told of each token before the subagent has it.
         """
-        files = inherited_files(self._given(network or self.network), relayed=bool(self.route))
+        files = inherited_files(self._given(network), relayed=bool(self.route))
         sandbox.send_file("unpack", archive_of(files), into=layout.DATA)
         if (login := self.login) is None:
             yield
@@ -109,12 +109,12 @@ class InheritedConfig:
         retries: int,
         virtual_key: str | None = None,
         *,
-        network: NetworkSettings | None = None,
+        network: NetworkSettings,
     ) -> Managed:
         """Return the settings that are forced on the subagent."""
-        managed = agent_settings(self._given(network or self.network), network or self.network, agent)
+        managed = agent_settings(self._given(network), network, agent)
         if self.route and virtual_key:
-            point_at_relay(managed, self.agent_config, self.route.endpoint)
+            point_at_relay(managed, self._given(network), self.route.endpoint)
             managed.env[VIRTUAL_KEY_VARIABLE] = virtual_key
         managed.force("agent.api_max_retries", retries + 1)
         # Each of these would make model calls of its own, after the task or beside it.
