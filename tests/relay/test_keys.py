@@ -198,14 +198,6 @@ def test_two_providers_cannot_be_one_account(hermes):
     assert "as an address of anthropic" in refusal
 
 
-@pytest.mark.parametrize(
-    ("relayed", "was_relayed", "noted", "wanted"),
-    [
-        (True, False, "anthropic", "custom"),
-        (False, True, "custom", "anthropic"),
-        (False, False, "custom", "custom"),
-    ],
-)
 def test_a_virtual_key_runs_out_by_itself(coder):
     coder.ok("keys", "move", "coder")
     machine, profile = coder.machine, coder.machine.store.profile("coder")
