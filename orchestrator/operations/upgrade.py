@@ -19,6 +19,7 @@ from orchestrator.machine import Machine
 from orchestrator.operations.selection import Selection, attempt_each
 from orchestrator.profiles.edit import save
 from orchestrator.snapshots.snapshot import Snapshot
+from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.snapshots.take import capture, take_snapshot
 from orchestrator.snapshots.verify import stage_snapshot
 from orchestrator.store.profile import Profile
@@ -129,6 +130,7 @@ def _start_or_roll_back(
     # The snapshot is unpacked first, so that a rollback is known to work and needs no more disk space.
     with machine.store.staging() as staging:
         if snapshot.encrypted:  # its key may be elsewhere, and the stopped profile is still the same
+            sweep_if_killed(machine.store.root, staging)
             capture(machine, profile, folder := staging / "before")
         else:
             folder = stage_snapshot(machine, snapshot, staging, despite_corruption=True).folder

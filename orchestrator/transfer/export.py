@@ -47,8 +47,6 @@ _PRIVATE_NAMES = (
 _OPAQUE = re.compile(r"mcp_servers|(.*_)?(env|headers)")
 _REFERENCE = re.compile(r"(Bearer )?\$\{\w+}")
 _URL_WITH_CREDENTIALS = re.compile(r"://[^/\s]*@|://\S*\?")
-# Under a name such as `record_key` the value decides. Under these, even a plain word is left out.
-_CREDENTIAL = re.compile(r"(password|passwd|secret|token|authorization|api_?key)$", re.I)
 
 
 class Label(Model):
@@ -204,7 +202,8 @@ def _is_private(key: str, value: object) -> bool:
     if isinstance(value, str):
         if _REFERENCE.fullmatch(value):
             return False
-        named = _CREDENTIAL.search(key) or (SECRET_NAME.search(key) and is_secret(value))
+        # Under a vague name, such as `record_key`, the value decides. Under others even a plain word goes.
+        named = (name := SECRET_NAME.search(key)) and (not name["vague"] or is_secret(value))
         return bool(named or _URL_WITH_CREDENTIALS.search(value))
     return bool(_OPAQUE.fullmatch(key) or SECRET_NAME.search(key))
 
