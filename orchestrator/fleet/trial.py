@@ -34,6 +34,7 @@ from orchestrator.engines.spec import (
     Network,
     Opening,
     Resources,
+    guard_name,
 )
 from orchestrator.errors import HermesError, Unsupported, command
 from orchestrator.files.atomic import make_private_folder
@@ -244,6 +245,7 @@ def trial(machine: Machine, image: str, python: str) -> Iterator[Trial]:
     def remove_all() -> None:
         for container in engine.containers(labels):
             engine.remove(container.id)
+        engine.remove(guard_name(f"{name}-internet"))
         engine.remove_networks(labels)
 
     with machine.store.lock("trial"), machine.store.staging() as folder, ExitStack() as stack:

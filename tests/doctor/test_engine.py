@@ -34,7 +34,7 @@ def levels(diagnosis):
 def test_what_the_guarantees_rest_on_holds_and_nothing_is_left(live):
     found = levels(live.json("doctor", "--engine"))
 
-    for check in ("hardening", "mounts", "closed", "apart", "sidecars", "pause", "names"):
+    for check in ("hardening", "mounts", "closed", "apart", "internet", "sidecars", "pause", "names"):
         assert found[f"engine.{check}"] == "ok"
     assert live.containers() == []
     assert live.networks() == []

@@ -2,19 +2,22 @@
 
 import json
 import shlex
+import socket
+import subprocess
 import sys
+from pathlib import Path
 
 import outside
 import pytest
 import tomli_w
 from outside import HOST, HOST_ON_LAN, HOST_V6, MODEL, NAS, OTHER_PORT, PORT, PUBLIC, PUBLIC_V6
 
-from driver import AGENT_PYTHON
+from driver import AGENT_PYTHON, docker
 from orchestrator import bundled
 from second_engine import SecondEngine
 from standins import call, eventually, say
 
-pytestmark = pytest.mark.xdist_group("second-engine")
+on_second_engine = pytest.mark.xdist_group("second-engine")
 MIRROR = "10.99.0.5"
 NAMES = {"public.test": PUBLIC, "rebound.test": NAS, "index.test": MODEL, "*": MIRROR}
 THE_INTERNET = [(PUBLIC, PORT), (PUBLIC, PORT, "udp"), ("public.test", PORT)]
@@ -59,6 +62,7 @@ def with_ipv6(second, hermes, name, subnet):
     second.docker("network", "create", "--ipv6", f"--subnet={subnet}", *labels, hermes.container(name))
 
 
+@on_second_engine
 def test_by_default_a_profile_reaches_public_addresses_and_what_the_user_gave(second, hermes):
     hermes.create("coder", "--model", "m", "--base-url", f"http://{MODEL}:{PORT}/v1")
     hermes.create("wide")
@@ -90,14 +94,14 @@ def test_by_default_a_profile_reaches_public_addresses_and_what_the_user_gave(se
     assert second.docker("ps", "--all", "--quiet") == ""
 
 
+@on_second_engine
 def test_subagents_reach_what_their_task_names_and_setup_the_internet_and_its_indexes(second, hermes):
-    own = "python3 -c 'import socket; print(\"AT\", socket.gethostbyname(socket.gethostname()))'"
     by_proxy = "for one in public.test rebound.test; do curl -s --http0.9 -p -m5 $one:7001; echo :$one; done"
     commands = {"alone": probing(EVERYTHING), "wider": probing(EVERYTHING), "listed": by_proxy}
     script = [
         {
             "when": f"Task {name}",
-            "steps": [call("terminal", command=f"{own}; {command}"), say("{tool_result}")],
+            "steps": [call("terminal", command=command), say("{tool_result}")],
         }
         for name, command in commands.items()
     ]
@@ -113,7 +117,7 @@ def test_subagents_reach_what_their_task_names_and_setup_the_internet_and_its_in
     alone, wider, listed = (json.loads(task["answer"])["output"] for task in report["tasks"])
     assert outside.reached_in(alone) == []
     assert outside.reached_in(wider) == THE_INTERNET
-    assert listed.splitlines()[1:] == ["here:public.test", ":rebound.test"]
+    assert listed.splitlines() == ["here:public.test", ":rebound.test"]
 
     hermes.env["PIP_INDEX_URL"] = f"http://index.test:{OTHER_PORT}/simple"
     raw = "python3 -c 'import socket; socket.socket(socket.AF_PACKET, socket.SOCK_RAW)' 2>&1 | tail -1"
@@ -124,7 +128,76 @@ def test_subagents_reach_what_their_task_names_and_setup_the_internet_and_its_in
     assert "Operation not permitted" in said
 
 
+@pytest.mark.xdist_group("slots")
+def test_two_subagents_of_one_run_cannot_reach_each_other(live, model):
+    live.create("coder", model=model)
+    model.script("Serve", call("terminal", command="sleep 150"), "Done.")
+    tasks = [{"goal": "Serve", "done_when": "Never."}] * 2
+    (live.folder / "tasks.toml").write_text(tomli_w.dumps({"context": "None.", "task": tasks}))
+    process = live.spawn("fanout", "tasks.toml", "--concurrency", 2)
+
+    def answers(client, server):
+        address = docker(
+            "inspect", "--format={{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", server
+        )
+        return bool(docker("exec", client, "curl", "-sI", "-m2", f"{address}:7001", check=False))
+
+    def working():
+        names = [name for name in live.containers("hermesctl.role=subagent") if "slot" in name]
+        return len(names) == 2 and names
+
+    try:
+        one, other = eventually(working, 120, pause=1)
+        for name in (one, other):
+            docker("exec", "--detach", name, "python3", "-m", "http.server", 7001)
+        eventually(lambda: answers(one, one) and answers(other, other), 30)
+        assert not answers(one, other)
+        assert not answers(other, one)
+    finally:
+        process.terminate()
+        process.communicate()
+
+
+@pytest.mark.guarantee(10)
+@pytest.mark.xdist_group("slots")
+def test_the_rule_holds_on_the_engine_under_test_if_that_has_no_route_out(live, model):
+    """So it runs in `make test-podman`, whose engines are in namespaces of their own."""
+    if any(line.split()[1] == "00000000" for line in Path("/proc/net/route").read_text().splitlines()):
+        pytest.skip("this engine has a route out")
+    live.create("coder", model=model)
+    model.script("Hello", "Guarded.")
+    with socket.create_server(("", 0)) as listener:
+        host = "$(python3 -c 'import socket; print(socket.gethostbyname(\"host.containers.internal\"))')"
+        connect = f"bash -c ': </dev/tcp/'{host}/{listener.getsockname()[1]} && echo reached || echo refused"
+        said = {}
+        for egress in ("open", "internet"):
+            live.ok("profile", "set", "coder", "--egress", egress)
+            live.ok("up", "coder")
+            said[egress] = docker("exec", live.container("coder"), "sh", "-c", connect)
+        assert said == {"open": "reached", "internet": "refused"}
+    assert live.ask("coder", "Hello") == "Guarded."
+    setup = ("--setup", "echo it $((6 * 7)) ran; exit 1")
+    assert "it 42 ran" in live.refused("run", "Work", "--repo", live.workspace("coder"), *setup)
+    live.ok("down", "--all")
+    assert live.containers() == []
+
+
 @pytest.mark.long
+@on_second_engine
+def test_the_compose_export_carries_the_rule(second, hermes):
+    hermes.create("coder")
+    hermes.ok("compose", "export", "-o", "compose.yaml")
+    fetched = Path(sys.prefix, "compose/bin/docker-compose")
+    compose = [fetched] if fetched.exists() else ["docker", "compose"]
+
+    subprocess.run([*compose, "up", "--wait"], cwd=hermes.folder, env=hermes.env, check=True)
+
+    assert reached(second, hermes.container("coder"), EVERYTHING) == THE_INTERNET
+    assert [(row["state"], row["reason"]) for row in hermes.json("ps")] == [("healthy", "")]
+
+
+@pytest.mark.long
+@on_second_engine
 def test_the_rule_holds_after_the_agent_or_the_engine_restarts(second, hermes):
     hermes.create("coder")
     hermes.ok("up")
@@ -141,3 +214,4 @@ def test_the_rule_holds_after_the_agent_or_the_engine_restarts(second, hermes):
         assert reached(second, coder, EVERYTHING) == THE_INTERNET
     findings = {one["check"]: one["level"] for one in hermes.json("doctor", "--engine")["findings"]}
     assert findings["engine.internet"] == "ok"
+    assert second.docker("ps", "--all", "--format={{.Names}}").split() == [coder, f"{coder}.guard"]

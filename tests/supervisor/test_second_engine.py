@@ -1,4 +1,4 @@
-"""What cannot be tried on the machine's own engine: a restart of it, and open egress."""
+"""What cannot be tried on the machine's own engine: a restart of it, and a route out."""
 
 import json
 import sys
@@ -49,11 +49,14 @@ def test_profiles_return_after_the_engine_restarts_and_a_stopped_one_does_not(se
     hermes.ok("down", "--all")
 
 
-def test_with_open_egress_an_agent_reaches_the_hosts_model_and_no_other_profile(second, tmp_path):
+@pytest.mark.parametrize(("egress", "holder"), [("open", ""), ("internet", ".guard")])
+def test_with_a_route_out_an_agent_reaches_the_hosts_model_and_no_other_profile(
+    second, tmp_path, egress, holder
+):
     script = json.dumps([{"when": "Hello", "steps": [{"say": "From the host."}]}])
     second.serve(sys.executable, bundled.IMAGES / "rehearsal/model.py", REHEARSAL_SCRIPT=script)
     hermes = second.hermes(tmp_path)
-    (hermes.root / "settings.toml").unlink()
+    hermes.settings(network={"egress": egress})
     for name in ("coder", "reviewer"):
         hermes.create(name, "--model", "scripted", "--base-url", "http://localhost:8000/v1")
     coder, _ = hermes.json("up", "--all")
@@ -67,7 +70,7 @@ def test_with_open_egress_an_agent_reaches_the_hosts_model_and_no_other_profile(
         probe = ("exec", hermes.container("reviewer"), "python3", "-c", PROBE, address, port)
         return second.docker(*probe, check=False) == "reached"
 
-    (found,) = json.loads(second.docker("inspect", "--type=container", coder["container"]))
+    (found,) = json.loads(second.docker("inspect", "--type=container", coder["container"] + holder))
     (network,) = found["NetworkSettings"]["Networks"].values()
     assert host_reaches("127.0.0.1", coder["port"])
     assert host_reaches(network["Gateway"], 8000)
