@@ -1,6 +1,7 @@
 """Subagents as Jobs, and what a lost node costs."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -11,15 +12,10 @@ from driver import MODEL_KEY, plant, tree
 from standins import call, eventually, say
 
 pytestmark = pytest.mark.cluster
-# The shell puts each word together, so that this command is not found. The second word is there to be found.
-SEARCH = f"""
-for word in "{MODEL_KEY[:9]}""{MODEL_KEY[9:]}" sk-herm"esctl-"; do
-  found=$({{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; }} 2>/dev/null | grep -acFf <(echo "$word"))
-  files=$(grep -rlFf <(echo "$word") /data /tmp /workspace /scratch /etc /run /dev/shm 2>/dev/null | wc -l)
-  printf 'hits:%s ' "$((found + files > 0))"
-done
-echo "relays:$(grep -alFf <(echo images.relay."piped") /proc/[0-9]*/cmdline 2>/dev/null | wc -l)"
-"""
+PLACES = "/proc/[0-9]*/environ /proc/[0-9]*/cmdline /data /tmp /workspace /scratch /etc /run /dev/shm"
+# The brackets keep a search from finding itself. The virtual key shows that it finds what is there.
+WANTED = {"key": f"{MODEL_KEY[:-1]}[{MODEL_KEY[-1]}]", "virtual": "sk-hermesct[l]-", "relay": "relay.pipe[d]"}
+SEARCH = "; ".join(f"echo {name}; grep -rls '{word}' {PLACES} | wc -l" for name, word in WANTED.items())
 
 
 def subagents(namespace, driver):
@@ -37,7 +33,8 @@ def test_a_subagent_finds_no_key_and_the_relay_has_it_only_while_the_task_works(
     eventually(lambda: '"succeeded"' in ann.run("runs", "show", "last", "--json").stdout, 180, pause=1)
 
     searched = scripted.requests("Look around")[-1]
-    assert "hits:0 hits:1 relays:0" in str(searched["body"]["messages"][-1])
+    output = json.loads(searched["body"]["messages"][-1]["content"])["output"]
+    assert re.fullmatch(r"key 0 virtual [1-9]\d* relay 0", " ".join(output.split())), searched
     assert searched["authorization"] == f"Bearer {MODEL_KEY}"
     (relay,) = (pod["metadata"]["name"] for pod in namespace.get("pods", "hermesctl.role=relay"))
     holders = namespace.kubectl("exec", "-i", relay, "--", "grep", "-rlFf-", "/tmp", stdin=MODEL_KEY).split()
