@@ -45,6 +45,7 @@ def working(coder):
     return coder
 
 
+@pytest.mark.slow
 def test_ten_runs_with_commits_between_take_little_more_room_than_one(working, tasks, project, git):
     plant(project, {f"src/{n // 50}/{n}.py": text(n, 40_000) for n in range(1000)})
     git("add", ".")
