@@ -173,7 +173,7 @@ def test_ordinary_words_and_paths_get_no_warning(coder, tasks, specs, project):
     assert "does not get" not in coder.ok("fanout", file, "--dry-run").stderr
 
 
-def test_a_delegated_patch_for_a_mounted_folder_is_not_applied_beneath_the_mount(coder, tasks, specs):
+def test_a_delegated_patch_for_a_mounted_folder_lands_there_and_not_beneath_the_mount(coder, tasks, specs):
     coder.append("coder", "../profile.toml", f'\n[[mounts]]\nsource = "{specs}"\nat = "/workspace/specs"\n')
 
     def subagent(work):
@@ -184,11 +184,9 @@ def test_a_delegated_patch_for_a_mounted_folder_is_not_applied_beneath_the_mount
     plan = delegated(coder, tasks("a")).model_copy(update={"workspace": str(coder.workspace("coder"))})
     execute(coder.machine, prepare(coder.machine, plan))
 
-    refused = coder.run("runs", "apply", "last")
+    coder.ok("runs", "apply", "last")
 
-    assert refused.returncode == 1
-    assert "which 'coder' has mounted" in refused.stderr
-    assert (specs / "api.md").read_text() == "The API.\n"
+    assert (specs / "api.md").read_text() == "Changed.\n"
     assert not (coder.workspace("coder") / "specs/api.md").exists()
 
 
