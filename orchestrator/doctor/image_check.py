@@ -36,6 +36,8 @@ from orchestrator.machine import Machine
 from orchestrator.profiles.create import create_profile
 from orchestrator.profiles.edit import Changes
 from orchestrator.progress import reporting_to, thread_pool
+from orchestrator.relay.container import remove_relay
+from orchestrator.relay.keys import add_keys
 from orchestrator.store.profile import Profile
 from orchestrator.subagents import running
 from orchestrator.subagents.context import sweep
@@ -73,7 +75,7 @@ _SCRIPT: dict[str, list[dict[str, Any]]] = {
         {"say": _ANSWER, "tokens": _TOKENS},
     ],
     "[refused]": [{"status": 401}],
-    "[throttled]": [{"status": 429, "retry_after": 1, "times": 1, "say": _ANSWER}],
+    "[throttled]": [{"refuse": "too-large", "times": 1, "say": _ANSWER}],  # the relay waits out other 429s
     "[delegated]": [{"say": _ANSWER}],
     "[delegate]": [
         {"call": "*start_tasks", "arguments": {"tasks": [_DELEGATED]}},
@@ -366,7 +368,9 @@ def _scratch_store(machine: Machine, image: str) -> Iterator[Machine]:
         try:
             with rehearsal(root, json.dumps(rules), _KEY, **network) as model:
                 scratch = machine.reopened(root)
-                choice = ModelChoice(MODEL, base_url=model.base_url, api_key=_KEY)
+                # Only the relay has the key, so an agent whose calls go around it gets no answer.
+                add_keys(scratch, "custom", model.base_url, [_KEY])
+                choice = ModelChoice(MODEL, base_url=model.base_url)
                 create_profile(scratch, _PROFILE, Changes(model=choice, image=image))
                 yield scratch
         finally:
@@ -379,4 +383,5 @@ def _clear(scratch: Machine) -> None:
         lifecycle.remove_container(scratch, _PROFILE, None)
         _eventually(lambda: supervisor_pid(scratch.store) is None)
         sweep(scratch)
+        remove_relay(scratch.runtime)
     atomic.remove_tree(scratch.store.root)

@@ -43,7 +43,7 @@ def test_each_way_to_fail_is_a_failure_with_its_reason(coder, model, task_file):
     model.script("Be refused", fail(401))
     model.script("Be silent", empty())
     model.script("Go round", call("terminal", command="echo $RANDOM"))
-    model.script("Be busy", fail(429, times=1, retry_after=1, then=say("Got through.", tokens=1234)))
+    model.script("Be busy", say("Got through.", tokens=1234) | {"refuse": "too-large", "times": 1})
     model.script("Be down", fail(500))
     model.script("Hang", call("terminal", command="echo kept >draft.txt"), say("Late.", delay=600))
     coder.settings(subagents={"retries": 1})
