@@ -87,7 +87,7 @@ def allow_resolvers() -> list[str]:
 def allow_neighbours() -> list[str]:
     """Allow the services and sidecars on its own network. The gateway there is the host, which is not."""
     rows = [line.split() for line in Path("/proc/net/route").read_text().splitlines()[1:]]
-    routes = [(row[0], *(IPv4Address(socket.ntohl(int(row[at], 16))) for at in (1, 2, 7))) for row in rows]
+    routes = [(row[0], _address(row[1]), _address(row[2]), _address(row[7])) for row in rows]
     gateways = {device: via for device, _, via, _ in routes if int(via)}
     rules = []
     for device, address, via, mask in routes:
@@ -136,6 +136,10 @@ def main() -> None:
             time.sleep(_LOOK_UP_SECONDS)
             if (wanted := allow_openings(given["openings"], known)) != allowed:
                 apply(*(allowed := wanted))
+
+
+def _address(as_in_proc: str) -> IPv4Address:
+    return IPv4Address(socket.ntohl(int(as_in_proc, 16)))
 
 
 def _hosts_file() -> list[str]:

@@ -1,6 +1,5 @@
 """Turns an `egress` setting into a network, and says what such a network reaches."""
 
-import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Literal
@@ -17,7 +16,6 @@ from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.routing import CATALOG_HOSTS
 from orchestrator.store.settings import NetworkSettings
 
-log = logging.getLogger(__name__)
 _EXEC_SECONDS = 20
 
 
@@ -56,7 +54,8 @@ class HostWatch:
     def check(self, runtime: Runtime) -> None:
         if runtime.is_remote or (ranges := closed_ranges()) == NOT_PUBLIC:
             return
-        engine, told = runtime.engine, {}
+        engine = runtime.engine
+        told: dict[str, object] = {}
         for guard in engine.containers({**runtime.labels(), ROLE_LABEL: GUARD}):
             with suppress(HermesError):  # it has stopped meanwhile
                 state = engine.inspect(guard.id)
