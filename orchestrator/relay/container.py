@@ -46,7 +46,7 @@ def ensure_relay(machine: Machine, route: Route | None = None) -> None:
     with machine.store.profile_locked(f"relay-of-{machine.runtime.id}"):
         make_private_folder(config_dir(machine.store))
         publish_outbound(machine.store, replace=False)
-        spec, network = _spec(machine, image).stamped(repr(_sources())), _network(machine, route)
+        spec, network = _spec(machine, image).stamped(repr(relay_sources())), _network(machine, route)
         found = engine.find(spec.name)
         engine.prepare_network(network)
         if found and found.state == "running" and found.is_made_from(spec):
@@ -54,7 +54,7 @@ def ensure_relay(machine: Machine, route: Route | None = None) -> None:
         log.info("Starting the relay ...")
         engine.remove(spec.name, _STOP_SECONDS)
         make_private_folder(ledger_dir(machine.store))
-        write_file(config_dir(machine.store) / _PROGRAM, zipped(_sources()))
+        write_file(config_dir(machine.store) / _PROGRAM, zipped(relay_sources()))
         engine.start(replace(spec, network=network))
 
 
@@ -126,7 +126,7 @@ def _network(machine: Machine, route: Route | None) -> Network:
 
 
 @cache
-def _sources() -> Sources:
+def relay_sources() -> Sources:
     """Return the relay's program, with the host's own price list."""
     prices = find_spec("genai_prices")
     assert prices is not None

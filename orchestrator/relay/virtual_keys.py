@@ -130,24 +130,24 @@ def publish_budget(store: Store, profile: Profile) -> None:
 
 def revoke_profile(store: Store, name: str) -> bool:
     """Revoke a profile's virtual key, and return whether it had one. Its subagents keep theirs."""
-    for path in (paths := _issued_keys(store, profile=name, run=None)):
+    for path in (paths := issued_keys(store, profile=name, run=None)):
         path.unlink(missing_ok=True)
     return bool(paths)
 
 
 def revoke_run(store: Store, run: str) -> None:
     """Revoke the virtual keys of all of a run's tasks."""
-    for path in _issued_keys(store, run=run):
+    for path in issued_keys(store, run=run):
         path.unlink(missing_ok=True)
 
 
 def has_virtual_key(store: Store, name: str) -> bool:
-    return bool(_issued_keys(store, profile=name, run=None))
+    return bool(issued_keys(store, profile=name, run=None))
 
 
 def virtual_key_accounts(store: Store, name: str) -> set[str]:
     """Return the base URLs of the accounts that the profile's virtual keys are for."""
-    return {issued["account"] for issued in _issued_keys(store, profile=name, run=None).values()}
+    return {issued["account"] for issued in issued_keys(store, profile=name, run=None).values()}
 
 
 def _destination(account: Account) -> dict[str, object]:
@@ -155,7 +155,7 @@ def _destination(account: Account) -> dict[str, object]:
     return {"account": account.base_url, "upstream": as_seen_from_a_container(account.base_url), **lent}
 
 
-def _issued_keys(store: Store, **spender: str | None) -> dict[Path, dict[str, Any]]:
+def issued_keys(store: Store, **spender: str | None) -> dict[Path, dict[str, Any]]:
     """Return the file and content of each virtual key whose spender has the given fields."""
     found = {}
     for path in (config_dir(store) / "grants").glob("*.json"):

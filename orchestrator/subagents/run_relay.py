@@ -19,10 +19,9 @@ from orchestrator.fleet.plan import network_settings
 from orchestrator.images.probe import AgentImage
 from orchestrator.images.programs import zipped
 from orchestrator.machine import Machine, Runtime
-from orchestrator.relay.container import _sources as relay_sources
-from orchestrator.relay.container import relay_name
+from orchestrator.relay.container import relay_name, relay_sources
 from orchestrator.relay.routing import RELAY_HOST, RELAY_PORT
-from orchestrator.relay.virtual_keys import _issued_keys as issued_keys
+from orchestrator.relay.virtual_keys import issued_keys
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
 
