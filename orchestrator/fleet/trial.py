@@ -122,11 +122,12 @@ class Trial:
         """Try a guard that is given one of two listeners on the host, as it would be a model's address."""
         check, (_, other_profile) = "engine.internet", self._server
         with _listener() as given, _listener() as other:
-            guard = Guard(ensure_helper_image(self._engine), (Opening(HOST_ALIAS, given),))
+            host = [HOST_ALIAS, *host_addresses()]  # an older Podman does not know the name
+            guard = Guard(ensure_helper_image(self._engine), tuple(Opening(one, given) for one in host))
             guarded = self._start("internet", "open", guard=guard)
             reached = guarded.ask("reach", [HOST_ALIAS, *host_addresses()], other)
             reached += guarded.ask("reach", [other_profile], _PORT)
-            has_opening = guarded.ask("reach", [HOST_ALIAS], given)
+            has_opening = guarded.ask("reach", host, given)
         if reached:
             fix = 'Upgrade the engine, or set [network] egress to "none" or to an allow-list.'
             return Finding("error", check, f'egress "internet" does not hold: it reaches {reached[0]}', fix)

@@ -78,7 +78,8 @@ def test_a_subagent_on_the_relay_reaches_only_its_model_unless_told_otherwise(re
     assert "EXA_API_KEY" in wider["answer"]
     assert "LLM_API_KEY" not in wider["answer"]
     assert "evil.test" in [one["host"] for one in relayed.json("egress", "log", "coder")]
-    assert relayed.containers() == [relayed.relay]
+    assert relayed.containers() == []
+    assert relayed.containers("hermesctl.role=relay") == [relayed.relay]
 
 
 @pytest.mark.parametrize(
