@@ -39,6 +39,7 @@ class Caller:
     """The base URL as this container reaches it."""
     keys: dict[str, str] = field(repr=False)
     prices: HandPrices = field(default_factory=dict)
+    is_public_only: bool = False
 
 
 def identify(config: Path, virtual_key: str, secondary: str | None = None) -> Caller:
@@ -59,7 +60,14 @@ def identify(config: Path, virtual_key: str, secondary: str | None = None) -> Ca
     ]:
         keys = {key["id"]: key["secret"] for account in found for key in account["keys"]}
         return Caller(
-            spender, limits, found[0]["provider"], target["account"], target["upstream"], keys, prices
+            spender,
+            limits,
+            found[0]["provider"],
+            target["account"],
+            target["upstream"],
+            keys,
+            prices,
+            found[0].get("is_public_only", False),
         )
     message = f"the relay has no key for {target['account']} any more. Add one with `hermesctl keys add`"
     raise Refusal(401, "authentication_error", message)

@@ -1,11 +1,29 @@
-"""Chooses the proxy and the certificate authorities for a call, from the files that the host writes."""
+"""Chooses the addresses, the proxy and the certificate authorities for a call."""
 
+import socket
 import ssl
 from functools import lru_cache
+from ipaddress import ip_address
 from pathlib import Path
+
+from aiohttp.abc import ResolveResult
+from aiohttp.resolver import ThreadedResolver
 
 from images.relay.admission import read_config
 from orchestrator.relay.proxies import choose_proxy
+
+
+class PublicResolver(ThreadedResolver):
+    """Gives a name's public addresses only. It is for an address that an agent may have written itself."""
+
+    async def resolve(
+        self, host: str, port: int = 0, family: socket.AddressFamily = socket.AF_INET
+    ) -> list[ResolveResult]:
+        if found := [
+            one for one in await super().resolve(host, port, family) if ip_address(one["host"]).is_global
+        ]:
+            return found
+        raise OSError(f"{host} has no public address")
 
 
 def proxy_for(config: Path, url: str) -> str | None:

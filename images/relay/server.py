@@ -23,7 +23,7 @@ from images.relay.admission import Caller, Refusal, identify
 from images.relay.call import Call
 from images.relay.forwarding import for_agent, virtual_key_in
 from images.relay.ledger_writer import LedgerWriter
-from images.relay.outbound import proxy_for, tls_context
+from images.relay.outbound import PublicResolver, proxy_for, tls_context
 from images.relay.rotation import RATE_LIMITED, Rotation, cooldown_after
 from orchestrator.relay.ledger import Spender, Tokens
 from orchestrator.relay.prices import price
@@ -53,15 +53,10 @@ class Relay:
         self._held_bytes: Counter[Spender] = Counter()
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
-        """Keep the client session and the ledger's maintenance going while the server runs."""
+        """Keep the client sessions and the ledger's maintenance going while the server runs."""
         self._writer.save_cooldowns({})
         maintenance = asyncio.create_task(self._maintain_ledger())
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
-            timeout=aiohttp.ClientTimeout(total=4 * 3600, sock_connect=15, sock_read=1800),
-        ) as self._session:
+        async with _client(None) as self._session, _client(PublicResolver()) as self._public_session:
             yield
         maintenance.cancel()
 
@@ -139,15 +134,17 @@ class Relay:
 
     async def _open(self, request: web.Request, call: Call, secret: str) -> aiohttp.ClientResponse:
         call.begin()
+        proxy = proxy_for(self._config, call.url)
+        session = self._public_session if call.caller.is_public_only and not proxy else self._session
         try:
-            return await self._session.request(
+            return await session.request(
                 request.method,
                 call.url,
                 params=request.query,
                 data=call.body or None,
                 headers=call.headers(request.headers, secret),
                 allow_redirects=False,
-                proxy=proxy_for(self._config, call.url),
+                proxy=proxy,
                 ssl=tls_context(self._config),
             )
         except (aiohttp.ClientError, TimeoutError) as error:
@@ -161,6 +158,15 @@ class Relay:
             with suppress(OSError):  # a full disk shows when a call is written down
                 await asyncio.to_thread(self._writer.sync_and_compact, date.today())
             await asyncio.sleep(_SYNC_SECONDS)
+
+
+def _client(resolver: PublicResolver | None) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, resolver=resolver),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        skip_auto_headers=("Accept", "Content-Type", "User-Agent"),
+        timeout=aiohttp.ClientTimeout(total=4 * 3600, sock_connect=15, sock_read=1800),
+    )
 
 
 def _cause(error: Exception) -> str:

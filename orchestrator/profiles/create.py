@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.agent import cron, layout, memory_identity, releases
-from orchestrator.agent.account import model_url
 from orchestrator.agent.config import AgentConfig
 from orchestrator.bundled import TEMPLATES
 from orchestrator.errors import HermesError, NotFound, UsageError, did_you_mean
@@ -157,8 +156,6 @@ def register(
     A name, bot or port that is taken is refused.
     """
     before, agent_config = agent_config, changes.applied_to(agent_config)
-    if profile_config.model_address is None or changes.model.base_url:
-        profile_config = profile_config.model_copy(update={"model_address": model_url(agent_config)})
     if asked := changes.config_keys():
         profile_config = parse_config_file(
             edit_toml(render_config_file(profile_config), asked), Path("the request")

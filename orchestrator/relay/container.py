@@ -64,7 +64,7 @@ def await_relay(machine: Machine) -> None:
     deadline = runtime.clock.monotonic() + _START_SECONDS
     while "ready" not in (output := runtime.engine.logs(name, _LOG_LINES)).split():
         state = runtime.engine.inspect(name)
-        if state and state.state == "running" and runtime.clock.time() > state.started + _START_SECONDS:
+        if state and state.state == "running" and len(output.splitlines()) >= _LOG_LINES:
             return  # it has run for so long that its first line has scrolled away
         if not state or state.restarts or state.state != "running" or runtime.clock.monotonic() > deadline:
             runtime.engine.remove(name)

@@ -47,6 +47,9 @@ class Account(Model):
 class LentAccount(Account):
     """Keys that stay in a profile's own files. The relay has them only while a subagent works."""
 
+    is_public_only: bool = False
+    """Whether the relay must refuse the address if its name leads to a private one."""
+
 
 class Keyring(Model):
     """The content of keys.json."""

@@ -53,7 +53,7 @@ def settled(before: Holding, edited: AgentConfig, choice: ModelChoice, *, in_pro
     that the relay has moves with a server of the user's to its new address, as one in .env would.
     """
     config, url = before.config, model_url(edited)
-    if choice.base_url or url != model_url(before.agent_config):
+    if choice.base_url or (config.model_address is not None and url != model_url(before.agent_config)):
         config = config.model_copy(update={"model_address": url})
     endpoints = endpoint_of(before.agent_config), endpoint_of(edited)
     has_moved = choice.base_url and all(one and one.provider == "custom" for one in endpoints)

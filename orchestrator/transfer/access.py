@@ -7,6 +7,7 @@ arrive are named.
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 
+from orchestrator.agent.account import OFFICIAL_URLS
 from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import write_file
 from orchestrator.files.text import escaped, read_text
@@ -132,7 +133,7 @@ def _grants(store: Store, profile: Profile) -> Iterator[str]:
         yield f"may reach {_reach(config.network.egress)}"
     if config.network.services:
         yield f"may reach the containers {', '.join(config.network.services)}"
-    if address := _address(profile):
+    if (address := _address(profile)) and address not in OFFICIAL_URLS.values():
         yield f"may reach its model at {_without_credentials(address)}, even on a private network"
     if config.delegation.profiles:
         yield f"may start subagents as {', '.join(config.delegation.profiles)}, with their keys"

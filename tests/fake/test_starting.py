@@ -98,8 +98,9 @@ def test_a_gateway_that_never_answers_is_removed_at_the_deadline(coder):
     assert coder.engine.leftovers() == []
 
 
-def test_a_relay_that_never_listens_fails_a_restart_before_the_gateway_is_removed(running):
+def test_a_relay_that_never_listens_fails_a_restart_before_the_gateway_is_removed(running, monkeypatch):
     first = running.gateway("coder")
+    monkeypatch.setattr(running.engine, "logs", lambda name, lines: "")
     running.refused(
         "keys", "add", "local", "--base-url", MODEL_URL, "--stdin", stdin="sk-relay-0123456789abcdef"
     )

@@ -23,7 +23,7 @@ def config_of(hermes, name="coder"):
 
 
 def set_key(hermes):
-    return hermes.run("profile", "set", "coder", "--api-key-stdin", stdin="the-new-key")
+    return hermes.run("profile", "set", "coder", "--api-key-stdin", "--key-in-profile", stdin="the-new-key")
 
 
 def findings(hermes, check):

@@ -83,7 +83,7 @@ def test_adopting_newer_data_gives_the_command_that_fits(hermes, newer_home):
 def test_adopting_onto_a_fitting_version_needs_no_warning(hermes, newer_home):
     (row,) = hermes.json("profile", "adopt", "--agent-version", "0.22.2")
 
-    assert row["notes"] == []
+    assert row["notes"] == ["'default' may reach its model at model.invalid, even on a private network."]
 
 
 @pytest.mark.parametrize("mode", ["--clone", "--clone-all"])

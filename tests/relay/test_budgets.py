@@ -120,7 +120,9 @@ def test_a_pair_stops_at_its_budget(relayed, provider, tmp_path):
 def test_a_budget_that_nothing_would_enforce_is_refused(relayed, provider):
     relayed.keyless("coder", model="nobody-knows")
     assert "keys move coder" in relayed.refused("budget", "coder", "--daily", "1m")
-    assert "keys move coder" in relayed.refused("fanout", relayed.tasks("hello"), "--budget", "1m")
+    relayed.ok(
+        "fanout", relayed.tasks("hello"), "--budget", "1m", "--dry-run"
+    )  # a subagent is always relayed
 
     relayed.add_key(KEY)
     assert "price of nobody-knows is unknown" in relayed.refused("budget", "coder", "--daily", "$2")

@@ -92,7 +92,7 @@ def test_a_stopped_profile_chats_in_its_providers_protocol_with_caching(
     assert total["cache_read_tokens"] == 5000
     assert total["estimated_calls"] == 0
     assert total["dollars"] > 0
-    assert relayed.containers() == [relayed.relay]
+    assert (relayed.containers(), relayed.containers("hermesctl.role=relay")) == ([], [relayed.relay])
 
 
 def test_a_cron_job_goes_through_the_relay_and_leaves_no_virtual_key_in_the_data(relayed, provider):

@@ -1,5 +1,6 @@
 """A key that is given to a profile goes to the relay, which keeps it for that profile and its clones."""
 
+import asyncio
 import json
 from contextlib import closing
 
@@ -8,6 +9,7 @@ import pytest
 from driver import MODEL_KEY, holds, plant
 from fake.command import MODEL_URL, FakeHermes
 from images.relay.admission import identify
+from images.relay.outbound import PublicResolver
 from orchestrator.relay.keyring import config_dir, key_id
 
 pytestmark = pytest.mark.slow
@@ -94,6 +96,26 @@ def test_an_address_that_the_agent_wrote_gets_no_key_and_no_call_past_its_egress
     assert "egress does not allow" in fake.refused(*RUN)
     assert "--base-url" in fake.refused("profile", "set", "coder", "--api-key-stdin", stdin=OTHER)
     assert "elsewhere" not in json.dumps(fake.json("keys", "list"))
+
+
+def test_an_address_that_only_config_yaml_names_is_called_only_while_it_is_public(fake):
+    def look(work):
+        [grant] = (config_dir(fake.machine.store) / "grants").glob("*")
+        work.answer(str(json.loads(grant.read_text())["lent"]["is_public_only"]))
+
+    async def resolve_to_loopback():
+        await PublicResolver().resolve("localhost")
+
+    fake.create("coder")
+    fake.ok("profile", "set", "coder", "--egress", "internet")
+    fake.engine.subagent, config = look, fake.data("coder") / "config.yaml"
+    assert fake.json(*RUN)["tasks"][0]["answer"] == "False"
+
+    config.write_text(config.read_text().replace("model.invalid", "api.deepseek.com"))
+
+    assert fake.json(*RUN)["tasks"][0]["answer"] == "True"
+    with pytest.raises(OSError, match="no public address"):
+        asyncio.run(resolve_to_loopback())
 
 
 def test_the_key_goes_into_the_profile_when_that_is_asked_for(coder):

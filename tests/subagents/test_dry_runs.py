@@ -15,7 +15,8 @@ SAMPLE = Path(__file__).parents[1] / "samples/run-format-1"
 
 
 def modified(root):
-    return {path: path.lstat().st_mtime_ns for path in (root, *root.rglob("*"))}
+    """The store's scratch folder is left out, but not what is left in it."""
+    return {path: path.lstat().st_mtime_ns for path in (root, *root.rglob("*")) if path.name != "staging"}
 
 
 @pytest.mark.parametrize(

@@ -43,12 +43,12 @@ def access_for(machine: Machine, profile: Profile, network: NetworkSettings) -> 
     lent = []
     if not served:
         _require_allowed(profile, network, endpoint.url)
-        lent.append(_lent(endpoint, model_keys(agent_config)))
+        lent.append(_lent(profile, network, endpoint, model_keys(agent_config)))
     for model in secondary_models(agent_config, endpoint):
         other, keys = model.endpoint, secondary_keys(agent_config, model)
         is_usable = other and can_relay(other) and (keys or other.provider == "custom")
         if other and is_usable and _is_allowed(profile, network, other.url):
-            lent.append(_lent(other, keys))
+            lent.append(_lent(profile, network, other, keys))
     # A run's own relay, on a cluster, has only the keys that it is lent.
     accounts = () if machine.runtime.is_remote else keyring_of(machine.store, profile).accounts
     return Access(route_with(Keyring(accounts=(*accounts, *lent)), agent_config))
@@ -63,8 +63,16 @@ def direct_hosts(profile: Profile, network: NetworkSettings, provider: str, url:
     return (host,)
 
 
-def _lent(endpoint: Endpoint, keys: list[str]) -> LentAccount:
-    return LentAccount.at(endpoint).with_keys(keys or [""])  # a server of the user's may take no key
+def _lent(profile: Profile, network: NetworkSettings, endpoint: Endpoint, keys: list[str]) -> LentAccount:
+    account = LentAccount.at(endpoint).with_keys(keys or [""])  # a server of the user's may take no key
+    is_named = urlsplit(endpoint.url).hostname in (*network.hosts, *map(str.lower, network.services))
+    is_public_only = network.is_internet and not (is_named or _is_given(profile, endpoint.url))
+    return account.model_copy(update={"is_public_only": is_public_only})
+
+
+def _is_given(profile: Profile, url: str) -> bool:
+    given = profile.given_model_url
+    return same_url(url, given) or (not given and url in OFFICIAL_URLS.values())
 
 
 def _is_allowed(profile: Profile, network: NetworkSettings, url: str) -> bool:
@@ -72,8 +80,7 @@ def _is_allowed(profile: Profile, network: NetworkSettings, url: str) -> bool:
 
     An agent can edit its config.yaml. It must not get past its egress by sending a subagent.
     """
-    given = profile.given_model_url
-    return same_url(url, given) or (not given and url in OFFICIAL_URLS.values()) or may_reach(network, url)
+    return _is_given(profile, url) or may_reach(network, url)
 
 
 def _require_allowed(profile: Profile, network: NetworkSettings, url: str) -> None:

@@ -244,7 +244,7 @@ def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedC
     Its files are first synced from a remote engine, except in a dry run, which must write nothing.
     """
     profile = machine.store.profile(name) if dry_run else machine.runtime.synced_profile(name, *_PERSONAL)
-    profile = profile if dry_run else with_model_address(machine.store, profile)
+    profile = with_model_address(machine.store, profile) if profile.has_run and not dry_run else profile
     agent_config = profile.agent_config.checked()
     timezone_of(agent_config)
     fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")
