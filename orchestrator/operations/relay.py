@@ -73,7 +73,7 @@ class EgressLog:
     name: str
     blocked: tuple[BlockedRequest, ...]
     unlogged_mode: str | None
-    """Why the log is empty: "open" or "none", since only an allow-list keeps one."""
+    """Why the log is empty: "internet", "open" or "none", since only an allow-list keeps one."""
 
 
 def add_key(machine: Machine, address: AccountAddress, secret: str) -> KeyAdded:
@@ -236,6 +236,6 @@ def _require_enforceable(store: Store, profile: Profile, limits: Limits) -> None
 
 def _unlogged_mode(machine: Machine, profile: Profile) -> str | None:
     with suppress(HermesError):  # the log can be read while the settings are broken
-        if isinstance(egress := network_settings(machine.settings, profile).egress, str):
-            return egress
+        if not (network := network_settings(machine.settings, profile)).is_allow_list:
+            return "internet" if network.is_internet else str(network.egress)
     return None
