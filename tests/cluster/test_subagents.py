@@ -22,6 +22,10 @@ def subagents(namespace, driver):
     return namespace.get("pods", f"hermesctl.role=subagent,hermesctl.store={driver.machine.runtime.id}")
 
 
+def first_status(driver):
+    return json.loads(driver.run("runs", "show", "last", "--json").stdout)["tasks"][0]["status"]
+
+
 def test_a_subagent_finds_no_key_and_the_relay_has_it_only_while_the_task_works(
     ann, namespace, scripted, tasks
 ):
@@ -30,7 +34,7 @@ def test_a_subagent_finds_no_key_and_the_relay_has_it_only_while_the_task_works(
     scripted.script("Hang", say("Late.", delay=600))
     fanout = ann.spawn("fanout", tasks("two.toml", ["Look around", "Hang"]), "--json")
     eventually(lambda: scripted.requests("Hang"), 180, pause=1)
-    eventually(lambda: '"succeeded"' in ann.run("runs", "show", "last", "--json").stdout, 180, pause=1)
+    eventually(lambda: first_status(ann) == "succeeded", 180, pause=1)
 
     searched = scripted.requests("Look around")[-1]
     output = json.loads(searched["body"]["messages"][-1]["content"])["output"]
@@ -169,7 +173,7 @@ def test_a_node_killed_in_mid_run_costs_no_finished_result_and_starts_no_second_
             "fanout", tasks("two.toml", ["Be quick", "Be slow"], workspace=str(project)), "--json"
         )
         eventually(lambda: scripted.requests("Be slow"), 180, pause=1)
-        eventually(lambda: '"succeeded"' in ann.run("runs", "show", "last", "--json").stdout, 180, pause=1)
+        eventually(lambda: first_status(ann) == "succeeded", 180, pause=1)
     finally:
         namespace.kubectl("uncordon", NODES[0])
 
