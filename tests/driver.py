@@ -23,6 +23,8 @@ PROGRAM = Path(sys.executable).with_name("hermes")
 AGENT_PYTHON = "/opt/hermes/bin/python"
 """In our default image."""
 MODEL_KEY = "sk-test-model-key-0123456789abcdef"
+NOWHERE = ("--model", "any", "--base-url", "http://model.invalid/v1")
+"""For a profile that must count as healthy, and is asked nothing."""
 
 
 def bot_token(bot_id):

@@ -13,8 +13,10 @@ from orchestrator.cli import options
 from orchestrator.cli.browser import open_in_browser
 from orchestrator.cli.output import note, say_fields, say_json
 from orchestrator.cli.terminal import run_on_terminal
-from orchestrator.errors import UsageError, command
+from orchestrator.engines.process import capture
+from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.fleet.session import container_for
+from orchestrator.images.programs import agent_command
 from orchestrator.machine import Machine
 from orchestrator.operations.dashboard import DashboardRequest, open_dashboard
 from orchestrator.store.profile import Profile
@@ -49,6 +51,16 @@ def run_in(machine: Machine, profile: Profile, words: Sequence[str], *, allow_do
     """Run a command on the user's terminal, in a container that is started if the profile is down."""
     with container_for(machine, profile, allow_downgrade=allow_downgrade) as container:
         return run_on_terminal(machine.runtime.engine, container, words)
+
+
+def has_command(machine: Machine, profile: Profile, word: str) -> bool:
+    """Ask a profile's agent whether it has a command. One that cannot be asked is taken to have none."""
+    with suppress(HermesError), container_for(machine, profile) as container:
+        return (
+            capture(machine.runtime.engine, container, agent_command(word, "--help"), timeout=60).exit_code
+            == 0
+        )
+    return False
 
 
 def dashboard(

@@ -34,8 +34,10 @@ def pass_through(machine: Machine, name: str | None, arguments: list[str]) -> in
     allow_downgrade = _ALLOW_DOWNGRADE in arguments
     arguments = [one for one in arguments if one != _ALLOW_DOWNGRADE]
     profile = _default_profile(machine.store, arguments) if name is None else machine.store.profile(name)
-    arguments = arguments[1:] if arguments[:1] == ["agent"] else arguments
+    arguments = arguments[1:] if (is_for_agent := arguments[:1] == ["agent"]) else arguments
     _refuse_if_harmful(arguments, profile.name)
+    if not is_for_agent and (hint := _suggest_command(arguments, machine.store.names())):
+        _require_agents_command(machine, profile, arguments[0], hint)
     words = agent_command(*arguments)
     if gateway := machine.runtime.running_gateway(profile):
         code = run_on_terminal(machine.runtime.engine, gateway, words)
@@ -49,7 +51,7 @@ def pass_through(machine: Machine, name: str | None, arguments: list[str]) -> in
 
 def _hint(store: Store, profile: str, arguments: list[str], exit_code: int) -> str:
     if exit_code == _WRONG_USAGE:
-        return _suggest_command(arguments, store.names()) or _misplaced_profile(arguments, store.names())
+        return _misplaced_profile(arguments, store.names())
     if exit_code == KILLED:
         return (
             f"It was killed: '{profile}' was stopped or restarted, or ran out of memory.\n"
@@ -68,6 +70,12 @@ def _default_profile(store: Store, arguments: list[str]) -> Profile:
         if hint := _misplaced_profile(arguments, store.names()):
             raise UsageError(error.what, fix=hint) from None
         raise
+
+
+def _require_agents_command(machine: Machine, profile: Profile, word: str, hint: str) -> None:
+    """Refuse a word that looks like a typo, unless a plugin or a later release has made it a command."""
+    if not load("interactive.has_command")(machine, profile, word):
+        raise UsageError(f"there is no command {word[:80]!r}", fix=hint)
 
 
 def _suggest_command(arguments: list[str], profiles: Collection[str]) -> str:

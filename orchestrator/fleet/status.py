@@ -32,6 +32,7 @@ from orchestrator.engines.spec import (
     role_of,
 )
 from orchestrator.errors import HermesError, command
+from orchestrator.fleet.readiness import why_no_answer
 from orchestrator.host.incidents import Fault, load_incident
 from orchestrator.machine import Machine, Runtime
 from orchestrator.progress import thread_pool
@@ -96,9 +97,9 @@ def describe_profiles(machine: Machine, profiles: Sequence[Profile]) -> list[Pro
 
 
 def describe_profile(machine: Machine, profile: Profile, status: Status) -> ProfileRow:
-    """Return a profile's row, in which a spent budget turns "healthy" into "degraded".
+    """Return a profile's row, which is not "healthy" if its budget is spent or it could not answer.
 
-    If a file is broken, it warns and leaves the remaining fields empty.
+    If a file is broken, it says so and leaves the remaining fields empty.
     """
     row = ProfileRow(
         name=profile.name,
@@ -116,16 +117,23 @@ def describe_profile(machine: Machine, profile: Profile, status: Status) -> Prof
     )
     try:
         row["port"], row["description"] = profile.config.port, profile.config.description
-        if spent := spent_budget(machine.store, profile):
-            row["state"] = "degraded" if status.state == "healthy" else status.state
-            row["reason"] = "; ".join(filter(None, (status.reason, spent)))
+        _add_trouble(row, spent_budget(machine.store, profile))
+        _add_trouble(row, why_no_answer(machine.store, profile))
         row["model"] = model_name(profile.agent_config) or None
         row["bots"] = [bot.label for bot in bots(profile.agent_config)]
         if overdue := _overdue_jobs(profile):
             row["overdue_jobs"] = list(map(store_redactor(machine.store.limited_to(profile.name)), overdue))
     except HermesError as error:
         log.warning("%s", error)
+        if row["state"] == "healthy":
+            _add_trouble(row, error.what)
     return row
+
+
+def _add_trouble(row: ProfileRow, trouble: str | None) -> None:
+    if trouble:
+        row["state"] = "degraded" if row["state"] == "healthy" else row["state"]
+        row["reason"] = "; ".join(filter(None, (row["reason"], trouble)))
 
 
 def spent_budget(store: Store, profile: Profile) -> str:

@@ -16,7 +16,7 @@ from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.schema import validate
 from orchestrator.machine import Machine
 from orchestrator.profiles.create import create_for_role
-from orchestrator.store.store import Store
+from orchestrator.store.store import Store, active_name, save_active_name
 from orchestrator.subagents import running, versions
 from orchestrator.subagents.attempt import Watcher
 from orchestrator.subagents.commit_message import message_section, recent_subjects
@@ -115,9 +115,7 @@ class Preview:
 
 def fan_out(machine: Machine, request: FanoutRequest, observe: Observer | None = None) -> RunReport:
     """Run each task in a subagent, and return once all have ended. The user's folder does not change."""
-    plan = _resolved_plan(machine, request)
-    run = running.prepare(machine, plan)
-    return _execute(machine, run, observe)
+    return _start(machine, _resolved_plan(machine, request), observe)
 
 
 def preview_fan_out(machine: Machine, request: FanoutRequest) -> Preview:
@@ -127,7 +125,7 @@ def preview_fan_out(machine: Machine, request: FanoutRequest) -> Preview:
 
 def run_goal(machine: Machine, request: GoalRequest, observe: Observer | None = None) -> RunReport:
     """Hand one task to a subagent, or to several that each try it alone."""
-    return _execute(machine, running.prepare(machine, _goal_plan(machine, request)), observe)
+    return _start(machine, _goal_plan(machine, request), observe)
 
 
 def preview_goal(machine: Machine, request: GoalRequest) -> Preview:
@@ -223,6 +221,17 @@ def _preview(machine: Machine, plan: RunPlan) -> Preview:
     return Preview(plan, recent_subjects(machine.store, plan.workspace))
 
 
+def _start(machine: Machine, plan: RunPlan, observe: Observer | None) -> RunReport:
+    """Make a run and execute it. One that is refused before any task has begun is not kept."""
+    run = running.prepare(machine, plan)
+    try:
+        return _execute(machine, run, observe)
+    except HermesError:
+        if not any(run.files(task).brief.exists() for task in plan.tasks):
+            remove_run(machine.store, run)
+        raise
+
+
 def _execute(
     machine: Machine, run: Run, observe: Observer | None, *, retry_failed: bool = False
 ) -> RunReport:
@@ -253,4 +262,8 @@ def _offer_missing_profiles(machine: Machine, request: PairRequest, confirm: Cal
                 f"there is no profile named '{role}'",
                 fix=f"Add --yes, name another with --{role}, or: {command(f'profile create {role}')}",
             ) from None
+        alone = machine.store.names()
         log.info("Created '%s' from %s.", role, create_for_role(machine, role, partner).source)
+        with machine.store.locked():
+            if len(alone) == 1 and active_name(machine.store) is None:
+                save_active_name(machine.store, alone[0])  # it was the chosen one, by being the only one

@@ -4,6 +4,7 @@ Such a snapshot is the user's own machine, so its grants are restored and named,
 profile's snapshot from elsewhere. Nothing is started: the old machine may still be polling the bots.
 """
 
+import json
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,8 @@ from orchestrator.transfer import access
 from orchestrator.transfer.restore import drop_unusable_mounts
 
 _LEFT_BEHIND = "Left behind: runs, earlier snapshots, the trash, images and the supervisor's service."
+_UNREPORTED = "restoring.json"
+"""Moves in with the rest, and goes once the restore is reported. So a killed one ends well when run again."""
 
 
 @dataclass(frozen=True)
@@ -78,25 +81,47 @@ def restore_store(machine: Machine, request: StoreRestoreRequest) -> tuple[Store
     try:
         if not path.is_file():
             raise NotFound("there is no such file", fix="Check the path.")
-        if not request.dry_run:
-            _require_empty(store)
         manifest = read_manifest(StoreManifest, path, keys)
         snapshot = StoreSnapshot(path.absolute(), manifest, is_encrypted(path))
-        with store.staging() as staging:
-            folder = stage_store(
-                machine, path, manifest, staging, keys, despite_corruption=request.despite_corruption
-            )
-            if request.dry_run:
-                return snapshot, []
-            notes = [_LEFT_BEHIND, *_merge_settings(store, folder / SETTINGS)]
-            for name in manifest.profiles:
-                notes += _fit_profile(machine, Profile(name, folder / PROFILES / name))
-            _move_in(store, folder)
+        if request.dry_run or (notes := _unreported_notes(store, manifest)) is None:
+            notes = _stage_and_move_in(machine, snapshot, keys, request)
     except HermesError as error:
         raise error.within(f"{escaped(path)} was not restored") from None
-    view = store.reading_once()
-    notes += [note for profile in view.profiles() for note in access.named_grants(view, profile)]
-    return snapshot, [*notes, *_missing_here(machine.reopened())]
+    if not request.dry_run:
+        view = store.reading_once()
+        notes += [note for profile in view.profiles() for note in access.named_grants(view, profile)]
+        notes += _missing_here(machine.reopened())
+        (store.root / _UNREPORTED).unlink()
+    return snapshot, notes
+
+
+def _stage_and_move_in(
+    machine: Machine, snapshot: StoreSnapshot, keys: Keys, request: StoreRestoreRequest
+) -> list[str]:
+    store, manifest = machine.store, snapshot.manifest
+    if not request.dry_run:
+        _require_empty(store)
+    with store.staging() as staging:
+        folder = stage_store(
+            machine, snapshot.path, manifest, staging, keys, despite_corruption=request.despite_corruption
+        )
+        if request.dry_run:
+            return []
+        notes = [_LEFT_BEHIND, *_merge_settings(store, folder / SETTINGS)]
+        for name in manifest.profiles:
+            notes += _fit_profile(machine, Profile(name, folder / PROFILES / name))
+        write_file(
+            folder / _UNREPORTED, json.dumps({"format": 1, "of": str(manifest.created), "notes": notes})
+        )
+        _move_in(store, folder)
+    return notes
+
+
+def _unreported_notes(store: Store, manifest: StoreManifest) -> list[str] | None:
+    """Return the notes of a restore of this snapshot that was killed once it had been decided, if one was."""
+    store.finish_interrupted_change()
+    saved = json.loads(file.read_bytes()) if (file := store.root / _UNREPORTED).exists() else {}
+    return list(saved["notes"]) if saved.get("of") == str(manifest.created) else None
 
 
 def _check_output(store: Store, path: Path, encrypted: bool) -> None:
@@ -160,7 +185,7 @@ def _fit_profile(machine: Machine, staged: Profile) -> list[str]:
 
 def _move_in(store: Store, folder: Path) -> None:
     """Move a staged store's parts into the store. The settings go first, and the profiles last."""
-    parts = [folder / name for name in (*STORE_FILES, RELAY) if (folder / name).exists()]
+    parts = [folder / name for name in (_UNREPORTED, *STORE_FILES, RELAY) if (folder / name).exists()]
     parts += sorted((folder / PROFILES).iterdir())
     with store.locked():
         _require_empty(store)

@@ -5,6 +5,7 @@ file in memory.
 """
 
 import io
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -110,6 +111,8 @@ def check_recipients(recipients: Sequence[str]) -> Sequence[str]:
         try:
             _recipient(key)
         except pyrage.RecipientError:
+            if kind := re.match(r"age1([a-z]{2,20})1", key.strip()):
+                raise _unsupported(f"recipient {number}", kind[1]) from None
             # It is not shown, since a secret key is what people paste by mistake.
             raise UsageError(
                 f"recipient {number} is not a public key that starts with age1 or ssh-",
@@ -128,12 +131,22 @@ def is_encrypted(path: Path) -> bool:
         return file.peek().startswith((_MAGIC, _ARMOR))
 
 
+def _unsupported(subject: str, kind: str) -> UsageError:
+    what = "a post-quantum key of age" if kind == "pq" else f"a key of age's {kind} plugin"
+    return UsageError(
+        f"{subject} is {what}, which our library for age cannot use",
+        fix="Use an SSH key, or a key from plain `age-keygen`.",
+    )
+
+
 def _recipient(key: str) -> Any:
     return (pyrage.ssh if key.startswith("ssh-") else pyrage.x25519).Recipient.from_str(key.strip())
 
 
 def _parse_identities(text: str, path: Path) -> list[Any]:
     lines = [line for line in map(str.strip, text.split("\n")) if line and not line.startswith("#")]
+    if kind := re.search(r"^AGE-(?:SECRET-KEY|PLUGIN)-([A-Z]{2,20})-1", text, re.M):
+        raise _unsupported(str(path), kind[1].lower())
     with suppress(pyrage.IdentityError):
         if "PRIVATE KEY-----" in text:
             return [pyrage.ssh.Identity.from_buffer("\n".join([*lines, ""]).encode())]

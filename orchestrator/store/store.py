@@ -71,14 +71,14 @@ class Store:
             return cached
 
     def names(self) -> list[str]:
-        self._finish_interrupted_change()
+        self.finish_interrupted_change()
         if not self.profiles_dir.is_dir():
             return []
         with os.scandir(self.profiles_dir) as entries:
             return sorted(entry.name for entry in entries if entry.is_dir() and NAME.fullmatch(entry.name))
 
     def exists(self, name: str) -> bool:
-        self._finish_interrupted_change()
+        self.finish_interrupted_change()
         return bool(NAME.fullmatch(name)) and (self.profiles_dir / name).is_dir()
 
     def profile(self, name: str) -> Profile:
@@ -212,7 +212,8 @@ class Store:
         """Hold the lock of that name, across the processes that use this store."""
         return locks.holding(atomic.make_private_folder(self.locks_dir) / name)
 
-    def _finish_interrupted_change(self) -> None:
+    def finish_interrupted_change(self) -> None:
+        """Complete a change of several files that was killed. Call it before reading one of them."""
         if self._journal.exists():
             with self.locked():
                 pass
@@ -228,6 +229,7 @@ def default_root() -> Path:
 
 def active_name(store: Store) -> str | None:
     """Return the name that was chosen with `profile use`, if that profile still exists."""
+    store.finish_interrupted_change()  # a rename changes this file too
     path = store.root / _ACTIVE_FILE
     name = read_toml(path).get("profile") if path.exists() else None
     return name if isinstance(name, str) and store.exists(name) else None

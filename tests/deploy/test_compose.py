@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from driver import MODEL_KEY, bot_token, plant
+from driver import MODEL_KEY, NOWHERE, bot_token, plant
 from orchestrator.deploy.compose_export import HOST_KEYS
 from orchestrator.engines.spec import Mount
 
@@ -27,7 +27,7 @@ def test_the_example_is_what_the_exporter_writes(live, engine):
     """With UPDATE_EXAMPLES=1 it rewrites the example."""
     (live.root / "settings.toml").unlink()
     for name in ("coder", "reviewer"):
-        live.create(name, "--template", name)
+        live.create(name, "--template", name, *NOWHERE)
         live.ok("profile", "set", name, "--cpus", 1)
 
     text = live.ok("compose", "export").stdout

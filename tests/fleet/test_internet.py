@@ -12,7 +12,7 @@ import pytest
 import tomli_w
 from outside import HOST, HOST_ON_LAN, HOST_V6, MODEL, NAS, OTHER_PORT, PORT, PUBLIC, PUBLIC_V6
 
-from driver import AGENT_PYTHON, docker
+from driver import AGENT_PYTHON, NOWHERE, docker
 from orchestrator import bundled
 from second_engine import SecondEngine
 from standins import call, eventually, say
@@ -185,7 +185,7 @@ def test_the_rule_holds_on_the_engine_under_test_if_that_has_no_route_out(live, 
 @pytest.mark.long
 @on_second_engine
 def test_the_compose_export_carries_the_rule(second, hermes):
-    hermes.create("coder")
+    hermes.create("coder", *NOWHERE)
     hermes.ok("compose", "export", "-o", "compose.yaml")
     fetched = Path(sys.prefix, "compose/bin/docker-compose")
     compose = [fetched] if fetched.exists() else ["docker", "compose"]
@@ -199,7 +199,7 @@ def test_the_compose_export_carries_the_rule(second, hermes):
 @pytest.mark.long
 @on_second_engine
 def test_the_rule_holds_after_the_agent_or_the_engine_restarts(second, hermes):
-    hermes.create("coder")
+    hermes.create("coder", *NOWHERE)
     hermes.ok("up")
     hermes.kill_supervisor()
     coder = hermes.container("coder")

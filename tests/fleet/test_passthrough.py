@@ -25,7 +25,9 @@ def test_a_stopped_profile_answers_and_leaves_no_container(coder, model):
     model.script(text, "Hello from the agent.")
 
     assert "Hello from the agent." in coder.ok("-p", "coder", "chat", "-Q", "-q", text).stdout
-    assert "invalid choice" in coder.refused("fanuot", "--profile=coder", code=2)
+    mistyped = coder.refused("fanuot", "--profile=coder", code=2)
+    assert mistyped == "error: there is no command 'fanuot'\n  Did you mean: hermes fanout\n"
+    assert "invalid choice" in coder.refused("-p", "coder", "agent", "fanuot", code=2)
     assert coder.containers() == coder.networks() == []
 
 

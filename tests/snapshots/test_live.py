@@ -12,7 +12,7 @@ from contextlib import closing
 
 import pytest
 
-from driver import MODEL_KEY, docker, plant, tree
+from driver import MODEL_KEY, NOWHERE, docker, plant, tree
 from orchestrator.images.build import ensure_image, helper_image
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
@@ -204,7 +204,7 @@ def test_an_image_that_fails_its_check_is_refused_before_the_profile_is_touched(
 
 
 def test_a_restart_onto_an_image_that_does_not_start_brings_the_gateway_back(broken_image, live):
-    live.create("coder")
+    live.create("coder", *NOWHERE)
     live.ok("up")
     plant(live.data("coder"), {"memories/MEMORY.md": "Likes tea."})
     live.ok("profile", "set", "coder", "--image", broken_image)

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from driver import NOWHERE
 from orchestrator import bundled
 from second_engine import SecondEngine
 from standins import eventually
@@ -26,7 +27,7 @@ def states(hermes):
 def test_profiles_return_after_the_engine_restarts_and_a_stopped_one_does_not(second, tmp_path):
     hermes = second.hermes(tmp_path)
     for name in ("sealed", "open", "stopped"):
-        hermes.create(name)
+        hermes.create(name, *NOWHERE)
     hermes.ok("profile", "set", "open", "--egress", "open")
     hermes.ok("up", "--all")
     hermes.ok("down", "stopped")
