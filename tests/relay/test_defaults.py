@@ -1,20 +1,17 @@
 """The README's commands with the real engine and agent, and no setting but those that keep a test inside."""
 
+import json
+
 import pytest
 
 from driver import MODEL_KEY, docker, plant
 from standins import call
 
 pytestmark = pytest.mark.xdist_group("slots")
-# The key is put together in the shell, so that the command itself is not found. The second word is the
-# control: it shows that the search finds what is there.
-SEARCH = f"""
-for word in "{MODEL_KEY[:9]}""{MODEL_KEY[9:]}" HERMESCTL_RELAY_"API_KEY"; do
-  found=$({{ env; cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline; }} 2>/dev/null | grep -acFf <(echo "$word"))
-  files=$(grep -rlFf <(echo "$word") /data /tmp /workspace /scratch /etc /run /dev/shm 2>/dev/null | wc -l)
-  printf 'hits:%s ' "$((found + files > 0))"
-done
-"""
+PLACES = "/data /tmp /workspace /scratch /etc /run /dev/shm /proc/[0-9]*/environ /proc/[0-9]*/cmdline"
+# The brackets keep a search from finding itself. The virtual key shows that it finds what is there.
+WANTED = {"key": f"{MODEL_KEY[:-1]}[{MODEL_KEY[-1]}]", "virtual": "sk-hermesct[l]-"}
+SEARCH = "; ".join(f"echo {name}; grep -rls '{word}' {PLACES} | wc -l" for name, word in WANTED.items())
 
 
 @pytest.mark.guarantee(7, 10)
@@ -34,8 +31,9 @@ def test_no_agent_finds_the_key_and_down_all_leaves_nothing(live, model, tmp_pat
     live.ask("twin", "Look around")
 
     requests = [one for one in model.requests("Look around") if one["body"]["messages"][-1]["role"] == "tool"]
-    assert ["hits:0 hits:1" in str(one["body"]["messages"][-1]) for one in requests] == [True] * 3
-    assert all(MODEL_KEY in str(one) for one in requests)
+    found = [json.loads(one["body"]["messages"][-1]["content"])["output"].split() for one in requests]
+    assert [(words[:3], int(words[3]) > 0) for words in found] == [(["key", "0", "virtual"], True)] * 3
+    assert {one["authorization"] for one in requests} == {f"Bearer {MODEL_KEY}"}
     assert {row["name"] for row in live.json("usage")["by_source"]} == {"relay"}
     assert len(live.containers("hermesctl.role=relay")) == 1
     live.ok("down", "--all")
