@@ -79,9 +79,16 @@ def jobs_file(agent_config: AgentConfig) -> dict[str, Any]:
 
 
 def jobs(agent_config: AgentConfig) -> list[dict[str, Any]]:
-    """Return each job as it is stored."""
+    """Return each job as it is stored. In a file that keys them by id, the key is the id of one with none."""
     listed = jobs_file(agent_config).get("jobs")
+    if isinstance(listed, dict):
+        return [job | {"id": job.get("id") or key} for key, job in listed.items() if isinstance(job, dict)]
     return [job for job in listed if isinstance(job, dict)] if isinstance(listed, list) else []
+
+
+def is_keyed(agent_config: AgentConfig) -> bool:
+    """Tell whether the file holds its jobs by id, which only agents after 0.19 can read."""
+    return isinstance(jobs_file(agent_config).get("jobs"), dict)
 
 
 def paused(job: dict[str, Any], reason: str) -> dict[str, Any]:
@@ -156,8 +163,16 @@ def with_job(
 
 
 def jobs_text(agent_config: AgentConfig, stored: list[dict[str, Any]]) -> str:
-    """Return the text of the jobs file with these jobs in place of its own."""
-    return json.dumps(jobs_file(agent_config) | {"jobs": stored}, indent=2)
+    """Return the text of the jobs file, in the shape that it has, with these jobs in place of its own."""
+    content = jobs_file(agent_config)
+    if not isinstance(old := content.get("jobs"), dict):
+        return json.dumps(content | {"jobs": stored}, indent=2)
+    keyed = {key: value for key, value in old.items() if not isinstance(value, dict)}
+    ids = {key: str(job.get("id") or key) for key, job in old.items() if key not in keyed}
+    for job in stored:
+        own_keys = (key for key in ids if ids[key] == _id(job) and key not in keyed)
+        keyed[next(own_keys, _id(job))] = job
+    return json.dumps(content | {"jobs": keyed}, indent=2)
 
 
 def scheduled(agent_config: AgentConfig, zone: tzinfo | None = None) -> list[Job]:
@@ -181,6 +196,7 @@ def scheduled(agent_config: AgentConfig, zone: tzinfo | None = None) -> list[Job
 def misread(agent_config: AgentConfig) -> Iterator[tuple[str, str]]:
     """Yield each thing that the agent misreads in the jobs file, with what to write instead."""
     listed = jobs_file(agent_config).get("jobs", [])
+    listed = list(listed.values()) if isinstance(listed, dict) else listed
     if not isinstance(listed, list) or not all(isinstance(job, dict) for job in listed):
         yield 'no job runs: "jobs" is not a list of objects', '{"jobs": [{...}, {...}]}'
     for job in jobs(agent_config):

@@ -38,27 +38,14 @@ PROGRAM_FOLDERS = ("bin", "node/bin", f"{SHELL_HOME}/.local/bin")
 SKILLS = ("skills",)
 MEMORY = ("memories", "memory_store.db", "memory_store.db-*")
 
-# True only of the process that wrote them. SQLite rebuilds a -shm file from its -wal.
-RUNTIME = (
-    *GATEWAY_STATE, "gateway-starts.log", ".clean_shutdown",
-    "processes.json", "state/gateway.heartbeat", "auth.lock", "memories/*.lock", "cron/.*.lock",
-    "cron/ticker_*", "kanban/.dispatcher.lock", "*.db-shm",
-    "runtime", "spawn-ledger.json", "*.db.*.lock", "*.sock", "state/*.sock",
-    ".mcp-discovery.lock", "state/gateway.lifecycle.json",
-)  # fmt: skip
 CACHE = (
     "cache", "audio_cache", "image_cache", "sandboxes", "bin", "lsp",
     ".skills_prompt_snapshot.json", ".update_check", ".tirith-install-failed",
 )  # fmt: skip
-# What `--clone-all` takes besides the settings. An allow-list, so that a credential file
-# that a later agent version adds is left behind until we know what it is.
-CLONED_STATE = (
-    *MEMORY, *SKILLS, "*.db", "*.db-wal", "*.db-journal", "sessions", "cron", "kanban", "checkpoints",
-    "plans", "hooks", "scripts", "plugins", "skins", "workspace", ".no-bundled-skills",
+# Only one holder can refresh these.
+LOGINS = (
+    ".anthropic_oauth.json", "auth", "shared/nous_auth*", "mcp-tokens", "google_*.json", "google_chat_user_*",
 )  # fmt: skip
-# Logins that only one holder can refresh, and who may talk to which bot.
-LOGINS = (".anthropic_oauth.json", "auth", "mcp-tokens", "google_*.json")
-PAIRING = ("pairing", "platforms", "whatsapp", "channel_directory.json")
 
 # For completion and hints. A plugin or a later release may add others.
 AGENT_COMMANDS = (
@@ -89,8 +76,12 @@ def matches(path: str, patterns: tuple[str, ...]) -> bool:
     return _compiled(patterns).match(path) is not None
 
 
+def expression(patterns: tuple[str, ...]) -> str:
+    """Return the patterns as one regular expression. A star stands for any part of one name."""
+    alternatives = (re.escape(pattern).replace(r"\*", "[^/]*") for pattern in patterns)
+    return f"(?:{'|'.join(alternatives) or '(?!)'})(?:/|\\Z)"
+
+
 @cache
 def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    """Compile the patterns into one expression. A star stands for any part of one name."""
-    alternatives = (re.escape(pattern).replace(r"\*", "[^/]*") for pattern in patterns)
-    return re.compile(f"(?:{'|'.join(alternatives) or '(?!)'})(?:/|\\Z)")
+    return re.compile(expression(patterns))

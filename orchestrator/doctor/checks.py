@@ -28,7 +28,7 @@ from orchestrator.doctor import (
 )
 from orchestrator.finding import Finding
 from orchestrator.machine import Machine
-from orchestrator.profiles import portability
+from orchestrator.profiles import portability, references
 from orchestrator.store.profile import Profile
 
 MachineCheck = Callable[[Machine], Iterable[Finding]]
@@ -69,6 +69,7 @@ PROFILE_CHECKS: dict[str, ProfileCheck] = {
     "settings.model": settings.check_model,
     "portability.link": portability.links,
     "portability.path": portability.host_paths,
+    "portability.reference": references.dangling,
     "relay": relay.check_profile_relay,
     "cron": cron.check_jobs,
     "memory.size": knowledge.check_memory_size,

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from orchestrator import units
 from orchestrator.agent import layout
-from orchestrator.agent.cron import TIMEZONE_VARIABLE, Job, misread, scheduled, timezone_of
+from orchestrator.agent.cron import TIMEZONE_VARIABLE, Job, is_keyed, misread, scheduled, timezone_of
 from orchestrator.agent.envfile import misread_names
 from orchestrator.agent.providers import key_variables, model_name, named_provider
 from orchestrator.agent.registry import BUILT_IN, canonical
@@ -16,8 +16,11 @@ from orchestrator.errors import command
 from orchestrator.files import untrusted
 from orchestrator.finding import Finding
 from orchestrator.fleet.status import status_of
+from orchestrator.images.recipe import recipe_named
 from orchestrator.machine import Machine
 from orchestrator.store.profile import Profile
+
+_READS_ONLY_LISTS = ("0.18.", "0.19.")
 
 
 def check_jobs(machine: Machine, profile: Profile) -> Iterator[Finding]:
@@ -47,7 +50,13 @@ def _file(profile: Profile) -> Iterator[Finding]:
         yield Finding(
             "error", "cron.file", "no job runs: the agent cannot read UTF-16", f"Save {path} as UTF-8."
         )
-    for what, right in misread(profile.agent_config):
+    faults, recipe = list(misread(profile.agent_config)), recipe_named(profile.config.image)
+    if is_keyed(profile.agent_config) and recipe and recipe.agent_version.startswith(_READS_ONLY_LISTS):
+        what = (
+            f'no job runs: "jobs" is not a list, and Hermes Agent {recipe.agent_version} reads no other shape'
+        )
+        faults = [(what, '{"jobs": [{...}, {...}]}')]
+    for what, right in faults:
         yield Finding("error", "cron.file", what, f"In {path}, write it like {right}")
 
 

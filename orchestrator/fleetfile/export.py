@@ -1,6 +1,7 @@
 """Writes the store's profiles as a fleet file. Equal profiles give equal text, and no secret is in it."""
 
 import logging
+import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -14,8 +15,12 @@ import tomli_w
 from pydantic import ValidationError
 
 from orchestrator.agent import cron, layout, memory_identity, platforms
-from orchestrator.agent.configfile import Key, with_changes
+from orchestrator.agent.config import AgentConfig
+from orchestrator.agent.configfile import Key, lookup, with_changes
+from orchestrator.agent.providers import named_entry
+from orchestrator.agent.roads import Road
 from orchestrator.errors import HermesError
+from orchestrator.files.text import listed
 from orchestrator.fleetfile.format import Entry, FleetFile
 from orchestrator.fleetfile.read import Values, dotted
 from orchestrator.fleetfile.secrets import Hidden, named_items
@@ -66,8 +71,8 @@ def export_profiles(store: Store, *, souls_by_path: bool) -> Export:
         own = {key: value for key, value in values.items() if defaults.get(key) != value}
         blocks += _blocks(("profiles", name), own, variables)
     places = dict(variables.values())
-    listed = "".join(f"#   {variable}: {place}\n" for variable, place in places.items())
-    header = f"# To apply this where the profiles do not exist yet, set these variables:\n{listed}"
+    lines = "".join(f"#   {variable}: {place}\n" for variable, place in places.items())
+    header = f"# To apply this where the profiles do not exist yet, set these variables:\n{lines}"
     return Export(text=header * bool(places) + "\n\n".join(blocks) + "\n", souls=souls, variables=places)
 
 
@@ -112,7 +117,27 @@ def _values_of(profile: Profile, keyring: Keyring, *, with_usual_soul: bool) -> 
             values = {key: value for key, value in values.items() if key[:2] != job}
     for name in cron.repeated_names(state.jobs):
         log.warning("'%s' has several jobs named %r: all but the first are left out", profile.name, name)
+    if unsaid := _unsaid(state.agent_config, blank.agent_config):
+        log.warning(
+            "a fleet file cannot say these of '%s', so they are left out: %s",
+            profile.name,
+            listed(unsaid, 30),
+        )
     return values
+
+
+def _unsaid(own: AgentConfig, template: AgentConfig) -> list[str]:
+    """Name the settings and files that neither the file nor the template would bring back."""
+    road, entry = Road("fleet export"), named_entry(own)
+    names = [
+        ".".join(map(str, key))
+        for key, value in road.sections(own.config, "name").items()
+        if value != lookup(template.config, *key)
+        # The file's `base_url` and `api_key` stand for the one server that the model is on.
+        and not (entry and key[0] in ("providers", "custom_providers") and len(value) == 1)
+    ]
+    files = road.entries(own.folder, counts=lambda path: not os.path.lexists(template.folder / path))
+    return [*names, *(f"data/{name}" for row in files.values() for name in row)]
 
 
 def _template(profile: Profile, keyring: Keyring) -> tuple[str, State]:

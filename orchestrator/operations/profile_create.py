@@ -69,7 +69,8 @@ def creation_report(created: Created, how: Clone) -> Iterator[str]:
         yield f"    {command(f'mount add {name} PATH')}"
     if left.special_files:
         yield f"  Left behind: sockets and pipes ({', '.join(left.special_files[:10])})"
-    if created.cloned and not how.state:
+    yield from (f"  Left behind: {phrase}" for phrase in left.files)
+    if created.cloned and not (how.everything or how.with_memory or how.with_skills):
         yield "  Memory and skills start empty; --with-memory and --with-skills copy them."
     if left.paused_jobs:
         yield f"  Cron jobs are copied and paused ({left.paused_jobs}). To resume one:"

@@ -143,7 +143,7 @@ def _adopt(machine: Machine, source: Path, name: str, image: str | None) -> Impo
         native_pid = gateway_pid(source)
         with machine.store.staging() as staging:
             data = make_private_folder(staging / name) / DATA
-            notes = adopt.copy_native_data(machine, source, data)
+            notes = adopt.copy_native_data(machine, source, data, name)
             agent_config = adopt.with_native_memory_identity(AgentConfig.load(data), source)
             drop_logins(agent_config, name, notes)
             # A profile with a bot cannot start while the native gateway runs, so its jobs may stay on.

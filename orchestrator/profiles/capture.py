@@ -27,7 +27,7 @@ _LOG_SUFFIXES = ("-wal", "-journal")
 # Users keep these with their dotfiles and link to them. In a container such a link would lead nowhere.
 _LINKED_BY_USERS = (
     layout.ENV, layout.CONFIG, layout.SOUL, layout.AUTH, "memories", "skills", "cron", "sessions",
-    "hooks", "scripts", "plugins", "skins", "plans",
+    "hooks", "agent-hooks", "scripts", "plugins", "skins", "plans",
 )  # fmt: skip
 
 

@@ -1,14 +1,16 @@
 """What a clone copies from its source, and what it must leave behind."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.agent import auth, cron, layout, memory_identity
+from orchestrator.agent import auth, cron, fates, layout, memory_identity
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.native import native_profiles
 from orchestrator.agent.platforms import without_platforms
+from orchestrator.agent.roads import Road
 from orchestrator.files.atomic import write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.machine import Machine
@@ -37,6 +39,8 @@ class LeftBehind:
     mounts: list[str] = field(default_factory=list)
     special_files: list[str] = field(default_factory=list)
     paused_jobs: int = 0
+    files: list[str] = field(default_factory=list)
+    """The other entries of the home that were left, a phrase for each kind."""
 
 
 def find_source(machine: Machine, named: str | None) -> Source | None:
@@ -69,43 +73,32 @@ def cloned_settings(source: Source, data_dir: Path, left: LeftBehind) -> AgentCo
     keys, left.logins = auth.static_keys(source.agent_config)
     if keys:
         write_file(data_dir / layout.AUTH, json.dumps(keys, indent=2))
-    left.logins += [found.name for pattern in layout.LOGINS for found in _present(source, pattern)]
     files, logins = memory_identity.copied_settings_files(source.agent_config)
     for name, text in files.items():
         write_file(make_parents(data_dir, name), text)
     left.logins += logins
-    left.pairing = any(_present(source, pattern) for pattern in ("pairing/*", "platforms/pairing/*"))
     left.mounts = [mount.source for mount in source.profile.config.mounts] if source.profile else []
     vault = [name for name in layout.VAULT_VARIABLES if agent_config.env.get(name) == layout.VAULT]
     return agent_config.edited(dict.fromkeys((PORT_VARIABLE, *vault)))
 
 
 def copy_state(
-    machine: Machine,
-    source: Source,
-    target: Path,
-    patterns: tuple[str, ...],
-    left: LeftBehind,
-    *,
-    workspace: bool,
+    machine: Machine, source: Source, target: Path, road: Road, left: LeftBehind, *, workspace: bool
 ) -> None:
-    """Copy the source's data files that match `patterns`, and its workspace if asked, to `target`.
+    """Copy the source's data files that the road carries, and its workspace if asked, to `target`.
 
-    A running source of ours is paused briefly. The cron jobs in the copy are left paused.
+    A running source of ours is paused briefly, if there is anything to copy. The cron jobs in the copy are
+    left paused.
     """
-
-    def wanted(path: str) -> bool:
-        return layout.matches(path, patterns) and not layout.matches(path, layout.RUNTIME)
-
-    if layout.matches(layout.JOBS, patterns):
+    home, wanted = source.agent_config.folder, road.carries
+    if wanted(layout.JOBS):
         cron.jobs(source.agent_config)  # a broken file is reported at its own path, before any copying
-    if source.profile is None:
-        mirrors = [copy_native(source.agent_config.folder, target / DATA, wanted)]
-    else:
-        mirrors = [Mirror(source.profile.data_dir, target / DATA, wanted)]
-        mirrors += [Mirror(source.profile.workspace_dir, target / WORKSPACE)] if workspace else []
-        copy_profile(machine, source.profile, mirrors)
-    left.special_files = [path for mirror in mirrors for path in mirror.skipped]
+    if workspace or machine.runtime.is_remote or road.entries(home, "keep"):
+        _copy(machine, source, target, wanted, left, workspace=workspace)
+    named = road.entries(home)
+    left.logins += named.pop(fates.LOGINS, [])
+    left.pairing = bool(named.pop(fates.PAIRING, None))
+    left.files = list(road.describe(named))
     left.paused_jobs = pause_jobs(target / DATA, f"copied from {source.title}")
 
 
@@ -113,13 +106,23 @@ def pause_jobs(data_dir: Path, reason: str) -> int:
     """Pause the cron jobs of a copy, so that they do not run twice. Return how many there are."""
     jobs = [cron.paused(job, reason) for job in cron.jobs(AgentConfig(data_dir))]
     if jobs:
-        write_file(data_dir / layout.JOBS, json.dumps({"jobs": jobs}, indent=2))
+        write_file(data_dir / layout.JOBS, cron.jobs_text(AgentConfig(data_dir), jobs))
     return len(jobs)
 
 
-def _present(source: Source, pattern: str) -> list[Path]:
-    return [
-        found
-        for found in source.agent_config.folder.glob(pattern)
-        if not found.is_dir() or any(found.iterdir())
-    ]
+def _copy(
+    machine: Machine,
+    source: Source,
+    target: Path,
+    wanted: Callable[[str], bool],
+    left: LeftBehind,
+    *,
+    workspace: bool,
+) -> None:
+    if source.profile is None:
+        mirrors = [copy_native(source.agent_config.folder, target / DATA, wanted)]
+    else:
+        mirrors = [Mirror(source.profile.data_dir, target / DATA, wanted)]
+        mirrors += [Mirror(source.profile.workspace_dir, target / WORKSPACE)] if workspace else []
+        copy_profile(machine, source.profile, mirrors)
+    left.special_files = [path for mirror in mirrors for path in mirror.skipped]

@@ -13,6 +13,8 @@ from typing import NamedTuple
 
 from orchestrator.agent import cron, layout, memory_identity, releases
 from orchestrator.agent.config import AgentConfig
+from orchestrator.agent.fates import RoadName
+from orchestrator.agent.roads import Road
 from orchestrator.bundled import TEMPLATES
 from orchestrator.errors import HermesError, NotFound, UsageError, did_you_mean
 from orchestrator.files.atomic import make_private_folder, write_file
@@ -63,11 +65,9 @@ class Clone(NamedTuple):
     with_skills: bool = False
 
     @property
-    def state(self) -> tuple[str, ...]:
-        """Return the patterns of the data files to copy."""
-        if self.everything:
-            return layout.CLONED_STATE
-        return (*(layout.MEMORY if self.with_memory else ()), *(layout.SKILLS if self.with_skills else ()))
+    def road(self) -> Road:
+        name: RoadName = "clone-all" if self.everything else "clone"
+        return Road(name, memory=self.with_memory, skills=self.with_skills)
 
 
 class Created(NamedTuple):
@@ -296,8 +296,7 @@ def _from_source(
 ) -> tuple[AgentConfig, ProfileConfig]:
     agent_config = cloned_settings(source, folder / DATA, left)
     _copy_soul(source.agent_config, folder)
-    if clone.state:
-        copy_state(machine, source, folder, clone.state, left, workspace=clone.everything)
+    copy_state(machine, source, folder, clone.road, left, workspace=clone.everything)
     if source.profile is None:
         return agent_config, blank_config()
     return agent_config, inherited_config(source.profile.config)

@@ -22,6 +22,7 @@ from orchestrator.files.text import escaped
 from orchestrator.finding import Finding
 from orchestrator.machine import Machine
 from orchestrator.profiles.mounts import forbidden_overlap, reserved_overlap
+from orchestrator.profiles.references import dangling
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -36,6 +37,7 @@ _IGNORED_SETTING = re.compile(r"terminal\.(cwd|docker_|singularity_|ssh_|sandbox
 _IGNORED_VARIABLE = re.compile(r"TERMINAL_\w+|MESSAGING_CWD|HERMES_HOME|HOME|PATH")
 _HOME = re.compile(r"\$HOME\b|\$\{HOME}")
 _PATH_IN_TEXT = re.compile(r"""(?<![^\s"'`=,(])~?/[^\s"'`,;:()/][^\s"'`,;:()]*(?<![.!?])""")
+_OWN_HOME = "~/.hermes"
 _NODE = ("npx", "npm", "node")
 
 
@@ -52,11 +54,12 @@ class _Reference(NamedTuple):
 def findings(
     machine: Machine, profile: Profile, programs: Collection[str] | None = None, origin: Path | None = None
 ) -> list[Finding]:
-    """Find all that the container will lack. See the three functions below for the arguments."""
+    """Find all that the container will lack. See the functions below for the arguments."""
     return [
         *links(machine, profile, origin),
         *host_paths(machine, profile, origin),
         *missing_programs(profile, programs),
+        *dangling(machine, profile),
     ]
 
 
@@ -213,8 +216,10 @@ def _is_host_path(profile: Profile, path: str) -> bool:
     """Guess whether a path works only on the host.
 
     That is a `~/` path that the agent's home lacks, or one that the container lacks and that lies in a user's
-    folder or exists on this machine.
+    folder or exists on this machine. In the container, `~/.hermes` is the data directory.
     """
+    if PurePosixPath(path).is_relative_to(_OWN_HOME):
+        return not os.path.lexists(profile.data_dir / PurePosixPath(path).relative_to(_OWN_HOME))
     if path.startswith("~/"):
         return not os.path.lexists(f"{profile.data_dir / layout.SHELL_HOME}{path[1:]}")
     if _is_provided(profile, path) or len(PurePosixPath(path).parts) < 3:

@@ -15,7 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator import units
-from orchestrator.agent import layout
+from orchestrator.agent.roads import Road
 from orchestrator.errors import Busy, HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.mirror import Mirror
@@ -151,11 +151,11 @@ def capture(
     machine: Machine, profile: Profile, copy: Path, spool: Spool = NO_SPOOL
 ) -> tuple[float, dict[str, str]]:
     """Copy the profile's files. Return the seconds that its agent was paused, and what was skipped."""
-    skipped = {}
+    skipped, road = {}, Road("snapshot")
 
     def wanted(path: str) -> bool:
         part, _, inner = path.partition("/")
-        if part == DATA and layout.matches(inner, layout.RUNTIME):
+        if part == DATA and not road.carries(inner):
             skipped[path] = "runtime state"
             return False
         return part in PARTS

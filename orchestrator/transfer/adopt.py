@@ -1,12 +1,14 @@
 """The steps of adopting a native Hermes Agent profile. Nothing is written to the native one."""
 
 import logging
+import shlex
 from pathlib import Path
 
 from orchestrator import units
 from orchestrator.agent import layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.native import native_profiles, native_root
+from orchestrator.agent.roads import Road
 from orchestrator.errors import Conflict, HermesError, NotFound, command, did_you_mean
 from orchestrator.files.places import Place
 from orchestrator.files.text import escaped, expand_user
@@ -14,11 +16,9 @@ from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_native
 from orchestrator.profiles.claims import check_bots
 from orchestrator.snapshots.limits import check_room, measure
+from orchestrator.store.profile import DATA
 from orchestrator.store.store import Store
-from orchestrator.transfer.register import (
-    NATIVE_ONLY,
-    Imported,
-)
+from orchestrator.transfer.register import Imported, left_behind
 
 log = logging.getLogger(__name__)
 _NAMES_SHOWN = 5
@@ -69,20 +69,17 @@ def check_source(store: Store, source: Path) -> None:
         )
 
 
-def copy_native_data(machine: Machine, source: Path, data: Path) -> list[str]:
+def copy_native_data(machine: Machine, source: Path, data: Path, name: str) -> list[str]:
     """Copy a native profile's files to `data`, and return notes on what was left behind."""
-
-    def wanted(path: str) -> bool:
-        return not layout.matches(path, (*NATIVE_ONLY, *layout.RUNTIME))
-
-    size = measure(source, wanted, machine.settings.snapshots.max_size).size
+    road = Road("adopt")
+    size = measure(source, road.carries, machine.settings.snapshots.max_size).size
     check_room(machine.store.root, size)
     log.info("Copying %s: %s ...", source, units.size(size))
-    special = copy_native(source, data, wanted).skipped
+    special = copy_native(source, data, road.carries).skipped
     notes = [f"Left behind: sockets and pipes ({', '.join(special[:_NAMES_SHOWN])})"] if special else []
-    if left := sorted(path.name for path in source.iterdir() if path.name in NATIVE_ONLY):
-        notes.append(f"Left behind, as the native installation's own: {', '.join(left)}")
-    return list(map(escaped, notes))
+    here = machine.store.profiles_dir / name / DATA
+    copy = f"cp -RH {shlex.quote(str(source))}/NAME {shlex.quote(str(here))}/"
+    return [*map(escaped, notes), *left_behind(road, source, f"To give it one that holds no login: {copy}")]
 
 
 def with_native_memory_identity(agent_config: AgentConfig, source: Path) -> AgentConfig:

@@ -1,6 +1,6 @@
 """The steps of exporting a profile, in the layout that Hermes Agent itself imports.
 
-Only paths on an allow-list are copied. Each step returns notes for the user on what it left out.
+Only what the table of fates lets out is copied. Each step returns notes for the user on what it left out.
 """
 
 import gzip
@@ -18,6 +18,7 @@ from orchestrator.agent import auth, layout
 from orchestrator.agent.account import model_keys
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.platforms import without_platforms
+from orchestrator.agent.roads import Road
 from orchestrator.agent.secrets import SECRET_NAME, Redactor, holds_secret, is_secret
 from orchestrator.errors import command
 from orchestrator.files.atomic import replacing, sync_folder, write_file
@@ -35,9 +36,6 @@ from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
 LABEL = "hermesctl-export.json"
-_ALWAYS = (layout.SOUL, *layout.SKILLS, "skins", ".no-bundled-skills")
-_HISTORY = ("state.db", "state.db-wal", "state.db-journal", "sessions", layout.JOBS)
-_WITH_SECRETS = ("hooks", "scripts", "plugins")
 # At any depth: a skill often keeps its own credentials beside its code.
 _PRIVATE_NAMES = (
     ".env", ".env.*", "*.env", ".git", ".netrc", ".npmrc", ".pypirc", "*.pem", "*.key", "id_rsa",
@@ -65,16 +63,9 @@ class Contents:
     history: bool = False
     secrets: bool = False
 
-    def includes(self, path: str) -> bool:
-        """Tell whether a path in the data directory is exported, or leads to one that is."""
-        patterns = (
-            *_ALWAYS,
-            *layout.MEMORY * self.memory,
-            *_HISTORY * self.history,
-            *_WITH_SECRETS * self.secrets,
-        )
-        is_parent = any(pattern.startswith(f"{path}/") for pattern in patterns)
-        return (is_parent or layout.matches(path, patterns)) and not layout.matches(path, layout.RUNTIME)
+    @property
+    def road(self) -> Road:
+        return Road("export", memory=self.memory, history=self.history, secrets=self.secrets)
 
 
 def copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Contents) -> list[str]:
@@ -82,10 +73,10 @@ def copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Cont
 
     Files named like credentials, such as *.pem, are left out unless `contents.secrets` is set.
     """
-    private = set()
+    private, road = set(), contents.road
 
     def wanted(path: str) -> bool:
-        if not contents.includes(path):
+        if not road.carries(path):
             return False
         name = path.rpartition("/")[2].lower()
         if not contents.secrets and any(fnmatchcase(name, pattern) for pattern in _PRIVATE_NAMES):
@@ -104,6 +95,7 @@ def copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Cont
             (copy / entry.path).unlink()
             links.append(entry.path)
     return [
+        *(f"Left out: {phrase}" for phrase in road.describe(road.entries(profile.data_dir))),
         *_note("Left out, as named like credentials", sorted(private)),
         *_note("Left out, as links, which Hermes Agent refuses", links),
     ]

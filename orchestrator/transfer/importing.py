@@ -7,6 +7,7 @@ from pathlib import Path
 from orchestrator.agent import layout, platforms
 from orchestrator.agent.account import endpoint_of, model_keys
 from orchestrator.agent.config import AgentConfig
+from orchestrator.agent.roads import Road
 from orchestrator.errors import InvalidFile, NotFound, UsageError, command
 from orchestrator.files import databases, untrusted
 from orchestrator.files.atomic import make_private_folder
@@ -23,9 +24,9 @@ from orchestrator.store.store import Store
 from orchestrator.transfer.adopt import with_native_memory_identity
 from orchestrator.transfer.export import LABEL, Label
 from orchestrator.transfer.register import (
-    NATIVE_ONLY,
     Imported,
     drop_logins,
+    left_behind,
     pause_imported_jobs,
     register_imported,
     remove_matching,
@@ -97,7 +98,7 @@ def choose_profiles(profiles: dict[str, Path], name: str | None, only: str | Non
 def stage_import(store: Store, name: str, source: Path, staging: Path) -> StagedImport:
     """Move one profile's files into a staged profile folder, and check them.
 
-    Its OAuth logins and the native installation's own files are removed, and its cron jobs are paused.
+    What an import does not carry is removed, and its cron jobs are paused.
     """
     store.require_free_name(name, "Choose another with --name.")
     source.chmod(0o700)
@@ -105,8 +106,10 @@ def stage_import(store: Store, name: str, source: Path, staging: Path) -> Staged
     make_private_folder(data.with_name(WORKSPACE))
     raw = untrusted.read_bytes(data, LABEL)
     description = "" if raw is None else parse_manifest(Label, raw, LABEL).description
-    left = remove_matching(data, NATIVE_ONLY)
-    remove_matching(data, (LABEL, *layout.RUNTIME))
+    road, here = Road("import"), store.profiles_dir / name / DATA
+    (data / LABEL).unlink(missing_ok=True)
+    notes = left_behind(road, data, f"To give it one that holds no login, unpack that into {here}")
+    remove_matching(data, lambda path: not road.carries(path))
     for entry in untrusted.walk(data):
         if databases.is_database(entry) and (fault := databases.find_damage(data, entry.path, staging)):
             raise Damaged(
@@ -114,7 +117,6 @@ def stage_import(store: Store, name: str, source: Path, staging: Path) -> Staged
                 f"{fault}\nHermes Agent's export of a busy profile often is.",
                 f"Stop that agent and export again, or copy it live: {command('profile adopt PATH')}",
             )
-    notes = [f"Left behind, as the native installation's own: {', '.join(left)}"] if left else []
     agent_config = AgentConfig.load(data).checked()
     drop_logins(agent_config, name, notes)
     pause_imported_jobs(agent_config, name, "they came from an archive", notes)

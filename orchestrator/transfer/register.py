@@ -5,14 +5,15 @@ the copy appends a sentence for the user to `notes`.
 """
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from orchestrator.agent import auth, cron, layout, platforms
+from orchestrator.agent import auth, cron, fates, layout, platforms
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.memory_identity import copied_settings_files
 from orchestrator.agent.platforms import without_platforms
+from orchestrator.agent.roads import Road
 from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder, remove_tree, write_file
@@ -33,12 +34,8 @@ from orchestrator.store.profile import WORKSPACE, Profile, ProfileConfig
 from orchestrator.store.store import Store
 from orchestrator.transfer.access import named_grants
 
-# The native installation itself, its other profiles and backups, and programs built for the host.
-NATIVE_ONLY = (
-    "hermes-agent", ".worktrees", "node", "node_modules", "venv", ".venv", "bin", "lsp", "sandboxes",
-    "profiles", "active_profile", "backups", "state-snapshots", "cron.pid", "_external",
-)  # fmt: skip
 _NATIVE_PORT = "API_SERVER_PORT"
+_OF_THE_BOT = (fates.PAIRING, fates.CHATS)
 
 
 @dataclass(frozen=True)
@@ -91,22 +88,31 @@ def with_arrival_notes(machine: Machine, profile: Profile, notes: list[str]) -> 
 def drop_bots(agent_config: AgentConfig, name: str, notes: list[str]) -> AgentConfig:
     """Delete the pairing data, and return the agent's settings without their bots."""
     agent_config, settings = without_platforms(agent_config)
-    remove_matching(agent_config.folder, layout.PAIRING)
+    remove_matching(agent_config.folder, lambda path: fates.ENTRIES.find(path)[0] in _OF_THE_BOT)
     if settings:
         notes.append(f"Left behind: {escaped(', '.join(settings))}")
     notes.append(f"It has no bot. To give it one: {command(f'profile set {name} --bot-token-stdin')}")
     return agent_config
 
 
+def left_behind(road: Road, home: Path, to_take_one: str) -> list[str]:
+    """Name the entries of a home that the road leaves. `to_take_one` is said of those that we do not know."""
+    named = road.entries(home)
+    notes = [f"Left behind: {phrase}" for phrase in road.describe(named)]
+    if fates.ENTRIES.unknown in named:  # the table's last row
+        notes[-1] += f". {to_take_one}"
+    return notes
+
+
 def drop_logins(agent_config: AgentConfig, name: str, notes: list[str]) -> None:
-    """Remove OAuth logins, since refreshing one here would log its original holder out."""
+    """Remove OAuth logins from the settings, since refreshing one here would log its original holder out."""
     keys, logins = auth.static_keys(agent_config)
     if logins:
         write_file(agent_config.folder / layout.AUTH, json.dumps(keys, indent=2))
     files, memory_logins = copied_settings_files(agent_config)
     for file, text in files.items() if memory_logins else ():
         write_file(agent_config.folder / file, text)
-    if logins := logins + memory_logins + remove_matching(agent_config.folder, layout.LOGINS):
+    if logins := logins + memory_logins:
         notes.append(
             f"Left behind: logins ({escaped(', '.join(logins))}), which only one holder can refresh. "
             f"To log in: {command(f'-p {name} auth add PROVIDER')}"
@@ -122,17 +128,17 @@ def pause_imported_jobs(agent_config: AgentConfig, name: str, why: str, notes: l
         )
 
 
-def remove_matching(folder: Path, patterns: tuple[str, ...]) -> list[str]:
-    """Delete what matches at any depth in the folder, and return its paths. No link is followed."""
-    matches = partial(layout.matches, patterns=patterns)
-    outermost = untrusted.walk(folder, lambda entry: not matches(entry.path.rpartition("/")[0]))
+def remove_matching(folder: Path, matches: Callable[[str], bool]) -> None:
+    """Delete what matches at any depth in the folder. No link is followed."""
+    outermost = untrusted.walk(
+        folder, lambda entry: "/" not in entry.path or not matches(entry.path.rpartition("/")[0])
+    )
     found = [entry for entry in outermost if matches(entry.path)]
     for entry in found:
         if entry.is_dir:
             remove_tree(folder / entry.path)
         else:
             (folder / entry.path).unlink()
-    return [entry.path for entry in found]
 
 
 def _bot_clash(

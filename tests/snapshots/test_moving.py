@@ -125,17 +125,18 @@ def test_a_database_is_adopted_sound_while_written_and_untouched_after_a_crash(h
 
 def test_linked_dotfiles_come_along_and_logins_stay_behind(hermes, native, tmp_path):
     dotfiles = plant(tmp_path / "dotfiles", {"SOUL.md": "Calm.", "skills/tea/SKILL.md": "Brew."})
-    for name in ("SOUL.md", "skills", "other"):
+    (native / "plans").mkdir()
+    for name in ("SOUL.md", "skills", "plans/other"):
         (native / name).symlink_to(dotfiles / name)
     plant(native, {"auth.json": json.dumps({"providers": {"nous": {"refresh_token": "REFRESH"}}})})
-    os.mkfifo(native / "pipe")
+    os.mkfifo(native / "plans/pipe")
 
     said = hermes.ok("profile", "adopt", "default").stdout
 
     assert not any((hermes.data("default") / name).is_symlink() for name in ("SOUL.md", "skills"))
     assert tree(hermes.data("default")).items() >= tree(dotfiles).items()
     assert not holds(hermes.data("default"), "REFRESH")
-    assert all(told in said for told in ("logins (nous)", "other is a link to", "pipes (pipe)"))
+    assert all(told in said for told in ("logins (nous)", "other is a link to", "pipes (plans/pipe)"))
 
 
 def test_an_adopted_profile_keeps_its_external_memory_and_sends_no_job_twice(hermes, native):

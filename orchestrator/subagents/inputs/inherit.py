@@ -16,10 +16,12 @@ from orchestrator.agent.layout import DEFAULT_TOOLSETS
 from orchestrator.agent.managed import Managed, disabled_toolsets
 from orchestrator.agent.providers import missing_key, model_name
 from orchestrator.agent.releases import Installation
+from orchestrator.agent.roads import Road
 from orchestrator.agent.secondary import secondary_models
 from orchestrator.engines.kubernetes.cluster import no_budgets
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.tar import archive_of
+from orchestrator.files.text import listed
 from orchestrator.fleet.plan import agent_settings, network_settings
 from orchestrator.machine import Machine
 from orchestrator.profiles.edit import with_model_address
@@ -39,6 +41,7 @@ from orchestrator.subagents.inputs.login import Login
 from orchestrator.subagents.inputs.settings import (
     inheritable,
     inherited_files,
+    not_inherited,
     without_models,
     without_spare_keys,
 )
@@ -50,7 +53,7 @@ from orchestrator.subagents.sandbox import Sandbox
 
 log = logging.getLogger(__name__)
 
-_PERSONAL = ("memories", "skills")
+_PERSONAL = Road("subagent", memory=True, skills=True)
 _SPARE_SECONDS = 120
 
 
@@ -134,7 +137,7 @@ class InheritedConfig:
     def pack_memory_and_skills(self, archive: IO[bytes]) -> None:
         """Pack the profile's memory and skills for a side of a pair. Nothing is written back."""
         folder = self.profile.data_dir
-        pack(archive, limited_walk(folder, lambda entry: layout.matches(entry.path, _PERSONAL)))
+        pack(archive, limited_walk(folder, lambda entry: _PERSONAL.carries(entry.path)))
 
 
 class TaskBudget:
@@ -243,10 +246,14 @@ def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedC
 
     Its files are first synced from a remote engine, except in a dry run, which must write nothing.
     """
-    profile = machine.store.profile(name) if dry_run else machine.runtime.synced_profile(name, *_PERSONAL)
+    profile = (
+        machine.store.profile(name) if dry_run else machine.runtime.synced_profile(name, *_PERSONAL.patterns)
+    )
     profile = with_model_address(machine.store, profile) if profile.has_run and not dry_run else profile
     agent_config = profile.agent_config.checked()
     timezone_of(agent_config)
+    if left := not_inherited(agent_config):
+        log.info("Subagents of '%s' go without its %s.", name, listed(left, 10))
     fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")
     network = network_settings(machine.settings, profile)
     secrets = tuple(known_secrets(load_keyring(machine.store), agent_config))

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from orchestrator.agent import layout
+from orchestrator.agent import fates, layout
 from orchestrator.agent.account import SecondaryModel, model_keys, provider_name
 from orchestrator.agent.auth import static_keys
 from orchestrator.agent.config import AgentConfig
@@ -17,13 +17,9 @@ from orchestrator.agent.envfile import edit_env
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.agent.providers import API_KEY_FIELDS, key_variables, variables_of
 from orchestrator.agent.registry import BUILT_IN, URL_VARIABLES
+from orchestrator.agent.roads import Road, kind_of
 
-_SECTIONS = (
-    "model", "providers", "custom_providers", "fallback_model", "fallback_providers", "provider_routing",
-    "credential_pool_strategies", "openrouter", "bedrock", "auxiliary", "compression", "prompt_caching",
-    "web", "timezone",
-)  # fmt: skip
-_AGENT_KEYS = ("reasoning_effort", "reasoning_overrides", "service_tier")
+_ROAD = Road("subagent")
 _KEY_NAME = re.compile(
     r"\w+_(API_KEY|BASE_URL|API_URL)|(ANTHROPIC|CLAUDE_CODE_OAUTH|COPILOT_GITHUB|HF)_TOKEN"
 )
@@ -33,11 +29,9 @@ _MODEL_KEYS = {"LLM_API_KEY", *(name for provider in BUILT_IN.values() for name 
 
 def inheritable(agent_config: AgentConfig) -> AgentConfig:
     """Return the model settings and the keys for models and web tools, without the files' comments."""
-    config = {key: agent_config.config[key] for key in _SECTIONS if key in agent_config.config}
-    of_agent = {
-        key: value for key in _AGENT_KEYS if (value := lookup(agent_config.config, "agent", key)) is not None
-    }
-    config |= {"agent": of_agent} if of_agent else {}
+    config: dict[str, Any] = {}
+    for (section, *inner), value in _ROAD.sections(agent_config.config, "keep").items():
+        config[section] = config.get(section, {}) | {inner[0]: value} if inner else value
     named = {*re.findall(r"\w+", _text(config)), *key_variables(agent_config), "HERMES_INFERENCE_PROVIDER"}
     env = {
         name: value
@@ -45,6 +39,13 @@ def inheritable(agent_config: AgentConfig) -> AgentConfig:
         if name in named or (_KEY_NAME.fullmatch(name) and not name.startswith(_MEMORY_PROVIDERS))
     }
     return _with(agent_config, config, env)
+
+
+def not_inherited(agent_config: AgentConfig) -> list[str]:
+    """Name the settings and files that shape the profile's own work, and that its subagents lack."""
+    files = [name for names in _ROAD.entries(agent_config.folder).values() for name in names]
+    keys = [key for key in _ROAD.sections(agent_config.config, "name") if key[0] not in files]
+    return [*files, *(".".join(map(str, key)) for key in keys)]
 
 
 def without_models(agent_config: AgentConfig, models: list[SecondaryModel]) -> AgentConfig:
@@ -69,7 +70,7 @@ def without_spare_keys(agent_config: AgentConfig, *, relayed: bool, with_tools: 
             if field in block and agent_config.expanded(block[field]) not in needed:
                 del block[field]
     if not with_tools:
-        config.pop("web", None)
+        config = {key: value for key, value in config.items() if kind_of((key,)) is not fates.WEB_TOOLS}
     named = {
         *re.findall(r"\$\{(\w+)}", _text(config)),
         *URL_VARIABLES,
