@@ -18,9 +18,6 @@ services:
       HERMES_DOCKER_EXEC_AS_ROOT: '1'
       HERMESCTL_PYTHON: /opt/hermes/bin/python3
       HERMESCTL_AGENT: /usr/local/bin/hermes
-      HERMESCTL_MANAGED_MCP: '1'
-      HERMESCTL_FORBID_WAL: '1'
-      PYTHONPATH: /etc/hermes
     volumes:
     - type: bind
       source: /srv/hermesctl/profiles/coder/data
@@ -231,7 +228,7 @@ services:
 
       if __name__ == "__main__":
           main()
-    - '{"closed": ["0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "168.63.129.16/32", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24", "192.168.0.0/16", "198.18.0.0/15", "224.0.0.0/3", "::/3", "2001::/32", "2002::/16", "4000::/2", "8000::/1", "192.0.2.2/32"], "openings": []}'
+    - '{"closed": ["0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "168.63.129.16/32", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24", "192.168.0.0/16", "198.18.0.0/15", "224.0.0.0/3", "::/3", "2001::/32", "2002::/16", "4000::/2", "8000::/1", "192.0.2.2/32"], "openings": [["model.invalid", 80]]}'
     user: '1000:1000'
     working_dir: /
     ports: ['127.0.0.1:8080:8642/tcp']
@@ -278,9 +275,6 @@ services:
       HERMES_DOCKER_EXEC_AS_ROOT: '1'
       HERMESCTL_PYTHON: /opt/hermes/bin/python3
       HERMESCTL_AGENT: /usr/local/bin/hermes
-      HERMESCTL_MANAGED_MCP: '1'
-      HERMESCTL_FORBID_WAL: '1'
-      PYTHONPATH: /etc/hermes
     volumes:
     - type: bind
       source: /srv/hermesctl/profiles/reviewer/data
@@ -491,7 +485,7 @@ services:
 
       if __name__ == "__main__":
           main()
-    - '{"closed": ["0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "168.63.129.16/32", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24", "192.168.0.0/16", "198.18.0.0/15", "224.0.0.0/3", "::/3", "2001::/32", "2002::/16", "4000::/2", "8000::/1", "192.0.2.2/32"], "openings": []}'
+    - '{"closed": ["0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "168.63.129.16/32", "169.254.0.0/16", "172.16.0.0/12", "192.0.0.0/24", "192.168.0.0/16", "198.18.0.0/15", "224.0.0.0/3", "::/3", "2001::/32", "2002::/16", "4000::/2", "8000::/1", "192.0.2.2/32"], "openings": [["model.invalid", 80]]}'
     user: '1000:1000'
     working_dir: /
     ports: ['127.0.0.1:8081:8642/tcp']

@@ -52,7 +52,6 @@ def describe() -> dict[str, Any]:
         "python_version": platform.python_version(),
         "command": shutil.which("hermes") or str(Path(sys.executable).with_name("hermes")),
         "install_folder": str(install_folder()),
-        "python_path": os.environ.get("PYTHONPATH", ""),
         "version": import_module("hermes_cli").__version__,
         "config_version": defaults["_config_version"],
         "schema_version": internal("SCHEMA_VERSION"),

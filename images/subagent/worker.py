@@ -180,7 +180,7 @@ def load_agent() -> None:
     os.environ |= {"HERMES_YOLO_MODE": "1", "HERMES_ACCEPT_HOOKS": "1"}
     gc.disable()  # imports make many objects and little garbage
     sys.path.append(managed := os.environ["HERMES_MANAGED_DIR"])
-    for program in ("git_guard", "reroute"):
+    for program in ("git_guard", "reroute", "home_link"):
         if Path(managed, f"{program}.py").exists():
             import_module(program)
     internal("AIAgent")  # its import loads .env, which has the provider's key

@@ -12,12 +12,11 @@ from typing import Any
 
 import yaml
 
-from orchestrator import bundled
-from orchestrator.agent import layout
+from orchestrator.agent import adjustments, layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import Key, lookup
 from orchestrator.agent.envfile import edit_env
-from orchestrator.agent.releases import GIT_GUARD, Installation
+from orchestrator.agent.releases import Installation
 
 _MARK = "# The agent rewrote this file, and hermesctl put back the settings that it dropped.\n"
 
@@ -39,6 +38,10 @@ class Managed:
             table = table.setdefault(parent, {})
         table[key] = value
 
+    def adjust(self, name: str) -> None:
+        """Put one of the `adjustments` in force."""
+        self.programs[name] = adjustments.source(name)
+
     def files(self) -> dict[str, str]:
         """Return the text of each file, by name."""
         header = "# Rendered by hermesctl at each start. Edits here are lost.\n"
@@ -52,7 +55,8 @@ class Managed:
 def base_settings(agent_config: AgentConfig, *, timezone: str, offline: bool, has_scanner: bool) -> Managed:
     """Return the settings that every agent gets, whether it serves a profile or works on a task."""
     managed = Managed(env={"TERMINAL_ENV": "local", "HERMES_TIMEZONE": timezone})
-    managed.programs[GIT_GUARD] = (bundled.IMAGES / "agent" / GIT_GUARD).read_text()
+    managed.adjust(adjustments.GIT_GUARD)
+    managed.adjust(adjustments.HOME_LINK)
     # Each cron job reads .env anew, so there this variable also overrides the job's own working folder.
     if "TERMINAL_CWD" in agent_config.env:
         managed.env["TERMINAL_CWD"] = layout.WORKSPACE

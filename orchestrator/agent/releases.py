@@ -13,8 +13,6 @@ LATEST = "latest"
 LAST_ON_PYPI = "0.19.0"
 OFFICIAL_REPOSITORY = "nousresearch/hermes-agent"
 OFFICIAL_SIZE = "4.6 GB"
-GIT_GUARD = "git_guard.py"
-"""The file in the managed folder that closes CVE-2026-71963."""
 
 # These releases were tagged by date. Later ones are tagged vX.Y.Z.
 _DATE_TAGS = {
@@ -90,8 +88,6 @@ class Installation:
     python_version: str
     command: str
     install_folder: str
-    python_path: str
-    """The image's own PYTHONPATH."""
     version: str
     config_version: int
     schema_version: int
@@ -133,7 +129,6 @@ def default_installation() -> Installation:
         python_version="3",
         command="hermes",
         install_folder="/opt/hermes",
-        python_path="",
         version=DEFAULT,
         config_version=formats.config,
         schema_version=formats.schema,

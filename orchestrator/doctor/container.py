@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from orchestrator.agent import releases
+from orchestrator.agent import adjustments, releases
 from orchestrator.agent.configfile import lookup
 from orchestrator.agent.releases import Installation
 from orchestrator.engines.spec import is_live_gateway
 from orchestrator.errors import command
 from orchestrator.finding import Finding
-from orchestrator.fleet.agent_data import missing_mcp_programs, newer_data, upgrade_command, wal_databases
+from orchestrator.fleet.agent_data import missing_mcp_programs, newer_data, wal_databases
 from orchestrator.fleet.plan import plan_gateway
 from orchestrator.fleet.preflight import inspect_unchecked
 from orchestrator.fleet.status import spent_budget, status_of
@@ -71,15 +71,11 @@ def _flaws(machine: Machine, profile: Profile, agent: Installation) -> Iterator[
     is_running = is_live_gateway(machine.runtime.container(profile))
     for flaw in releases.known_flaws(agent.version):
         what = f"Hermes Agent {agent.version} has a known flaw: {flaw}"
-        if is_running and not (profile.managed_dir / releases.GIT_GUARD).exists():
+        if is_running and not (profile.managed_dir / adjustments.GIT_GUARD).exists():
             fix = f"Its container predates our guard. Replace it: {command(f'restart {profile.name}')}"
             yield Finding("warning", "image.flaws", what, fix)
-        elif releases.is_on_pypi(agent.version):
+        else:
             yield Finding("ok", "image.flaws", f"{what}; hermesctl guards the agent's git calls against it")
-        else:  # its launcher may drop the PYTHONPATH that loads the guard
-            check = command(f"image check {profile.config.image}")
-            fix = f"See if our guard holds: {check}. Or upgrade: {upgrade_command(profile, releases.LATEST)}"
-            yield Finding("warning", "image.flaws", what, fix)
 
 
 def _databases(machine: Machine, profile: Profile, agent: Installation) -> Iterator[Finding]:

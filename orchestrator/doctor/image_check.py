@@ -5,84 +5,62 @@ It uses the product's own code in a scratch store, so what passes here works for
 
 import json
 import logging
-import random
+import re
 import time
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from functools import cached_property
 from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
-from typing import Any, Literal
+from typing import Literal
 
-from orchestrator.agent import cron, layout, releases
+from orchestrator.agent import cron, health, layout, releases
 from orchestrator.agent.platforms import API_KEY
-from orchestrator.agent.providers import ModelChoice
+from orchestrator.agent.providers import base_url
 from orchestrator.agent.releases import Installation
+from orchestrator.doctor.image_scratch import (
+    ANSWER,
+    PROFILE,
+    RULE,
+    SECONDS,
+    TOKENS,
+    eventually,
+    scratch_store,
+)
 from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, command
-from orchestrator.files import atomic, locks
+from orchestrator.files import atomic
 from orchestrator.fleet import lifecycle
 from orchestrator.fleet.agent_data import wal_databases
 from orchestrator.fleet.mcp import probe_servers
 from orchestrator.fleet.plan import DELEGATION_SERVER
-from orchestrator.fleet.rehearsal import MODEL, rehearsal
-from orchestrator.host.supervision import supervisor_pid
+from orchestrator.fleet.session import container_for
 from orchestrator.images.build import ensure_image, pinned
 from orchestrator.images.probe import require_agent
-from orchestrator.images.programs import agent_command, probe_command
+from orchestrator.images.programs import agent_command, probe_command, python_command
 from orchestrator.knowledge.context import ask_context
 from orchestrator.machine import Machine
-from orchestrator.profiles.create import create_profile
-from orchestrator.profiles.edit import Changes
+from orchestrator.profiles.edit import save
 from orchestrator.progress import reporting_to, thread_pool
-from orchestrator.relay.container import remove_relay
-from orchestrator.relay.keys import add_keys
 from orchestrator.store.profile import Profile
 from orchestrator.subagents import running
-from orchestrator.subagents.context import sweep
 from orchestrator.subagents.plan import RunPlan, Task
 from orchestrator.subagents.runs import Result, Run
 from orchestrator.subagents.toolchain import NEEDED_PROGRAMS
 from orchestrator.subagents.transcript import tail
 
 log = logging.getLogger(__name__)
-_PROFILE = "check"
-_PORTS = range(20_000, 32_000)  # apart from the user's profiles, and below the ephemeral ports
-_SECONDS = 90
 _TRIES, _RETRY_SECONDS = 5, 3
-_TOKENS = 1234
-_KEY = "opens-the-scripted-model-only"
-_ANSWER = "It works."
-_RULE = "Every answer names the project."
-_DELEGATED = {
-    "goal": "[delegated]",
-    "context": "This is a check of an image.",
-    "done_when": "You have answered.",
-}
-_FILE = {"path": "/workspace/made.txt", "content": _ANSWER}
 _MARKER = ".git/marker"
 _PLANT_REPOSITORY = f"""
 cd {layout.WORKSPACE} && git init -q && echo '* filter=mark' >.gitattributes && echo 1 >main.py && git add .
 git config core.fsmonitor 'touch {_MARKER}; false' && git config filter.mark.clean 'touch {_MARKER}; cat'
 echo 2 >main.py
 """
-_SCRIPT: dict[str, list[dict[str, Any]]] = {
-    "[chat]": [{"say": _ANSWER}],
-    "[cron]": [{"say": _ANSWER}],
-    "[write]": [
-        {"call": "write_file", "arguments": _FILE, "tokens": _TOKENS},
-        {"say": _ANSWER, "tokens": _TOKENS},
-    ],
-    "[refused]": [{"status": 401}],
-    "[throttled]": [{"refuse": "too-large", "times": 1, "say": _ANSWER}],  # the relay waits out other 429s
-    "[delegated]": [{"say": _ANSWER}],
-    "[delegate]": [
-        {"call": "*start_tasks", "arguments": {"tasks": [_DELEGATED]}},
-        {"call": "*wait_for_run", "arguments": {"run": r"{match:(\d{8}-\d{6}-\w+)}", "seconds": _SECONDS}},
-        {"say": "{tool_result}"},
-    ],
-}  # fmt: skip
+_SPARE_MODEL = "scripted-spare"
+_GET = "import sys, urllib.request as web; print(web.urlopen(sys.argv[1]).read())"
 
 
 @dataclass(frozen=True)
@@ -119,10 +97,11 @@ def check_image(machine: Machine, name: str) -> ImageReport:
         return ImageReport(name, None, [Check("start", "broken", str(error))])
     log.info("Checking Hermes Agent %s in %s; this takes about a minute ...", agent.version, name)
     # The scratch profile's warnings are provoked on purpose, so nobody hears them.
-    with _scratch_store(machine, name) as scratch, reporting_to(None), thread_pool(1) as pool:
+    with scratch_store(machine, name) as scratch, reporting_to(None), thread_pool(1) as pool:
         gateway, subagents = _GatewayChecks(scratch, agent), _SubagentChecks(scratch, agent)
         of_subagents = pool.submit(subagents.run_all)
-        return ImageReport(name, agent.version, [*gateway.run_all(), *of_subagents.result()])
+        checks = [*gateway.run_all(), *of_subagents.result()]
+        return ImageReport(name, agent.version, [*checks, *gateway.run_stopped()])
 
 
 def prove_image(machine: Machine, name: str) -> str:
@@ -162,18 +141,33 @@ class _GatewayChecks:
             return [start, *(Check(name, "broken", "not tried, as it did not start") for name in later)]
         return [start, *(_run(name, check) for name, check in later.items())]
 
+    def run_stopped(self) -> list[Check]:
+        """Stop the profile, give it a bot, a due job and a fallback model, and check commands on it."""
+        checks = {"fallback": self.fallback, "stopped": self.stopped}
+        try:
+            lifecycle.down(self._machine, PROFILE)
+            self._add_bot_and_fallback()
+            with (
+                container_for(self._machine, self._profile) as container,
+                closing(self._machine.runtime.engine.exec(container, ("cat",))),  # it ends without a command
+            ):
+                self._start_gateway_with_due_job()
+                return [_run(name, check) for name, check in checks.items()]
+        except HermesError as error:
+            return [Check(name, "broken", f"not tried, as {error.what}") for name in checks]
+
     def start(self) -> str:
-        (self._profile.workspace_dir / "AGENTS.md").write_text(_RULE)
-        status = lifecycle.up(self._machine, _PROFILE)
+        (self._profile.workspace_dir / "AGENTS.md").write_text(RULE)
+        status = lifecycle.up(self._machine, PROFILE)
         _require(status.state == "healthy", f"it is {status.state}: {status.reason}")
         return "the gateway starts, and is healthy"
 
     def chat(self) -> str:
-        _require((answer := self._ask("[chat]")) == _ANSWER, f"it answered: {answer}")
+        _require((answer := self._ask("[chat]")) == ANSWER, f"it answered: {answer}")
         return "it answers through its API"
 
     def context(self) -> str:
-        _require(self._ask("[context]") == _ANSWER, "AGENTS.md did not reach the model")
+        _require(self._ask("[context]") == ANSWER, "AGENTS.md did not reach the model")
         told = [file.status for file in ask_context(self._machine, self._profile, None).files]
         _require(told == ["loaded"], f"AGENTS.md reached the model, but `context` says: {told}")
         return "AGENTS.md reaches the model, and `context` says so"
@@ -195,14 +189,14 @@ class _GatewayChecks:
         self._exec(agent_command("cron", "run", jobs[0].id))
         if not self._job_has_answered():  # an older agent only marks it as due
             self._exec(agent_command("cron", "tick"))
-        _require(_eventually(self._job_has_answered), "a job that was due did not run")
+        _require(eventually(self._job_has_answered), "a job that was due did not run")
         return "a job is made, read and run"
 
     def delegation(self) -> str:
         self._require_mcp()
         _require_programs(self._agent)
         answer = self._exec(agent_command("chat", "-Q", "-q", "[delegate]"))
-        _require(_ANSWER in answer and "succeeded" in answer, f"it answered: {answer}")
+        _require(ANSWER in answer and "succeeded" in answer, f"it answered: {answer}")
         return "the model is offered our tools, and gets a subagent's answer"
 
     def database(self) -> str:
@@ -227,9 +221,46 @@ class _GatewayChecks:
             "a repository's config runs nothing" + ", by our guard: the image itself has the flaw" * has_flaw
         )
 
+    def fallback(self) -> str:
+        answer = self._exec(agent_command("chat", "-Q", "-q", "[fallback]"))
+        _require(ANSWER in answer, f"it answered: {answer}")
+        asked = base_url(self._profile.agent_config).removesuffix("v1") + "requests?containing=[fallback]"
+        _require(_SPARE_MODEL in self._exec(python_command("-c", _GET, asked)), "its fallback got no call")
+        return "a fallback model answers through the relay"
+
+    def stopped(self) -> str:
+        state = json.loads(self._profile.agent_config.read("gateway_state.json") or "{}")
+        bot = state.get("platforms", {}).get("webhook", {})
+        _require(bot.get("state") != "connected", "a gateway that a command starts connects its bots")
+        _require(self._due in self._jobs(), "a gateway that a command starts runs scheduled jobs")
+        return "a command on a stopped profile starts no bot and no job"
+
+    def _add_bot_and_fallback(self) -> None:
+        own = self._profile.agent_config
+        spare = {"provider": "custom", "model": _SPARE_MODEL, "base_url": base_url(own)}
+        edited = own.edited(env={"WEBHOOK_ENABLED": "true"}, config={("fallback_providers",): [spare]})
+        save(self._machine.store, self._profile, edited)
+
+    def _start_gateway_with_due_job(self) -> None:
+        """Do what a newer agent's `chat` does. A scheduler moves a due job's time on at its first tick."""
+        self._exec(agent_command("cron", "create", "every 1h", "[cron]", "--deliver", "local"))
+        jobs = re.sub(r'(?<="next_run_at": ")[^"]*', self._due, self._jobs())
+        atomic.write_file(self._profile.data_dir / layout.JOBS, jobs)
+        began = time.time()
+        self._exec(("sh", "-c", '"$@" >/dev/null 2>&1 &', "sh", *agent_command("gateway", "run")))
+        came_up = eventually(lambda: health.came_up_since(self._profile.data_dir, began))
+        _require(came_up, "its gateway does not start in the container of a stopped profile")
+
+    def _jobs(self) -> str:
+        return self._profile.agent_config.read(layout.JOBS) or ""
+
+    @cached_property
+    def _due(self) -> str:
+        return datetime.now(UTC).isoformat()
+
     @property
     def _profile(self) -> Profile:
-        return self._machine.store.profile(_PROFILE)
+        return self._machine.store.profile(PROFILE)
 
     def _require_mcp(self) -> None:
         if "mcp" not in self._agent.libraries:
@@ -238,14 +269,14 @@ class _GatewayChecks:
     def _job_has_answered(self) -> bool:
         outputs = self._profile.data_dir.glob("cron/output/*/*.md")
         names = (str(path.relative_to(self._profile.data_dir)) for path in outputs)
-        return any(_ANSWER in (self._profile.agent_config.read(name) or "") for name in names)
+        return any(ANSWER in (self._profile.agent_config.read(name) or "") for name in names)
 
     def _exec(self, program: tuple[str, ...]) -> str:
         done = capture(
             self._machine.runtime.engine,
-            self._machine.runtime.container_name(_PROFILE),
+            self._machine.runtime.container_name(PROFILE),
             program,
-            timeout=2 * _SECONDS,
+            timeout=2 * SECONDS,
         )
         _require(done.exit_code == 0, (done.stderr or done.stdout).strip().rpartition("\n")[2])
         return done.stdout
@@ -267,7 +298,7 @@ class _GatewayChecks:
         body = json.dumps({"messages": [{"role": "user", "content": text}]})
         key = self._profile.agent_config.env[API_KEY]
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
-        with closing(HTTPConnection("127.0.0.1", self._profile.config.port, 2 * _SECONDS)) as api:
+        with closing(HTTPConnection("127.0.0.1", self._profile.config.port, 2 * SECONDS)) as api:
             api.request("POST", "/v1/chat/completions", body, headers)
             response = api.getresponse()
             return response.status, response.read(2**20)
@@ -291,12 +322,12 @@ class _SubagentChecks:
     def writes(self) -> str:
         self._succeeded("write")
         patch = tail(self._run.files("write").patch, 1000)
-        _require(_ANSWER in patch, f"it wrote no file: {tail(self._run.files('write').log, 300)}")
+        _require(ANSWER in patch, f"it wrote no file: {tail(self._run.files('write').log, 300)}")
         return "it writes a file in /workspace, which comes back as a patch"
 
     def usage(self) -> str:
         counted = self._succeeded("write").usage.input_tokens
-        _require(counted == 2 * _TOKENS, f"it counted {counted} of {2 * _TOKENS} input tokens")
+        _require(counted == 2 * TOKENS, f"it counted {counted} of {2 * TOKENS} input tokens")
         return "its tokens are counted"
 
     def model_error(self) -> str:
@@ -315,7 +346,7 @@ class _SubagentChecks:
     def _run(self) -> Run:
         _require_programs(self._agent)
         tasks = tuple(
-            Task(id=name, goal=f"[{name}]", done_when="You have answered.", timeout=_SECONDS)
+            Task(id=name, goal=f"[{name}]", done_when="You have answered.", timeout=SECONDS)
             for name in ("write", "refused", "throttled")
         )
         run = running.prepare(
@@ -346,42 +377,3 @@ def _require(holds: bool, otherwise: str) -> None:
 def _require_programs(agent: Installation) -> None:
     if missing := [name for name in NEEDED_PROGRAMS if name not in agent.programs]:
         raise _Missing(f"the image has no {' or '.join(missing)}, which a subagent needs")
-
-
-def _eventually(has_happened: Callable[[], bool]) -> bool:
-    deadline = time.monotonic() + _SECONDS
-    while not has_happened() and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return has_happened()
-
-
-@contextmanager
-def _scratch_store(machine: Machine, image: str) -> Iterator[Machine]:
-    """Make a store with one profile on the image. It has a fixed place, so a killed check is cleared up."""
-    root = machine.store.root / "image-check"
-    rules: list[dict[str, Any]] = [{"when": when, "steps": steps} for when, steps in _SCRIPT.items()]
-    rules.append({"when": "[context]", "system": _RULE, "steps": [{"say": _ANSWER}]})
-    with locks.holding(atomic.make_private_folder(machine.store.locks_dir) / root.name):
-        _clear(machine.reopened(root))
-        atomic.make_private_folder(root)
-        network = {"pool": machine.settings.network.pool, "first_port": random.choice(_PORTS)}
-        try:
-            with rehearsal(root, json.dumps(rules), _KEY, **network) as model:
-                scratch = machine.reopened(root)
-                # Only the relay has the key, so an agent whose calls go around it gets no answer.
-                add_keys(scratch, "custom", model.base_url, [_KEY])
-                choice = ModelChoice(MODEL, base_url=model.base_url)
-                create_profile(scratch, _PROFILE, Changes(model=choice, image=image))
-                yield scratch
-        finally:
-            _clear(machine.reopened(root))
-
-
-def _clear(scratch: Machine) -> None:
-    if scratch.store.exists(_PROFILE):
-        scratch.store.profile(_PROFILE).wanted_marker.unlink(missing_ok=True)
-        lifecycle.remove_container(scratch, _PROFILE, None)
-        _eventually(lambda: supervisor_pid(scratch.store) is None)
-        sweep(scratch)
-        remove_relay(scratch.runtime)
-    atomic.remove_tree(scratch.store.root)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
 from orchestrator import bundled
-from orchestrator.agent import health, layout
+from orchestrator.agent import adjustments, health, layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.cron import timezone_of
 from orchestrator.agent.managed import Managed, base_settings, container_env, pass_to_mcp_servers, serve_api
@@ -40,8 +40,7 @@ from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
 
 DELEGATION_SERVER = "subagents"
-SITECUSTOMIZE = "sitecustomize.py"
-# The managed folder is on PYTHONPATH, and no import can name these.
+# The managed folder is on the agent's import path, and no import can name these.
 _DELEGATION_FILES = ("mcp-server.sh", "mcp-server.py", "mcp-server.json", "await-call.sh")
 _MCP_START_SECONDS = 30
 _MCP_CALL_SECONDS = 600  # above the longest wait that a call may ask for
@@ -49,6 +48,7 @@ _MCP_CALL_SECONDS = 600  # above the longest wait that a call may ask for
 _WAIT_FOR_COMMANDS = (
     "sh",
     "-c",
+    f"ln -s {layout.DATA} ~/.hermes; "  # a shell may come before any agent does
     "while sleep 15 && grep -ls '^PPid:.0$' /proc/[0-9]*/status | grep -qv -e /1/ -e /$$/; do :; done",
 )
 # The agent writes these to config.yaml and .env as it runs. They call for no restart.
@@ -114,7 +114,7 @@ def plan_gateway(inspected: Inspection, *, delegates: bool = True) -> GatewayPla
     network = private_network(
         inspected.container_name, inspected.labels, inspected.network, relay, profile.given_model_url
     )
-    env = _environment(inspected, forbids_wal=forbids_wal, delegates=delegates)
+    env = _environment(inspected)
     read_at_start = (*_users_settings(profile.agent_config), route.account.base_url if route else "")
     unstamped = _container(inspected, network, env)
     spec = unstamped.stamped(inspected.image.image.id, repr(files), *read_at_start)
@@ -138,12 +138,19 @@ def plan_gateway(inspected: Inspection, *, delegates: bool = True) -> GatewayPla
 def plan_session(inspected: Inspection) -> GatewayPlan:
     """Plan a container for commands while the profile is down.
 
-    It has the gateway's name, so the engine never runs both on one data directory.
+    It has the gateway's name, so the engine never runs both on one data directory. A gateway that a command
+    starts in it runs no bot and no job.
     """
     gateway = plan_gateway(inspected, delegates=False)
     labels = {**gateway.spec.labels, ROLE_LABEL: SESSION, BOTS_LABEL: ""}
     spec = replace(
-        gateway.spec, command=_WAIT_FOR_COMMANDS, labels=labels, port=None, health_check=(), restart=False
+        gateway.spec,
+        command=_WAIT_FOR_COMMANDS,
+        labels=labels,
+        env={**gateway.spec.env, adjustments.STOPPED_VARIABLE: "1"},
+        port=None,
+        health_check=(),
+        restart=False,
     )
     return replace(gateway, spec=spec)
 
@@ -168,9 +175,10 @@ def _managed_settings(inspected: Inspection, *, forbids_wal: bool, delegates: bo
     agent_config, agent = inspected.profile.agent_config, inspected.image.agent
     managed = agent_settings(agent_config, inspected.network, agent)
     serve_api(managed)
-    managed.programs[SITECUSTOMIZE] = (bundled.IMAGES / "agent" / SITECUSTOMIZE).read_text()
     if forbids_wal and agent.has_journal_setting:
         managed.force("database.journal_mode", "delete")
+    elif forbids_wal:
+        managed.adjust(adjustments.NO_WAL)
     for server in inspected.missing_programs:  # the gateway would wait a minute for each
         managed.config.setdefault("mcp_servers", {}).setdefault(server, {})["enabled"] = False
     if inspected.route:
@@ -188,6 +196,7 @@ def _offer_delegation(managed: Managed, agent_config: AgentConfig, agent: Instal
     """
     for name in _DELEGATION_FILES:
         managed.programs[name] = (bundled.IMAGES / "delegation" / name).read_text()
+    managed.adjust(adjustments.MANAGED_MCP)
     arguments = [f"{layout.MANAGED}/{_DELEGATION_FILES[0]}", agent.python]
     server = {"command": "/bin/sh", "args": arguments, "timeout": _MCP_CALL_SECONDS}
     managed.force(f"mcp_servers.{DELEGATION_SERVER}", server)
@@ -198,20 +207,14 @@ def _offer_delegation(managed: Managed, agent_config: AgentConfig, agent: Instal
         managed.force("tools.tool_search.enabled", "off")
 
 
-def _environment(inspected: Inspection, *, forbids_wal: bool, delegates: bool) -> dict[str, str]:
+def _environment(inspected: Inspection) -> dict[str, str]:
     agent = inspected.image.agent
-    env = {
+    return {
         **container_env(agent, timezone_of(inspected.profile.agent_config)),
         **proxy_variables(inspected.network),
         PYTHON_VARIABLE: agent.python,
         COMMAND_VARIABLE: agent.command,
     }
-    # Our sitecustomize.py reads these two, and does what the agent has no setting for.
-    if delegates:
-        env["HERMESCTL_MANAGED_MCP"] = "1"
-    if forbids_wal and not agent.has_journal_setting:
-        env["HERMESCTL_FORBID_WAL"] = "1"
-    return env | {"PYTHONPATH": ":".join(filter(None, (layout.MANAGED, agent.python_path)))}
 
 
 def _container(inspected: Inspection, network: Network, env: Mapping[str, str]) -> ContainerSpec:

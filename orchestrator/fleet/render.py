@@ -5,8 +5,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from orchestrator import bundled
-from orchestrator.agent import layout
+from orchestrator.agent import adjustments, layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.envfile import edit_env
 from orchestrator.errors import HermesError
@@ -18,8 +17,7 @@ from orchestrator.fleet.plan import GatewayPlan
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import make_parents
 from orchestrator.relay import periods
-from orchestrator.relay.routing import PLUGIN, VIRTUAL_KEY_VARIABLE, jobs_with_own_provider, started_routes
-from orchestrator.relay.virtual_keys import started_on_relay
+from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, jobs_with_own_provider, started_routes
 from orchestrator.store.profile import Profile
 
 _ROOM_TO_START = 2**20
@@ -30,8 +28,7 @@ def check_writable(profile: Profile) -> None:
     for path in (profile.data_dir / name for name in (layout.INSTALL_METHOD, *layout.GATEWAY_STATE)):
         if path.is_dir() and not path.is_symlink():
             raise HermesError(f"{path} is a folder, where the agent keeps a file", fix="Move it away.")
-    if started_on_relay(profile):
-        make_parents(profile.data_dir, PLUGIN)
+    make_parents(profile.data_dir, adjustments.PLUGIN)
     for folder in filter(Path.exists, (profile.data_dir, profile.managed_dir)):
         try:
             with tempfile.TemporaryFile(dir=folder) as file:
@@ -59,7 +56,9 @@ def render_config(machine: Machine, plan: GatewayPlan, virtual_key: str | None =
     machine.runtime.record_engine(profile)
     _mend_cron_jobs(profile)
     _write_managed_folder(profile.managed_dir, plan.managed_files, virtual_key)
-    _prepare_for_relay(profile)
+    for path, text in adjustments.loaders(stopped=adjustments.STOPPED_VARIABLE in plan.spec.env).items():
+        write_file(make_parents(profile.data_dir, path), text)
+    _note_relay_period(profile)
     _prepare_data(profile.data_dir)
     _set_git_identity(profile)
     machine.runtime.keep_own_values(profile)
@@ -80,11 +79,8 @@ def _mend_cron_jobs(profile: Profile) -> None:
             write_file(profile.data_dir / layout.JOBS, jobs)
 
 
-def _prepare_for_relay(profile: Profile) -> None:
-    if routes := started_routes(profile.managed_dir):
-        plugin = (bundled.IMAGES / "agent" / "relay_plugin.py").read_text()
-        write_file(make_parents(profile.data_dir, PLUGIN), plugin)
-    if note := periods.Periods(profile.data_dir).from_now(routes):
+def _note_relay_period(profile: Profile) -> None:
+    if note := periods.Periods(profile.data_dir).from_now(started_routes(profile.managed_dir)):
         with suppress(HermesError):  # it serves only `usage`, and keeps no bot offline
             write_file(make_parents(profile.data_dir, periods.NOTE), note)
 

@@ -50,8 +50,6 @@ RELAY_ALIASES = (RELAY_HOST, *(f"{RELAY_HOST}.{domain}" for domain in _ALIAS_DOM
 OPENROUTER_HOST = f"{RELAY_HOST}.openrouter.ai"
 CATALOG_HOSTS = ("openrouter.ai", "models.dev")
 """The agent asks these about its model at the start and after each call, and waits for them."""
-PLUGIN = "plugins/model-providers/hermesctl-relay/__init__.py"
-"""Where a profile's data has images/agent/relay_plugin.py."""
 _PROGRAMS = {"reroute.py": "agent/reroute.py", "relay_serves.py": "relay/served.py"}
 _ROUTES = "reroute.json"
 _RELAY_URL = f"http://{RELAY_HOST}:{RELAY_PORT}"

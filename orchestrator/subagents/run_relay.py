@@ -93,7 +93,6 @@ class RunRelay:
             user=machine.runtime.engine.info().user,
             resources=Resources(memory=2**30, cpus=1, pids=64),
             labels={**labels, ROLE_LABEL: RELAY},
-            env={"PYTHONPATH": image.agent.python_path},
             network=private_network(name, labels, settings, None, profile.given_model_url),
             aliases=(RELAY_HOST,),
         )

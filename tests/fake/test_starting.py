@@ -217,7 +217,7 @@ def test_a_database_leaves_wal_mode_only_on_an_engine_in_a_vm(coder, in_vm, jour
 
 @pytest.mark.parametrize(
     ("has_setting", "file", "text"),
-    [(True, "config.yaml", "journal_mode"), (False, "sitecustomize.py", "sqlite3")],
+    [(True, "config.yaml", "journal_mode"), (False, "no_wal.py", "sqlite3")],
 )
 def test_in_a_vm_an_agent_of_any_release_is_kept_from_wal_mode(coder, has_setting, file, text):
     coder.engine.in_vm = True

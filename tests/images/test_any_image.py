@@ -14,7 +14,7 @@ from standins import call
 
 FEATURES = {
     "start", "chat", "context", "mcp", "cron", "delegation", "database", "git",
-    "subagent", "usage", "model-error", "back-off",
+    "subagent", "usage", "model-error", "back-off", "fallback", "stopped",
 }  # fmt: skip
 SITE = "/opt/hermes/lib/python3*/site-packages"
 

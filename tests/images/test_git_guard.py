@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from orchestrator import bundled
-from orchestrator.agent.releases import GIT_GUARD
+from orchestrator.agent.adjustments import GIT_GUARD
 from standins import call
 
 START = """
