@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePosixPath
 
 import yaml
 
-from orchestrator.agent import layout
+from orchestrator.agent import adjustments, layout
 from orchestrator.agent.releases import default_installation
 from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.kubernetes import render
@@ -21,10 +22,26 @@ from orchestrator.machine import Machine
 from orchestrator.profiles.claims import check_allowed_users
 from orchestrator.relay.virtual_keys import checked_route
 
-# Copied, not mounted: the agent replaces these files when it changes a setting.
-_COPY_SETTINGS = f"""umask 077
+_PLUGIN_KEY = "hermesctl-plugin.py"
+# Newer agents refuse a home that is not theirs alone. The kubelet makes a missing folder as root, and fsGroup
+# opens files to the group. A folder of root's cannot be taken over, so its content moves to a new one.
+# The settings are copied, not mounted: the agent replaces these files when it changes one.
+_PREPARE_VOLUME = f"""umask 077
+for folder in data workspace; do
+  [ ! -d $folder ] || [ -O $folder ] || mv -T $folder $folder.before
+  mkdir -p $folder
+  if [ -d $folder.before ]; then
+    find $folder.before -mindepth 1 -maxdepth 1 -exec mv -t $folder {{}} +
+    rmdir $folder.before
+  fi
+done
+chmod 700 data
+cd data
+rm -f {" ".join(layout.GATEWAY_STATE)} gateway.sock gateway.sock.path
+mkdir -p {PurePosixPath(adjustments.PLUGIN).parent}
+cat {layout.MANAGED}/{_PLUGIN_KEY} >{adjustments.PLUGIN}
 for file in /settings/* /settings/.[!.]*; do
-  [ ! -f "$file" ] || cat "$file" >"{layout.DATA}/${{file##*/}}"
+  [ ! -f "$file" ] || cat "$file" >"${{file##*/}}"
 done"""
 
 _HEADER = "# Written by `hermesctl kubernetes export`. It holds no secret.\n"
@@ -80,10 +97,16 @@ def _standalone_manifests(
         {
             **{key: main[key] for key in ("image", "resources", "securityContext")},
             "name": "settings",
-            "command": ["sh", "-ec", _COPY_SETTINGS],
-            "volumeMounts": [*main["volumeMounts"], {"name": "settings", "mountPath": "/settings"}],
+            "command": ["sh", "-ec", _PREPARE_VOLUME],
+            "workingDir": render.VOLUME,
+            "volumeMounts": [
+                {"name": "volume", "mountPath": render.VOLUME},
+                {"name": "given", "mountPath": layout.MANAGED, "readOnly": True},
+                {"name": "settings", "mountPath": "/settings"},
+            ],
         }
     ]
+    given = {**managed_files, _PLUGIN_KEY: adjustments.loaders(stopped=False)[adjustments.PLUGIN]}
     # Without a live cluster, a Service's pods are known only by the usual label.
     services: Sequence[Mapping[str, str]] = [{"app.kubernetes.io/name": one} for one in spec.network.services]
     policy = render.network_policy(spec.network, services)
@@ -91,7 +114,7 @@ def _standalone_manifests(
         policy["spec"]["egress"].append({"to": [{"namespaceSelector": {}}], "ports": render.DNS})
     return [
         render.volume_claim(cluster, spec, {PROFILE_LABEL: spec.labels[PROFILE_LABEL]}),
-        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": dict(managed_files)},
+        {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": given},
         policy,
         render.service_manifest(name, spec.port.container),
         workload,

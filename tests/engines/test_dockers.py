@@ -102,10 +102,15 @@ def test_a_mount_that_docker_desktop_reports_as_a_hash_has_its_host_path(scripte
 
 
 @pytest.mark.parametrize(
-    ("kernel", "user"), [("6.6.0-linuxkit", "0:0"), ("5.15.0-microsoft-standard-WSL2", "1000:1000")]
+    ("system", "kernel", "user"),
+    [
+        ("linux", "6.6.0-linuxkit", "0:0"),
+        ("darwin", "6.6.0-linuxkit", "0:0"),
+        ("linux", "5.15.0-microsoft-standard-WSL2", "1000:1000"),
+    ],
 )
-def test_docker_desktop_maps_the_user_to_root_on_linux_but_not_on_wsl2(monkeypatch, kernel, user):
-    monkeypatch.setattr("sys.platform", "linux")
+def test_docker_desktop_maps_the_user_to_root_but_not_on_wsl2(monkeypatch, system, kernel, user):
+    monkeypatch.setattr("sys.platform", system)
     monkeypatch.setattr(os, "getuid", lambda: 1000)
     monkeypatch.setattr(os, "getgid", lambda: 1000)
 

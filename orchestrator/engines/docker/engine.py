@@ -294,10 +294,10 @@ def info_from(info: Mapping[str, Any]) -> EngineInfo:
     """Read the answer of `docker info`."""
     security, kernel = " ".join(info.get("SecurityOptions") or ()), info.get("KernelVersion", "")
     is_desktop = "Docker Desktop" in info.get("OperatingSystem", "")
-    # Docker Desktop for Linux shares folders through a user namespace, as a rootless engine does.
-    is_desktop_for_linux = is_desktop and sys.platform == "linux" and "microsoft" not in kernel.lower()
+    # Docker Desktop shows the user's folders as root's, except on WSL2, and newer agents must own their home.
+    shares_as_root = is_desktop and "microsoft" not in kernel.lower()
     return EngineInfo(
-        user="0:0" if "rootless" in security or is_desktop_for_linux else f"{os.getuid()}:{os.getgid()}",
+        user="0:0" if "rootless" in security or shares_as_root else f"{os.getuid()}:{os.getgid()}",
         in_vm=is_desktop or is_in_vm(kernel),
         selinux="selinux" in security,
         cpus=info.get("NCPU") or 1,
