@@ -49,7 +49,7 @@ def pooled_token(provider: str, seconds: float, *, alone: bool) -> Json:
     for entry in sorted(pool.entries(), key=lambda entry: entry.last_status in ("exhausted", "dead")):
         if lasts(token := _token_in(entry), seconds):
             return token
-        if _is_reread(entry) or (alone and _is_saved(entry)):
+        if _is_reread(pool, entry) or (alone and _is_saved(entry)):
             if renewed := pool._refresh_entry(entry, force=True):
                 return _token_in(renewed)
         elif lasts(token, _LEAST_SECONDS):
@@ -64,16 +64,19 @@ def _token_in(entry: Any) -> Json:
     return {"value": entry.access_token, "base_url": entry.base_url or "", "expires": expires}
 
 
-def _is_reread(entry: Any) -> bool:
+def _is_reread(pool: Any, entry: Any) -> bool:
     """Tell whether a running agent reads this login anew before it renews it.
 
-    Otherwise it would send the refresh token that it has in memory, after we have spent it.
+    Otherwise it would send the refresh token that it has in memory, after we have spent it. An agent that
+    rereads an Anthropic login also saves each kind, and is told by the methods that do so.
     """
+    if entry.provider == "anthropic":
+        return hasattr(pool, "_sync_entry_from_pool_store") and hasattr(pool, "_commit_anthropic_rotation")
     return entry.provider == "xai-oauth" or (entry.provider, entry.source) == ("openai-codex", "device_code")
 
 
 def _is_saved(entry: Any) -> bool:
-    """The agent renews a login from .anthropic_oauth.json without writing the new refresh token to it."""
+    """0.19.0 renews a login from .anthropic_oauth.json without writing the new refresh token to it."""
     return bool(entry.source != "hermes_pkce")
 
 
