@@ -110,6 +110,8 @@ ENTRIES = Table(
          "*.db *.db-wal *.db-journal cron checkpoints teams_pipeline_store.json"),
     Kind("work",               "drop    keep  keep  name     keep  keep  drop  drop",
          "workspace plans kanban pending session-exports"),
+    Kind("the git name that a first start writes",
+                               "drop    drop  keep  drop     keep  keep  drop  drop", "home/.gitconfig"),
     # The agent's commands keep their logins here, as a person's do.
     Kind("its tools' own files",
                                "drop    name  keep  name     keep  keep  drop  drop",

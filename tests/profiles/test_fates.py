@@ -33,6 +33,7 @@ ORDINARY = {
     "state.db-shm": "",
     "cache/model_catalog.json": "{}",
     "logs/agent.log": "",
+    "home/.gitconfig": "",
     "cron/.tick.lock": "",
     "channel_directory.json": "{}",
     "plugins/model-providers/hermesctl/__init__.py": "",
@@ -106,7 +107,6 @@ def test_the_table_has_all_that_the_real_agent_writes_and_its_copies_are_quiet(l
 
 def test_an_ordinary_profile_travels_without_a_word(hermes, first):
     plant(first, ORDINARY)
-    (first / "home").mkdir()
     (first / "home/.hermes").symlink_to("..")
 
     assert hermes.json("profile", "create", "second", "--clone")["left_behind"]["files"] == []
