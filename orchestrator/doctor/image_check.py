@@ -101,7 +101,9 @@ def check_image(machine: Machine, name: str) -> ImageReport:
         gateway, subagents = _GatewayChecks(scratch, agent), _SubagentChecks(scratch, agent)
         of_subagents = pool.submit(subagents.run_all)
         checks = [*gateway.run_all(), *of_subagents.result()]
-        return ImageReport(name, agent.version, [*checks, *gateway.run_stopped()])
+        return ImageReport(
+            name, agent.version, [*checks, *gateway.run_stopped(starts=checks[0].status == "ok")]
+        )
 
 
 def prove_image(machine: Machine, name: str) -> str:
@@ -141,10 +143,11 @@ class _GatewayChecks:
             return [start, *(Check(name, "broken", "not tried, as it did not start") for name in later)]
         return [start, *(_run(name, check) for name, check in later.items())]
 
-    def run_stopped(self) -> list[Check]:
+    def run_stopped(self, *, starts: bool) -> list[Check]:
         """Stop the profile, give it a bot, a due job and a fallback model, and check commands on it."""
         checks = {"fallback": self.fallback, "stopped": self.stopped}
         try:
+            _require(starts, "it did not start")
             lifecycle.down(self._machine, PROFILE)
             self._add_bot_and_fallback()
             with (
