@@ -13,6 +13,7 @@ _MODULES = {
     "AIAgent": ("run_agent",),
     "get_fallback_chain": ("hermes_cli.fallback_config",),
     "resolve_reasoning_config": ("hermes_constants",),
+    "parse_reasoning_effort": ("hermes_constants",),
     "resolve_fast_mode_overrides": ("hermes_cli.models",),
     "load_config": ("hermes_cli.config",),
     "load_hermes_dotenv": ("hermes_cli.env_loader",),

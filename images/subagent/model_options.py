@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from images.probes.internals import internal
+from images.probes.internals import UnsupportedAgent, internal
 
 _ROUTING = {
     "only": "providers_allowed",
@@ -20,7 +20,7 @@ def model_options(model: str) -> dict[str, Any]:
     config = internal("load_config")()
     routing = config.get("provider_routing") or {}
     options = {argument: routing[key] for key, argument in _ROUTING.items() if key in routing}
-    options["reasoning_config"] = internal("resolve_reasoning_config")(config, model)
+    options["reasoning_config"] = _reasoning(config, model)
     with suppress(TypeError, ValueError):
         if 0 <= (score := float((config.get("openrouter") or {}).get("min_coding_score", ""))) <= 1:
             options["openrouter_min_coding_score"] = score
@@ -28,3 +28,10 @@ def model_options(model: str) -> dict[str, Any]:
         options["service_tier"] = "priority"
         options["request_overrides"] = internal("resolve_fast_mode_overrides")(model)
     return options
+
+
+def _reasoning(config: dict[str, Any], model: str) -> Any:
+    try:
+        return internal("resolve_reasoning_config")(config, model)
+    except UnsupportedAgent:  # before 0.19.0 there is one effort for all models
+        return internal("parse_reasoning_effort")((config.get("agent") or {}).get("reasoning_effort"))
