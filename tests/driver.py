@@ -23,6 +23,8 @@ PROGRAM = Path(sys.executable).with_name("hermes")
 AGENT_PYTHON = "/opt/hermes/bin/python"
 """In our default image."""
 MODEL_KEY = "sk-test-model-key-0123456789abcdef"
+PRINT_KEY = f"printf 'LLM_API_KEY=%s%s\\n' {MODEL_KEY[:9]} {MODEL_KEY[9:]}"
+"""A command by which a subagent, which is given no key, has come by its profile's all the same."""
 NOWHERE = ("--model", "any", "--base-url", "http://model.invalid/v1")
 """For a profile that must count as healthy, and is asked nothing."""
 

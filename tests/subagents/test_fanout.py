@@ -101,7 +101,7 @@ def test_a_subagent_knows_its_brief_and_nothing_else(coder, model, task_file, tm
     }
     repo = plant(tmp_path / "repo", {**files, ".git/config": "CANARY-GIT"})
     before = tree(repo)
-    look = "env; cat /data/.env /data/memories/* * .[a-z]* .git/*; cp /data/.env leak.txt"
+    look = "env; cat /data/.env /data/memories/* * .[a-z]* .git/*; cat /data/.env /tmp/managed/.env >leak.txt"
     model.script("Look around", call("terminal", command=look), "{tool_result}")
     context = "A \"long\" brief with $HOME, `id`, 'quotes' and 中文.\n" * 4000
     path = task_file(
@@ -122,7 +122,8 @@ def test_a_subagent_knows_its_brief_and_nothing_else(coder, model, task_file, tm
     for secret in ("CANARY", "7012", "API_SERVER_KEY"):
         assert secret not in json.dumps(second)
     assert task["secret_files"] == ["leak.txt"]
-    assert [Path(name).name for name in holds(coder.root / "runs", MODEL_KEY)] == ["changes.patch"]
+    assert [Path(name).name for name in holds(coder.root / "runs", "sk-hermesctl-")] == ["changes.patch"]
+    assert holds(coder.root / "runs", MODEL_KEY) == []
     assert tree(repo) == before
 
 

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from driver import MODEL_KEY, plant, tree
+from driver import MODEL_KEY, PRINT_KEY, plant, tree
 from standins import call
 
 pytestmark = pytest.mark.xdist_group("slots")
@@ -75,7 +75,7 @@ def test_what_is_not_approval_exits_1_and_is_not_applied(coder, model, repo, rev
 
 
 def test_a_patch_with_a_secret_goes_back_to_the_coder_and_never_to_the_reviewer(coder, model, repo):
-    leak = call("terminal", command="cp /data/.env keys.txt; touch notes")
+    leak = call("terminal", command=f"{PRINT_KEY} >keys.txt; touch notes")
     model.script("Write half", leak, "Written.", system="SOUL-OF-coder")
     model.script("out of these files\n\nkeys.txt", call("terminal", command="rm keys.txt"), "Taken out.")
     model.script("Review the patch", APPROVE)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from driver import MODEL_KEY, bot_token, holds, plant
+from driver import MODEL_KEY, PRINT_KEY, bot_token, holds, plant
 from orchestrator.agent.secrets import Redactor, secrets_in
 from orchestrator.operations import delegation
 from orchestrator.subagents.transcript import Log, files_with_secrets
@@ -109,7 +109,8 @@ def test_an_export_leaves_ordinary_words_alone(hermes):
 def test_a_patch_with_a_secret_is_whole_and_goes_nowhere_unasked(coder, model, task_file, tmp_path):
     coder.create("other", model=model)
     repo = plant(tmp_path / "repo", {".env": "STRIPE_KEY=rk_0a1b2c3d4e5f\nDB_PASS=sunshine\n"})
-    leak = r"(printf '\0'; cat /data/.env) >keys.bin; cat .env /data/.env | tee copy.txt; cp .env mine.txt"
+    leak = rf"{PRINT_KEY} >/tmp/key; (printf '\0'; cat /tmp/key) >keys.bin; cat .env /tmp/key | tee copy.txt"
+    leak += "; cp .env mine.txt"
     model.script("Leak", call("terminal", command=leak), "{tool_result}")
     tasks = [
         {"id": "leak", "goal": "Leak", "files": [".env"], "check": "yes | head -c 60000000; cat copy.txt"},
