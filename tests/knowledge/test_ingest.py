@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from driver import MODEL_KEY, plant, tree
+from driver import MODEL_KEY, PRINT_KEY, plant, tree
 from orchestrator.subagents.ingest import objection_to
 from standins import call
 
@@ -75,7 +75,7 @@ def test_a_worklog_that_rewrites_the_log_is_refused_whole(live, model, vault, gi
 @pytest.mark.xdist_group("slots")
 def test_a_secret_is_committed_only_with_the_flag_and_is_never_printed(live, model, vault, git, source):
     live.create("a", model=model)
-    model.script("KESTREL", call("terminal", command="cp /data/.env keys.md"), "Filed.")
+    model.script("KESTREL", call("terminal", command=f"{PRINT_KEY} >keys.md"), "Filed.")
 
     refusal = live.refused("vault", "ingest", vault, source, "--yes")
     assert "holds a secret, in keys.md" in refusal
