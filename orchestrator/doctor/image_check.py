@@ -312,6 +312,8 @@ class _SubagentChecks:
 
     def __init__(self, machine: Machine, agent: Installation) -> None:
         self._machine, self._agent = machine, agent
+        self._own_counts: dict[str, int] = {}
+        """The input tokens of each task by its agent's word, which is all that there is without the relay."""
 
     def run_all(self) -> list[Check]:
         checks = {
@@ -329,7 +331,8 @@ class _SubagentChecks:
         return "it writes a file in /workspace, which comes back as a patch"
 
     def usage(self) -> str:
-        counted = self._succeeded("write").usage.input_tokens
+        self._succeeded("write")
+        counted = self._own_counts.get("write")
         _require(counted == 2 * TOKENS, f"it counted {counted} of {2 * TOKENS} input tokens")
         return "its tokens are counted"
 
@@ -355,8 +358,12 @@ class _SubagentChecks:
         run = running.prepare(
             self._machine, running.resolve_plan(self._machine, RunPlan(title="image check", tasks=tasks))
         )
-        running.execute(self._machine, run)
+        running.execute(self._machine, run, self._note_count)
         return run
+
+    def _note_count(self, name: str, result: Result) -> None:
+        if result.status == "finishing":
+            self._own_counts[name] = result.usage.input_tokens
 
     def _succeeded(self, task: str) -> Result:
         result = self._run.result(task)

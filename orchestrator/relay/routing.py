@@ -148,7 +148,7 @@ def jobs_with_own_provider(agent_config: AgentConfig, last_forced: AgentConfig) 
         return job | changes
 
     jobs = list(map(moved, listed))
-    return None if jobs == listed else json.dumps({**cron.jobs_file(agent_config), "jobs": jobs}, indent=2)
+    return None if jobs == listed else cron.jobs_text(agent_config, jobs)
 
 
 def _keep_main_model(managed: Managed, agent_config: AgentConfig, endpoint: Endpoint) -> None:
