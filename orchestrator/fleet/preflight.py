@@ -15,13 +15,13 @@ from textwrap import indent
 from orchestrator.agent import layout
 from orchestrator.agent.account import model_keys
 from orchestrator.agent.cron import timezone_of
-from orchestrator.agent.providers import NO_PROVIDER, lacks_provider, missing_key, model_name, provider_fix
 from orchestrator.engines.spec import Container, EngineInfo, Mount
 from orchestrator.errors import HermesError, Unsupported, command
 from orchestrator.fleet import first_release
 from orchestrator.fleet.agent_data import data_versions, missing_mcp_programs
 from orchestrator.fleet.data_safety import check_downgrade
 from orchestrator.fleet.plan import Inspection, network_settings
+from orchestrator.fleet.readiness import why_no_answer
 from orchestrator.fleet.trial import try_new_engine
 from orchestrator.images.build import agent_image, pinned
 from orchestrator.images.probe import AgentImage
@@ -40,7 +40,6 @@ from orchestrator.profiles.edit import running_besides, save, with_model_address
 from orchestrator.profiles.localhost import explain_if_unreachable
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import route_of
-from orchestrator.relay.keys import lacking_key
 from orchestrator.relay.virtual_keys import checked_route
 from orchestrator.store.profile import LastStart, Profile
 from orchestrator.store.store import Store
@@ -199,23 +198,12 @@ def _with_own_api_key(store: Store, profile: Profile) -> Profile:
 
 
 def _warn_about_model(store: Store, inspected: Inspection) -> None:
-    name, agent_config = inspected.profile.name, inspected.profile.agent_config
-    if not model_name(agent_config):
-        log.warning("'%s' has no model yet. Set one: %s", name, command(f"profile set {name} --model MODEL"))
-    elif inspected.route:
-        if model_keys(agent_config):
-            fix = command(f"keys move {name}")
-            log.warning(
-                "'%s' uses the relay's key, not its own, which it can still read. Move it: %s", name, fix
-            )
-    elif lacking := lacking_key(store, inspected.profile):
-        log.warning("%s", lacking)
-    elif lacks_provider(agent_config):
-        log.warning("'%s' cannot answer: %s. Say so: %s", name, NO_PROVIDER, provider_fix(name))
-    elif variable := missing_key(agent_config):
-        log.warning(
-            "'%s' has no %s. Set it: %s", name, variable, command(f"profile set {name} --api-key-stdin")
-        )
+    name = inspected.profile.name
+    if why := why_no_answer(store, inspected.profile):
+        log.warning("'%s' cannot answer: %s", name, why)
+    elif inspected.route and model_keys(inspected.profile.agent_config):
+        fix = command(f"keys move {name}")
+        log.warning("'%s' uses the relay's key, not its own, which it can still read. Move it: %s", name, fix)
 
 
 def _warn_about_mcp_servers(inspected: Inspection) -> None:
