@@ -2,12 +2,14 @@
 
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
 from driver import docker, plant
 from orchestrator.images.build import helper_image
 from orchestrator.images.recipe import Recipe
+from orchestrator.relay import container as relay
 from orchestrator.subagents import running
 from orchestrator.subagents.plan import RunPlan, Task
 from standins import call
@@ -90,12 +92,16 @@ def test_a_profile_on_a_foreign_image_keeps_our_hardening_and_the_images_skills(
 
 
 @pytest.mark.timeout(1200)
-def test_a_subagent_on_a_foreign_image_works_for_a_user_who_is_not_root(like_official, live, model):
+def test_a_subagent_on_a_foreign_image_works_for_a_user_who_is_not_root(
+    like_official, live, model, monkeypatch
+):
     live.create("coder", "--image", like_official, model=model)
     model.script("Tell", call("terminal", command="(id -u; /opt/hermes/bin/hermes --version) >told"), "Told.")
     machine = live.machine
-    engine_info = machine.runtime.engine.info()._replace(user="1026:1026")
-    machine.runtime.engine.info = lambda: engine_info
+    real, relay_spec = machine.runtime.engine.info(), relay._spec
+    machine.runtime.engine.info = lambda: real._replace(user="1026:1026")
+    # The relay reads the store, which still belongs to whoever runs the tests.
+    monkeypatch.setattr(relay, "_spec", lambda *given: replace(relay_spec(*given), user=real.user))
     plan = RunPlan(title="t", tasks=(Task(id="tell", goal="Tell", done_when="d"),))
 
     running.execute(machine, run := running.prepare(machine, running.resolve_plan(machine, plan)))
