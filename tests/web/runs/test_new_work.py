@@ -138,4 +138,4 @@ def test_new_work_that_is_refused_at_its_start_leads_back_to_the_form_as_typed(c
     back = re.search(r'href="/\w+(/[^"]+)">Back to the form', console.get("/actions").text)[1]
 
     assert "A long account of the fault." in (page := console.read(back))
-    assert "would work within a budget" in page
+    assert "a budget in dollars cannot be kept" in page
