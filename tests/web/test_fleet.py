@@ -8,6 +8,7 @@ import pytest
 from driver import MODEL_KEY, bot_token, plant
 from orchestrator.operations import browse
 from orchestrator.operations.dashboard import Dashboard
+from orchestrator.relay.keyring import load_keyring
 from visitor import PROFILE_PAGES, text_of
 
 
@@ -109,7 +110,8 @@ def test_a_new_profile_gets_its_template_model_and_key(console, fake):
 
     assert "Created 'work' from the template reviewer" in said
     assert fake.show("work")["model"] == "a/b"
-    assert MODEL_KEY in fake.env_of("work").values()
+    assert MODEL_KEY not in fake.env_of("work").values()
+    assert MODEL_KEY in load_keyring(fake.machine.store).secrets()
 
 
 @pytest.mark.parametrize(
