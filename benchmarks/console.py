@@ -17,8 +17,8 @@ from benchmarks.commands import multiply
 from benchmarks.comparison import Comparison, timed
 from benchmarks.stage import Stage, stopping
 from orchestrator.host.supervision import supervisor_pid
-from orchestrator.operations.selection import Selection
-from orchestrator.operations.snapshots import create_snapshots
+from orchestrator.snapshots.manage import create_snapshots
+from orchestrator.store.selection import Selection
 from scripts.rehearsal import rehearsal
 
 _SAMPLE_RUN = Path(__file__).resolve().parents[1] / "tests/samples/run-format-1"

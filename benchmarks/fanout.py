@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from benchmarks.comparison import Comparison, in_turns
 from benchmarks.stage import Stage
 from orchestrator.agent import layout, releases
-from orchestrator.fleet.rehearsal import MODEL
+from orchestrator.gateways.rehearsal import MODEL
 from scripts.rehearsal import Rehearsal, rehearsal
 
 _ROUNDS = 3

@@ -7,9 +7,9 @@ from functools import partial
 
 from benchmarks.comparison import Comparison, in_turns
 from benchmarks.stage import Stage, discard
-from orchestrator.subagents.inputs.workspace import freeze_workspace
-from orchestrator.subagents.plan import RunPlan, Task
-from orchestrator.subagents.runs import PLAN, Result, Run, new_run_id
+from orchestrator.runs.folder import PLAN, Result, Run, new_run_id
+from orchestrator.runs.inputs.workspace import freeze_workspace
+from orchestrator.runs.plan import RunPlan, Task
 
 _ROUNDS = 3
 _GROWTH = 12

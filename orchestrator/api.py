@@ -6,14 +6,14 @@ from pathlib import Path
 from orchestrator.agent.providers import ModelChoice
 from orchestrator.errors import HermesError
 from orchestrator.files.text import expand_user
+from orchestrator.gateways.up_down import Outcome, StartRequest, start_profiles, stop_profiles
 from orchestrator.machine import Machine
-from orchestrator.operations import runs
-from orchestrator.operations.lifecycle import Outcome, StartRequest, start_profiles, stop_profiles
 from orchestrator.operations.profile_create import CreateRequest, create_profile
-from orchestrator.operations.selection import Selection
-from orchestrator.operations.snapshots import create_snapshots
 from orchestrator.profiles.create import Clone
 from orchestrator.profiles.edit import Changes
+from orchestrator.runs import submit as runs
+from orchestrator.snapshots.manage import create_snapshots
+from orchestrator.store.selection import Selection
 
 
 @dataclass(frozen=True, kw_only=True)

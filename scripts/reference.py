@@ -13,10 +13,10 @@ from orchestrator.cli.parsing import build_command
 from orchestrator.fleetfile.format import Entry
 from orchestrator.fleetfile.schemas import Kind, render_schema, schema_name
 from orchestrator.fleetfile.secrets import Reference
+from orchestrator.runs.plan import Task
+from orchestrator.runs.taskfile import TaskFile
 from orchestrator.store.profile import ProfileConfig
 from orchestrator.store.settings import Settings
-from orchestrator.subagents.plan import Task
-from orchestrator.subagents.taskfile import TaskFile
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/reference.md"
 SCHEMAS = PAGE.parents[1] / "schemas"

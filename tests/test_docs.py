@@ -14,9 +14,9 @@ from orchestrator.cli.catalog import COMMANDS, GROUPS
 from orchestrator.cli.parsing import build_command
 from orchestrator.files.schema import validate
 from orchestrator.fleetfile.format import Entry
+from orchestrator.runs.taskfile import parse_plan
 from orchestrator.store.profile import ProfileConfig
 from orchestrator.store.settings import Settings
-from orchestrator.subagents.taskfile import parse_plan
 from scripts import reference
 from standins import call
 

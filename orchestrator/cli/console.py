@@ -11,8 +11,8 @@ from orchestrator.cli.browser import open_in_browser
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.errors import command
 from orchestrator.host.console import CODE_SECONDS
+from orchestrator.host.console_control import ConsoleRequest, open_console, stop_console
 from orchestrator.machine import Machine
-from orchestrator.operations.console import ConsoleRequest, open_console, stop_console
 
 
 def console(

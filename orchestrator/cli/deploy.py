@@ -9,8 +9,8 @@ from typer import Argument, Option
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import say_document
+from orchestrator.deploy.exports import check_compose, export_compose, export_manifests
 from orchestrator.machine import Machine
-from orchestrator.operations.deploy import check_compose, export_compose, export_manifests
 
 
 def compose_export(

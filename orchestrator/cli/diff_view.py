@@ -14,7 +14,7 @@ from rich.text import Text
 from orchestrator import units
 from orchestrator.cli.output import say
 from orchestrator.files.text import visible
-from orchestrator.subagents.diffs import FileChange, TaskDiff
+from orchestrator.runs.diffs import FileChange, TaskDiff
 
 _LINES_AT_ONCE = 200
 _LONGEST_LINE = 10_000

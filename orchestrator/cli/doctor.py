@@ -13,11 +13,11 @@ from orchestrator.cli import options
 from orchestrator.cli.output import note, one_line, say, say_json
 from orchestrator.cli.passthrough import pass_through
 from orchestrator.cli.prompts import save_document
+from orchestrator.doctor import diagnose as operations
 from orchestrator.errors import UsageError, command
 from orchestrator.files.text import escaped
 from orchestrator.finding import Finding
 from orchestrator.machine import Machine
-from orchestrator.operations import doctor as operations
 
 _MARGIN = " " * 11
 

@@ -15,11 +15,11 @@ from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import confirm, say_document
 from orchestrator.files.text import STDIN, listed
+from orchestrator.fleetfile import compare as fleet
+from orchestrator.fleetfile.compare import FleetRequest
 from orchestrator.fleetfile.report import Change, Report
 from orchestrator.fleetfile.schemas import Kind, render_schema
 from orchestrator.machine import Machine
-from orchestrator.operations import fleet
-from orchestrator.operations.fleet import FleetRequest
 
 File = Annotated[Path, Argument(metavar="FILE", help="A fleet file.")]
 Prune = Annotated[bool, Option("--prune", help="Move the profiles that the file lacks to the trash.")]

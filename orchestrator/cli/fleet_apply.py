@@ -8,10 +8,10 @@ from orchestrator.cli.output import note, report, say, say_json
 from orchestrator.cli.prompts import confirm
 from orchestrator.errors import command
 from orchestrator.files.text import listed
+from orchestrator.fleetfile.apply import apply_fleet
+from orchestrator.fleetfile.compare import FleetRequest
 from orchestrator.fleetfile.report import Report
 from orchestrator.machine import Machine
-from orchestrator.operations.fleet import FleetRequest
-from orchestrator.operations.fleet_apply import apply_fleet
 
 
 def apply(

@@ -11,8 +11,8 @@ from orchestrator.cli.run_view import say_run, show_progress
 from orchestrator.cli.runs import IgnoredYes, RunId
 from orchestrator.errors import command
 from orchestrator.machine import Machine
-from orchestrator.operations import follow_up
-from orchestrator.subagents.report import RunReport
+from orchestrator.runs import follow_up
+from orchestrator.runs.report import RunReport
 
 TaskId = Annotated[str, Argument(metavar="TASK", help="A task's id.")]
 Message = Annotated[str, Argument(metavar="MESSAGE", help="What to tell its subagent.")]

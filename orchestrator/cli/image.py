@@ -10,10 +10,10 @@ from orchestrator import units
 from orchestrator.agent import layout, releases
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table
+from orchestrator.doctor.images import build_image, check_image, list_images
 from orchestrator.errors import command
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
-from orchestrator.operations.images import build_image, check_image, list_images
 
 
 def build(

@@ -15,10 +15,10 @@ from orchestrator.cli.output import note, say_fields, say_json
 from orchestrator.cli.terminal import run_on_terminal
 from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, UsageError, command
-from orchestrator.fleet.session import container_for
+from orchestrator.gateways.dashboard import DashboardRequest, open_dashboard
+from orchestrator.gateways.session import container_for
 from orchestrator.images.programs import agent_command
 from orchestrator.machine import Machine
-from orchestrator.operations.dashboard import DashboardRequest, open_dashboard
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import choose_profile
 

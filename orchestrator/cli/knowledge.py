@@ -15,12 +15,12 @@ from orchestrator.cli.run_view import show_progress
 from orchestrator.cli.runs import AllowSecrets
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
+from orchestrator.knowledge import manage as knowledge
 from orchestrator.knowledge.context import ContextFile
 from orchestrator.knowledge.lint import LintReport
 from orchestrator.knowledge.skills import SkillCopy
 from orchestrator.machine import Machine
-from orchestrator.operations import knowledge
-from orchestrator.subagents.ingest import Proposal
+from orchestrator.runs.ingest import Proposal
 
 _LOADED_STATUSES = ("loaded", "truncated", "blocked")
 _REMARKS = {

@@ -11,8 +11,8 @@ from orchestrator.cli.output import say, say_json
 from orchestrator.cli.runs import AllowSecrets, IgnoredYes, RunId, Tasks
 from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
-from orchestrator.operations import landing
-from orchestrator.subagents.landing.in_files import Applied
+from orchestrator.runs.landing import land as landing
+from orchestrator.runs.landing.in_files import Applied
 
 
 def apply(

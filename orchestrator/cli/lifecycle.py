@@ -11,15 +11,15 @@ from typer import Option
 from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import report, say, say_json, say_table, say_there_is_no_profile
-from orchestrator.machine import Machine
-from orchestrator.operations.lifecycle import (
+from orchestrator.gateways.overview import Meter, OverviewRow, overview
+from orchestrator.gateways.up_down import (
     Outcome,
     StartRequest,
     list_states,
     start_profiles,
     stop_profiles,
 )
-from orchestrator.operations.overview import Meter, OverviewRow, overview
+from orchestrator.machine import Machine
 
 _REFRESH_SECONDS = 2
 _WATCHED = ("NAME", "STATE", "PORT", "BOT", "CPU", "MEMORY", "UPTIME", "SNAPSHOT", "SUBAGENTS", "WHY")

@@ -7,8 +7,8 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say_json_list
+from orchestrator.gateways.logs import LogsRequest, read_logs
 from orchestrator.machine import Machine
-from orchestrator.operations.logs import LogsRequest, read_logs
 
 
 def logs(

@@ -11,8 +11,8 @@ from orchestrator.cli.output import note
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
-from orchestrator.operations.selection import Selection
 from orchestrator.store.profile import Profile
+from orchestrator.store.selection import Selection
 from orchestrator.store.settings import read_amount
 from orchestrator.store.store import Store
 

@@ -10,7 +10,7 @@ from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import key_and_token, offer_secret
 from orchestrator.errors import UsageError, command
 from orchestrator.files.text import escaped
-from orchestrator.fleet.status import Status, describe_profile
+from orchestrator.gateways.status import Status, describe_profile
 from orchestrator.machine import Machine
 from orchestrator.operations.profile_create import CreateRequest, create_profile, creation_report
 from orchestrator.profiles.create import Clone, template_names

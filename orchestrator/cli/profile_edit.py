@@ -12,15 +12,15 @@ from orchestrator.cli.output import say, say_json, say_table, say_there_is_no_pr
 from orchestrator.cli.prompts import confirm, key_and_token
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
-from orchestrator.fleet.status import describe_profile, describe_profiles, status_of
+from orchestrator.gateways.status import describe_profile, describe_profiles, status_of
 from orchestrator.machine import Machine
 from orchestrator.operations import profile_edit
 from orchestrator.operations.bulk_edit import set_all_profiles
 from orchestrator.operations.profile_edit import DescribeRequest
-from orchestrator.operations.undelete import undelete_profile
 from orchestrator.profiles.edit import Changes
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store, choose_profile
+from orchestrator.transfer.undelete import undelete_profile
 
 
 def _trashed_names() -> list[str]:

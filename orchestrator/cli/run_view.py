@@ -18,11 +18,11 @@ from orchestrator.cli.diff_view import say_files, size_of
 from orchestrator.cli.output import note, one_line, say, say_fields, say_json, say_table
 from orchestrator.errors import command
 from orchestrator.files.text import escaped, listed
-from orchestrator.operations.review import TaskDetail
-from orchestrator.subagents.attempt import Watcher
-from orchestrator.subagents.diffs import changed_files
-from orchestrator.subagents.report import RunReport, TaskReport, answer_command, timeline_of, with_caveats
-from orchestrator.subagents.runs import UNENDED, Result, Run
+from orchestrator.runs.attempt import Watcher
+from orchestrator.runs.diffs import changed_files
+from orchestrator.runs.folder import UNENDED, Result, Run
+from orchestrator.runs.report import RunReport, TaskReport, answer_command, timeline_of, with_caveats
+from orchestrator.runs.review import TaskDetail
 
 _TIMELINE_WIDTH = 30
 _ANSWER_CHARACTERS = 2000

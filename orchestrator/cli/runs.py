@@ -16,11 +16,12 @@ from orchestrator.cli.run_view import say_run, say_task, show_progress
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
-from orchestrator.operations import review, runs
+from orchestrator.runs import review
+from orchestrator.runs import submit as runs
+from orchestrator.runs.goal import MAX_ATTEMPTS
+from orchestrator.runs.pair import MAX_ROUNDS
+from orchestrator.runs.report import RunSummary
 from orchestrator.store.store import Store
-from orchestrator.subagents.goal import MAX_ATTEMPTS
-from orchestrator.subagents.pair import MAX_ROUNDS
-from orchestrator.subagents.report import RunSummary
 
 
 def _run_ids() -> list[str]:

@@ -7,14 +7,14 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_fields, say_json
-from orchestrator.machine import Machine
-from orchestrator.operations.service import (
+from orchestrator.host.service_control import (
     install_service,
     load_service_variables,
     open_page,
     service_status,
     uninstall_service,
 )
+from orchestrator.machine import Machine
 
 # Keep this import at the top: supervisor/handover.py runs `service status` to detect a broken upgrade.
 from orchestrator.supervisor.loop import serve

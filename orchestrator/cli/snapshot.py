@@ -12,7 +12,7 @@ from orchestrator.cli.prompts import confirm
 from orchestrator.errors import NotFound, command
 from orchestrator.files.text import escaped, expand_user
 from orchestrator.machine import Machine
-from orchestrator.operations import snapshots
+from orchestrator.snapshots import manage as snapshots
 from orchestrator.snapshots.catalog import stored_files
 from orchestrator.snapshots.encryption import Keys
 from orchestrator.snapshots.retention import Policy

@@ -11,7 +11,7 @@ from orchestrator.cli.prompts import confirm
 from orchestrator.cli.snapshot import REFERENCE, Identity, keys_from, snapshot_ids
 from orchestrator.errors import command
 from orchestrator.machine import Machine
-from orchestrator.operations.restore import RestoreRequest, restore_snapshot
+from orchestrator.transfer.restoring import RestoreRequest, restore_snapshot
 
 DespiteCorruption = Annotated[
     bool, Option("--despite-corruption", help="Accept a database that was corrupt when it was taken.")

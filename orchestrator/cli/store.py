@@ -15,7 +15,12 @@ from orchestrator.cli.snapshot_restore import DespiteCorruption
 from orchestrator.errors import command
 from orchestrator.files.text import escaped, listed
 from orchestrator.machine import Machine
-from orchestrator.operations.store import StoreRestoreRequest, StoreSnapshot, restore_store, snapshot_store
+from orchestrator.transfer.store_snapshots import (
+    StoreRestoreRequest,
+    StoreSnapshot,
+    restore_store,
+    snapshot_store,
+)
 
 _ONE_MACHINE = "Two machines with one profile take each other's bot messages, and run every job twice."
 

@@ -13,12 +13,12 @@ from orchestrator.cli.output import say, say_json, say_there_is_no_profile, succ
 from orchestrator.cli.prompts import confirm
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
-from orchestrator.fleet.status import Status, describe_profile
+from orchestrator.gateways.status import Status, describe_profile
 from orchestrator.machine import Machine
-from orchestrator.operations import transfer
-from orchestrator.operations.upgrade import UpgradeRequest, upgrade_profiles
+from orchestrator.transfer import moving as transfer
 from orchestrator.transfer.export import Contents
 from orchestrator.transfer.register import Imported
+from orchestrator.transfer.upgrade import UpgradeRequest, upgrade_profiles
 
 NewName = Annotated[str | None, Option("--name", metavar="NAME", help="Its name here; by default its own.")]
 

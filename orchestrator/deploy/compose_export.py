@@ -13,10 +13,10 @@ from orchestrator.engines.docker import render
 from orchestrator.engines.docker.guard import guard_of
 from orchestrator.engines.spec import PODMAN, PROFILE_LABEL, ContainerSpec, EngineInfo, Network, guard_name
 from orchestrator.errors import Conflict, Unsupported, command
-from orchestrator.fleet.lifecycle import prepare_engine
-from orchestrator.fleet.plan import network_settings, plan_gateway
-from orchestrator.fleet.preflight import inspect_gateway
-from orchestrator.fleet.render import render_config
+from orchestrator.gateways.lifecycle import prepare_engine
+from orchestrator.gateways.plan import network_settings, plan_gateway
+from orchestrator.gateways.preflight import inspect_gateway
+from orchestrator.gateways.render import render_config
 from orchestrator.machine import Machine
 from orchestrator.relay.keyring import route_of
 

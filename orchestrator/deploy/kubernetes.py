@@ -15,8 +15,8 @@ from orchestrator.engines.kubernetes.objects import Manifest, access_manifests, 
 from orchestrator.engines.kubernetes.render import PodOptions, check_spec
 from orchestrator.engines.spec import BOTS_LABEL, PROFILE_LABEL, ROLE_LABEL, ContainerSpec, Image
 from orchestrator.errors import HermesError
-from orchestrator.fleet.plan import plan_gateway
-from orchestrator.fleet.preflight import inspect_unchecked
+from orchestrator.gateways.plan import plan_gateway
+from orchestrator.gateways.preflight import inspect_unchecked
 from orchestrator.images.probe import AgentImage
 from orchestrator.machine import Machine
 from orchestrator.profiles.claims import check_allowed_users

@@ -8,10 +8,10 @@ from orchestrator.agent.releases import Installation
 from orchestrator.engines.spec import is_live_gateway
 from orchestrator.errors import command
 from orchestrator.finding import Finding
-from orchestrator.fleet.agent_data import missing_mcp_programs, newer_data, wal_databases
-from orchestrator.fleet.plan import plan_gateway
-from orchestrator.fleet.preflight import inspect_unchecked
-from orchestrator.fleet.status import spent_budget, status_of
+from orchestrator.gateways.agent_data import missing_mcp_programs, newer_data, wal_databases
+from orchestrator.gateways.plan import plan_gateway
+from orchestrator.gateways.preflight import inspect_unchecked
+from orchestrator.gateways.status import spent_budget, status_of
 from orchestrator.images.build import agent_image
 from orchestrator.machine import Machine
 from orchestrator.profiles import portability

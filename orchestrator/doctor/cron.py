@@ -15,7 +15,7 @@ from orchestrator.agent.registry import BUILT_IN, canonical
 from orchestrator.errors import command
 from orchestrator.files import untrusted
 from orchestrator.finding import Finding
-from orchestrator.fleet.status import status_of
+from orchestrator.gateways.status import status_of
 from orchestrator.images.recipe import recipe_named
 from orchestrator.machine import Machine
 from orchestrator.store.profile import Profile

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from orchestrator.errors import HermesError, Unsupported
 from orchestrator.finding import Finding
-from orchestrator.fleet.trial import Trial, trial, trial_records
+from orchestrator.gateways.trial import Trial, trial, trial_records
 from orchestrator.images.build import ensure_helper_image
 from orchestrator.machine import Machine
 

@@ -32,11 +32,11 @@ from orchestrator.doctor.image_scratch import (
 from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, command
 from orchestrator.files import atomic
-from orchestrator.fleet import lifecycle
-from orchestrator.fleet.agent_data import wal_databases
-from orchestrator.fleet.mcp import probe_servers
-from orchestrator.fleet.plan import DELEGATION_SERVER
-from orchestrator.fleet.session import container_for
+from orchestrator.gateways import lifecycle
+from orchestrator.gateways.agent_data import wal_databases
+from orchestrator.gateways.mcp import probe_servers
+from orchestrator.gateways.plan import DELEGATION_SERVER
+from orchestrator.gateways.session import container_for
 from orchestrator.images.build import ensure_image, pinned
 from orchestrator.images.probe import require_agent
 from orchestrator.images.programs import agent_command, probe_command, python_command
@@ -44,12 +44,12 @@ from orchestrator.knowledge.context import ask_context
 from orchestrator.machine import Machine
 from orchestrator.profiles.edit import save
 from orchestrator.progress import reporting_to, thread_pool
+from orchestrator.runs import running
+from orchestrator.runs.folder import Result, Run
+from orchestrator.runs.plan import RunPlan, Task
+from orchestrator.runs.toolchain import NEEDED_PROGRAMS
+from orchestrator.runs.transcript import tail
 from orchestrator.store.profile import Profile
-from orchestrator.subagents import running
-from orchestrator.subagents.plan import RunPlan, Task
-from orchestrator.subagents.runs import Result, Run
-from orchestrator.subagents.toolchain import NEEDED_PROGRAMS
-from orchestrator.subagents.transcript import tail
 
 log = logging.getLogger(__name__)
 _TRIES, _RETRY_SECONDS = 5, 3

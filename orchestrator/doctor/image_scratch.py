@@ -9,15 +9,15 @@ from typing import Any
 
 from orchestrator.agent.providers import ModelChoice
 from orchestrator.files import atomic, locks
-from orchestrator.fleet import lifecycle
-from orchestrator.fleet.rehearsal import MODEL, rehearsal
+from orchestrator.gateways import lifecycle
+from orchestrator.gateways.rehearsal import MODEL, rehearsal
 from orchestrator.host.supervision import supervisor_pid
 from orchestrator.machine import Machine
 from orchestrator.profiles.create import create_profile
 from orchestrator.profiles.edit import Changes
 from orchestrator.relay.container import remove_relay
 from orchestrator.relay.keys import add_keys
-from orchestrator.subagents.context import sweep
+from orchestrator.runs.context import sweep
 
 PROFILE = "check"
 _PORTS = range(20_000, 32_000)  # apart from the user's profiles, and below the ephemeral ports

@@ -13,7 +13,7 @@ from orchestrator.host import alerts
 from orchestrator.host.service import installed_service, lingering_fix
 from orchestrator.host.supervision import supervisor_pid
 from orchestrator.machine import Machine
-from orchestrator.subagents.orphans import find_orphans
+from orchestrator.runs.orphans import find_orphans
 
 _LOW_DISK, _FULL_DISK = 2 * 2**30, 200 * 2**20
 _ENGINE_UNITS = [Path(folder, "systemd/system/docker.service") for folder in ("/etc", "/lib", "/usr/lib")]

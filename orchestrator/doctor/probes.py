@@ -9,8 +9,8 @@ from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of
 from orchestrator.engines.process import capture
 from orchestrator.errors import command
 from orchestrator.finding import Finding
-from orchestrator.fleet.agent_data import wal_databases
-from orchestrator.fleet.session import container_for
+from orchestrator.gateways.agent_data import wal_databases
+from orchestrator.gateways.session import container_for
 from orchestrator.images.build import agent_image
 from orchestrator.images.programs import agent_command, probe_command
 from orchestrator.machine import Machine, Runtime

@@ -16,9 +16,9 @@ from orchestrator.errors import HermesError
 from orchestrator.host.supervision import ensure_supervisor, supervisor_pid
 from orchestrator.machine import Machine
 from orchestrator.profiles.edit import save
+from orchestrator.runs.orphans import find_orphans, remove_orphans
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
-from orchestrator.subagents.orphans import find_orphans, remove_orphans
 
 log = logging.getLogger(__name__)
 

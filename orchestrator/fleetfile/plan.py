@@ -10,12 +10,12 @@ from orchestrator.agent.configfile import Key
 from orchestrator.agent.providers import model_name
 from orchestrator.engines.spec import PROFILE_LABEL, SPEC_LABEL, Container, is_live_gateway
 from orchestrator.errors import NotFound, Unsupported, did_you_mean
-from orchestrator.fleet.plan import plan_gateway
-from orchestrator.fleet.preflight import inspect_unchecked
 from orchestrator.fleetfile.edit import Editor
 from orchestrator.fleetfile.read import Fleet, Problems, Values
 from orchestrator.fleetfile.secrets import Resolver
 from orchestrator.fleetfile.state import State
+from orchestrator.gateways.plan import plan_gateway
+from orchestrator.gateways.preflight import inspect_unchecked
 from orchestrator.images.build import agent_image
 from orchestrator.knowledge.vaults import require_checkout
 from orchestrator.machine import Machine

@@ -17,13 +17,13 @@ from orchestrator.agent.secrets import Redactor
 from orchestrator.errors import HermesError, NotFound, UsageError, command
 from orchestrator.files.schema import Model, check_format, read_toml, refusal
 from orchestrator.files.text import escaped, expand_user, read_text
-from orchestrator.fleet.plan import DELEGATION_SERVER
 from orchestrator.fleetfile.format import REFERENCE_FORMS, Entry, FleetFile, Mount, Vault
 from orchestrator.fleetfile.secrets import Reference, holds_token, is_credential, named_items, references_in
+from orchestrator.gateways.plan import DELEGATION_SERVER
 from orchestrator.images.recipe import Recipe
 from orchestrator.profiles.create import template_names
+from orchestrator.runs.taskfile import valid_part
 from orchestrator.store.profile import ExtraMount, check_name
-from orchestrator.subagents.taskfile import valid_part
 from orchestrator.units import counted
 
 log = logging.getLogger(__name__)

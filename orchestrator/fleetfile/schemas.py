@@ -8,9 +8,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from orchestrator.files.schema import Model
 from orchestrator.fleetfile.format import Entry, FleetFile, false_as_none
+from orchestrator.runs.plan import Task
+from orchestrator.runs.taskfile import TaskFile
 from orchestrator.store.profile import NAME
-from orchestrator.subagents.plan import Task
-from orchestrator.subagents.taskfile import TaskFile
 
 Kind = Literal["fleet", "tasks"]
 _BOUNDS = {"ge": "minimum", "le": "maximum"}

@@ -14,10 +14,10 @@ from orchestrator.agent.configfile import Key, lookup
 from orchestrator.agent.memory_identity import provider_of
 from orchestrator.agent.registry import dedicated_key_variables
 from orchestrator.agent.secrets import Redactor
-from orchestrator.fleet.plan import DELEGATION_SERVER
 from orchestrator.fleetfile.format import Job
 from orchestrator.fleetfile.read import Values, flattened
 from orchestrator.fleetfile.secrets import Hidden, holds_token, is_credential, may_be_secret, named_items
+from orchestrator.gateways.plan import DELEGATION_SERVER
 from orchestrator.profiles.create import load_template, template_config
 from orchestrator.relay.keyring import Keyring, Route, known_secrets, route_with
 from orchestrator.relay.own_keys import Holding

@@ -14,8 +14,8 @@ from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files import untrusted
 from orchestrator.files.schema import Model
-from orchestrator.fleet.session import container_for
-from orchestrator.fleet.status import redactor_for
+from orchestrator.gateways.session import container_for
+from orchestrator.gateways.status import redactor_for
 from orchestrator.images.programs import probe_command
 from orchestrator.knowledge.vaults import checkout_of
 from orchestrator.machine import Machine

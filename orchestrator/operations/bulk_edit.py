@@ -6,9 +6,9 @@ from pathlib import Path
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.machine import Machine
 from orchestrator.operations.profile_edit import set_profile
-from orchestrator.operations.selection import attempt_each
 from orchestrator.profiles.edit import Changes, edited_config_file, with_memory_identity
 from orchestrator.store.profile import Profile, parse_config_file
+from orchestrator.store.selection import attempt_each
 
 
 def set_all_profiles(machine: Machine, changes: Changes) -> Iterator[tuple[str, Profile | HermesError]]:

@@ -8,7 +8,7 @@ from functools import partial
 from orchestrator.agent import cron, layout
 from orchestrator.agent.providers import NO_PROVIDER, lacks_provider, model_name, provider_fix
 from orchestrator.errors import command
-from orchestrator.fleet.agent_data import arrival_notes
+from orchestrator.gateways.agent_data import arrival_notes
 from orchestrator.machine import Machine
 from orchestrator.profiles import create
 from orchestrator.profiles.create import Clone, Created

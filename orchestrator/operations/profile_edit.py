@@ -14,13 +14,12 @@ from orchestrator.engines.process import capture
 from orchestrator.engines.spec import is_live_gateway
 from orchestrator.errors import Conflict, HermesError, UsageError, command
 from orchestrator.finding import Finding
-from orchestrator.fleet.lifecycle import down, require_no_session, up
-from orchestrator.fleet.session import container_for
-from orchestrator.fleet.status import redactor_for
+from orchestrator.gateways.lifecycle import down, require_no_session, up
+from orchestrator.gateways.session import container_for
+from orchestrator.gateways.status import redactor_for
 from orchestrator.host.incidents import save_incident
 from orchestrator.images.programs import agent_command
 from orchestrator.machine import Machine
-from orchestrator.operations.selection import Selection
 from orchestrator.profiles import trash
 from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.profiles.claims import check_bots, check_port
@@ -30,10 +29,11 @@ from orchestrator.profiles.grants import grants_after_rename
 from orchestrator.profiles.trash import Trashed
 from orchestrator.relay.own_keys import drop_unused_keys, keep_key
 from orchestrator.relay.virtual_keys import publish_budget
+from orchestrator.runs.folder import require_no_live_run
 from orchestrator.store import identity
 from orchestrator.store.profile import Profile, parse_config_file
+from orchestrator.store.selection import Selection
 from orchestrator.store.store import Store, active_after_rename
-from orchestrator.subagents.runs import require_no_live_run
 
 log = logging.getLogger(__name__)
 

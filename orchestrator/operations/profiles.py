@@ -4,7 +4,13 @@ from dataclasses import dataclass
 
 from orchestrator.agent.cron import timezone_of
 from orchestrator.agent.memory_identity import provider_of
-from orchestrator.fleet.status import ProfileRow, address_of, describe_profile, describe_profiles, status_of
+from orchestrator.gateways.status import (
+    ProfileRow,
+    address_of,
+    describe_profile,
+    describe_profiles,
+    status_of,
+)
 from orchestrator.knowledge import memory
 from orchestrator.machine import Machine
 from orchestrator.store.profile import ExtraMount, Profile

@@ -10,13 +10,12 @@ from orchestrator.agent.providers import model_name
 from orchestrator.agent.secondary import without_keys
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, NotFound, command
-from orchestrator.fleet import lifecycle
-from orchestrator.fleet.plan import network_settings
-from orchestrator.fleet.sidecars import blocked_requests
+from orchestrator.gateways import lifecycle
+from orchestrator.gateways.plan import network_settings
+from orchestrator.gateways.sidecars import blocked_requests
+from orchestrator.gateways.up_down import stop_relay_if_no_run
 from orchestrator.images.build import helper_image
 from orchestrator.machine import Machine
-from orchestrator.operations.lifecycle import stop_relay_if_no_run
-from orchestrator.operations.selection import Selection, attempt_each
 from orchestrator.profiles.edit import save
 from orchestrator.relay import keys, usage, virtual_keys
 from orchestrator.relay.budgets import Limits, Standing
@@ -26,6 +25,7 @@ from orchestrator.relay.keys import AccountAddress, KeyInfo
 from orchestrator.relay.outbound import publish_outbound
 from orchestrator.relay.standings import standings
 from orchestrator.store.profile import Profile
+from orchestrator.store.selection import Selection, attempt_each
 from orchestrator.store.settings import PRESETS
 from orchestrator.store.store import Store, choose_profile
 

@@ -12,7 +12,6 @@ from orchestrator.agent.account import endpoint_of
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import HermesError, NotFound, UsageError, command, did_you_mean
 from orchestrator.machine import Machine
-from orchestrator.operations.activity import heading_of
 from orchestrator.relay.budgets import Standing
 from orchestrator.relay.keyring import prices_file, route_of
 from orchestrator.relay.ledger import MAX_MODEL_LENGTH, Entry, Spender, Tokens
@@ -21,10 +20,11 @@ from orchestrator.relay.price_list import Price, load_prices, price_of_calls, sa
 from orchestrator.relay.prices import HandPrices, hand_price, price
 from orchestrator.relay.standings import entries_since, ledger_timezone, standings, today
 from orchestrator.relay.usage import Grouping, Row, grouped, total
+from orchestrator.runs.activity import heading_of
+from orchestrator.runs.folder import Result, Run, TaskFiles, list_runs
 from orchestrator.store.identity import ProfileIndex, id_of, identity_of
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
-from orchestrator.subagents.runs import Result, Run, TaskFiles, list_runs
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from orchestrator.errors import HermesError, command
-from orchestrator.fleet.status import Status
+from orchestrator.gateways.status import Status
 from orchestrator.host import alerts
 from orchestrator.host.incidents import Fault, Incident, load_incident, save_incident, subjects
 from orchestrator.machine import Machine

@@ -19,7 +19,7 @@ from orchestrator.errors import HermesError
 from orchestrator.host.supervision import is_leader
 from orchestrator.images.programs import python_command
 from orchestrator.machine import Machine
-from orchestrator.operations.delegation import Reply, answer_call
+from orchestrator.runs.delegation import Reply, answer_call
 
 log = logging.getLogger(__name__)
 

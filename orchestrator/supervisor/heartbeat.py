@@ -8,9 +8,9 @@ from dataclasses import replace
 from orchestrator.agent.health import has_heartbeat, was_asked_to_restart
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
-from orchestrator.fleet.egress import HostWatch
-from orchestrator.fleet.lifecycle import up
-from orchestrator.fleet.status import Status, status_of, statuses
+from orchestrator.gateways.egress import HostWatch
+from orchestrator.gateways.lifecycle import up
+from orchestrator.gateways.status import Status, status_of, statuses
 from orchestrator.machine import Machine
 from orchestrator.relay.container import ensure_relay, relay_name
 from orchestrator.relay.keyring import route_of

@@ -11,15 +11,15 @@ from orchestrator.agent.cron import Job, scheduled, timezone_of
 from orchestrator.engines.process import capture
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, command
-from orchestrator.fleet.status import status_of
+from orchestrator.gateways.status import status_of
 from orchestrator.host import alerts
 from orchestrator.host.incidents import is_alerted, set_alerted
 from orchestrator.images.programs import probe_command
 from orchestrator.machine import Machine
 from orchestrator.relay.standings import standings
+from orchestrator.runs.orphans import remove_orphans
 from orchestrator.snapshots.retention import take_due_snapshots
 from orchestrator.store.profile import Profile
-from orchestrator.subagents.orphans import remove_orphans
 from orchestrator.supervisor.alarm import send_alert
 from orchestrator.supervisor.heartbeat import Heartbeat
 

@@ -18,7 +18,7 @@ from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder, remove_tree, write_file
 from orchestrator.files.text import escaped
-from orchestrator.fleet.agent_data import arrival_notes, would_refuse
+from orchestrator.gateways.agent_data import arrival_notes, would_refuse
 from orchestrator.machine import Machine
 from orchestrator.profiles.claims import (
     allocate_port,

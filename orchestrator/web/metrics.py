@@ -14,12 +14,12 @@ from prometheus_client.registry import Collector
 
 from orchestrator.engines.spec import ROLE_LABEL, SUBAGENT
 from orchestrator.errors import HermesError
-from orchestrator.fleet.status import State, statuses
+from orchestrator.gateways.status import State, statuses
 from orchestrator.host.incidents import load_incident
 from orchestrator.machine import Machine
 from orchestrator.relay.usage import entries_since, grouped
+from orchestrator.runs.folder import UNENDED, Ending, Run, list_runs
 from orchestrator.snapshots.catalog import latest_snapshot_times
-from orchestrator.subagents.runs import UNENDED, Ending, Run, list_runs
 
 T = TypeVar("T")
 

@@ -10,14 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator import units
 from orchestrator.errors import HermesError
+from orchestrator.gateways.overview import Meter, overview
 from orchestrator.machine import Machine
-from orchestrator.operations.overview import Meter, overview
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.relay.usage import usage_by_day
+from orchestrator.runs.folder import Result, Run, list_runs
+from orchestrator.runs.report import answer_command, caveats_of, summarize, timeline_of
 from orchestrator.snapshots.catalog import list_snapshots
 from orchestrator.store.store import Store
-from orchestrator.subagents.report import answer_command, caveats_of, summarize, timeline_of
-from orchestrator.subagents.runs import Result, Run, list_runs
 
 _RUNS = 10
 _SNAPSHOTS = 20

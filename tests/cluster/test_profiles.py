@@ -13,7 +13,7 @@ import pytest
 
 from cluster.namespaces import NODES, TelegramPod
 from driver import MODEL_KEY, bot_token, plant
-from orchestrator.fleet.status import address_of
+from orchestrator.gateways.status import address_of
 from standins import call, eventually
 
 pytestmark = pytest.mark.cluster

@@ -21,9 +21,9 @@ from orchestrator.engines.kubernetes.objects import slug
 from orchestrator.engines.kubernetes.render import MAIN, PodOptions, network_policy, pod_template
 from orchestrator.engines.kubernetes.workloads import pod_state
 from orchestrator.engines.spec import ContainerSpec, Network, Resources
+from orchestrator.runs.inputs.inherit import inherit
+from orchestrator.runs.inputs.settings import inherited_files, without_spare_keys
 from orchestrator.store.settings import EngineSettings
-from orchestrator.subagents.inputs.inherit import inherit
-from orchestrator.subagents.inputs.settings import inherited_files, without_spare_keys
 
 
 @pytest.fixture
@@ -160,7 +160,7 @@ def test_a_misspelt_engine_does_not_fall_back_to_docker(hermes, table):
 def test_choosing_docker_does_not_load_the_kubernetes_client(hermes):
     hermes.settings(engine={"kind": "docker", "namespace": "agents"})
     program = (
-        "import sys, orchestrator.operations.deploy; from orchestrator.machine import Machine\n"
+        "import sys, orchestrator.deploy.exports; from orchestrator.machine import Machine\n"
         "Machine().runtime.id; print(*sys.modules)"
     )
 

@@ -6,7 +6,7 @@ import pytest
 
 from driver import MODEL_KEY
 from fake import programs
-from orchestrator.operations.dashboard import DashboardRequest, find_dashboard, open_dashboard
+from orchestrator.gateways.dashboard import DashboardRequest, find_dashboard, open_dashboard
 
 READY = "HERMES_DASHBOARD_READY port=9119\n"
 TO_LOGIN = "HTTP/1.1 302 Found\r\nLocation: /login\r\nContent-Length: 0\r\n\r\n"

@@ -10,8 +10,8 @@ from driver import MODEL_KEY, plant, tree
 from fake.runner import TOKENS
 from fake.subagents import add_a_line, by_id, hang, wait_until_running
 from orchestrator.machine import Machine
-from orchestrator.operations.delegation import answer_call
-from orchestrator.subagents.runs import find_run
+from orchestrator.runs.delegation import answer_call
+from orchestrator.runs.folder import find_run
 from standins import eventually
 
 pytestmark = pytest.mark.slow

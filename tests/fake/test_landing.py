@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from driver import plant, tree
-from orchestrator.operations.delegation import answer_call
+from orchestrator.runs.delegation import answer_call
 
 pytestmark = pytest.mark.slow
 LINES = "".join(f"line {number}\n" for number in range(1, 21))

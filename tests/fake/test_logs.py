@@ -3,8 +3,8 @@ import json
 import pytest
 
 from driver import MODEL_KEY, plant
-from orchestrator.operations.logs import LogsRequest, read_logs
-from orchestrator.operations.selection import Selection
+from orchestrator.gateways.logs import LogsRequest, read_logs
+from orchestrator.store.selection import Selection
 from standins import eventually
 
 PROBE = (

@@ -3,10 +3,10 @@
 import pytest
 
 from driver import plant
-from orchestrator.subagents.diffs import secret_mask
-from orchestrator.subagents.inputs.checkout import Checkout
-from orchestrator.subagents.inputs.secret_files import secrets_among
-from orchestrator.subagents.runs import Run
+from orchestrator.runs.diffs import secret_mask
+from orchestrator.runs.folder import Run
+from orchestrator.runs.inputs.checkout import Checkout
+from orchestrator.runs.inputs.secret_files import secrets_among
 
 BODY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"
 RANDOM = "x7Kq92mPz41Lw8Rt3Vb"

@@ -12,9 +12,9 @@ import pytest
 from driver import plant
 from fake.subagents import add_a_line
 from orchestrator.files.tar import add_bytes
+from orchestrator.runs import stored
 from orchestrator.store.identity import id_of
 from orchestrator.store.store import Store
-from orchestrator.subagents import stored
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUN = "20261225-120000-0a1b2c"

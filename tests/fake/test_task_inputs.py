@@ -6,8 +6,8 @@ import pytest
 
 from driver import plant
 from orchestrator.errors import HermesError
-from orchestrator.subagents.running import execute, prepare, resolve_plan
-from orchestrator.subagents.taskfile import read_plan
+from orchestrator.runs.running import execute, prepare, resolve_plan
+from orchestrator.runs.taskfile import read_plan
 
 pytestmark = pytest.mark.slow
 PAT = "pat_4f9a8b7c6d5e4f3a2b1c"

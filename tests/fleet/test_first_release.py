@@ -4,7 +4,7 @@ from pathlib import Path, PurePosixPath
 
 from driver import plant
 from orchestrator.engines.spec import ContainerSpec, Mount, Network, Port, Resources
-from orchestrator.fleet import first_release
+from orchestrator.gateways import first_release
 
 LABELS = {"hermesctl.profile": "coder"}
 SETTINGS = {"config.yaml": "terminal: {}\n", ".env": "TERMINAL_ENV=local\n"}

@@ -12,10 +12,12 @@ import yaml
 from driver import MODEL_KEY, bot_token, holds, plant
 from fake.command import MODEL_URL
 from orchestrator.errors import Conflict, HermesError
-from orchestrator.operations import fleet, fleet_apply, upgrade
+from orchestrator.fleetfile import apply as fleet_apply
+from orchestrator.fleetfile import compare as fleet
 from orchestrator.relay.keyring import key_id
 from orchestrator.relay.virtual_keys import started_on_relay
 from orchestrator.store import store
+from orchestrator.transfer import upgrade
 
 pytestmark = pytest.mark.slow
 OTHER_KEY = "sk-test-other-key-fedcba9876543210"

@@ -10,8 +10,8 @@ from driver import docker, plant
 from orchestrator.images.build import helper_image
 from orchestrator.images.recipe import Recipe
 from orchestrator.relay import container as relay
-from orchestrator.subagents import running
-from orchestrator.subagents.plan import RunPlan, Task
+from orchestrator.runs import running
+from orchestrator.runs.plan import RunPlan, Task
 from standins import call
 
 FEATURES = {

@@ -3,7 +3,7 @@ import shlex
 import pytest
 
 from driver import MODEL_KEY, PRINT_KEY, plant, tree
-from orchestrator.subagents.ingest import objection_to
+from orchestrator.runs.ingest import objection_to
 from standins import call
 
 

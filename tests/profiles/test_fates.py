@@ -14,7 +14,7 @@ from orchestrator.agent.fates import ENTRIES, ROADS, SECTIONS
 from orchestrator.agent.roads import kind_of, parts_of
 from orchestrator.images.recipe import Recipe
 from orchestrator.profiles.references import BUNDLED_PLUGINS
-from orchestrator.subagents.inputs.settings import inheritable, not_inherited
+from orchestrator.runs.inputs.settings import inheritable, not_inherited
 
 MODEL = ("--model", "m", "--base-url", "http://llm:8000/v1")
 GUARDS = {"plugins/guard/plugin.yaml": "name: word-guard\n", "agent-hooks/check.sh": "true"}

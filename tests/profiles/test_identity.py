@@ -11,12 +11,12 @@ from driver import MODEL_KEY, plant, tree
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.host.incidents import is_alerted, set_alerted
 from orchestrator.operations.profile_edit import delete_profile, rename_profile
+from orchestrator.runs.folder import Run, new_run_id, run_locked
+from orchestrator.runs.inputs.inherit import inherited_configs
 from orchestrator.snapshots.catalog import latest_snapshot_times
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import last_start
 from orchestrator.store.store import active_name
-from orchestrator.subagents.inputs.inherit import inherited_configs
-from orchestrator.subagents.runs import Run, new_run_id, run_locked
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 SAMPLE_ID = "1798200000.000000"

@@ -9,8 +9,8 @@ import tomli_w
 
 from driver import MODEL_KEY
 from orchestrator.errors import HermesError
-from orchestrator.operations import upgrade
-from orchestrator.operations.selection import Selection
+from orchestrator.store.selection import Selection
+from orchestrator.transfer import upgrade
 
 pytestmark = pytest.mark.slow
 ACCESS = ("mounts", "network", "delegation", "budget", "model_address")

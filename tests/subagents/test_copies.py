@@ -11,13 +11,13 @@ import pytest
 from driver import plant, tree
 from images.subagent.tree import Tree
 from orchestrator.errors import Unsupported
+from orchestrator.runs import stored
+from orchestrator.runs.folder import PLAN, Result, Run, new_run_id
+from orchestrator.runs.inputs.checkout import trusted_checkout
+from orchestrator.runs.inputs.workspace import freeze_workspace, send_workspace
+from orchestrator.runs.landing import patches
+from orchestrator.runs.plan import RunPlan, Task
 from orchestrator.store.store import Store
-from orchestrator.subagents import stored
-from orchestrator.subagents.inputs.checkout import trusted_checkout
-from orchestrator.subagents.inputs.workspace import freeze_workspace, send_workspace
-from orchestrator.subagents.landing import patches
-from orchestrator.subagents.plan import RunPlan, Task
-from orchestrator.subagents.runs import PLAN, Result, Run, new_run_id
 
 pytestmark = pytest.mark.slow
 COMMIT = "git add -f . && git commit -qm"

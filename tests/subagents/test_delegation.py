@@ -3,7 +3,7 @@ import json
 import pytest
 
 from driver import plant
-from orchestrator.operations import delegation
+from orchestrator.runs import delegation
 from standins import call, say
 
 TOOL = "mcp__subagents__"

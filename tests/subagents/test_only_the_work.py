@@ -7,7 +7,7 @@ import pytest
 
 from driver import plant
 from orchestrator.errors import TooLarge
-from orchestrator.subagents import transcript
+from orchestrator.runs import transcript
 from standins import call
 
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from driver import plant, tree
-from orchestrator.operations import delegation
-from orchestrator.subagents.runs import Run, run_locked
+from orchestrator.runs import delegation
+from orchestrator.runs.folder import Run, run_locked
 
 RUN = "20261225-120000-0a1b2c"
 SAMPLE = Path(__file__).parents[1] / "samples/run-format-1"

@@ -3,7 +3,7 @@
 import pytest
 
 from orchestrator.agent.secrets import Redactor, is_credential, may_be_secret, secrets_in
-from orchestrator.subagents.inputs.secret_files import is_secret_file, secrets_in_file
+from orchestrator.runs.inputs.secret_files import is_secret_file, secrets_in_file
 
 RANDOM = "x7Kq92mPz41Lw8Rt3Vb"
 BODY = "MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQC7VJTUt9Us8cKj"

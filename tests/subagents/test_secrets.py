@@ -11,8 +11,8 @@ import pytest
 
 from driver import MODEL_KEY, PRINT_KEY, bot_token, holds, plant
 from orchestrator.agent.secrets import Redactor, secrets_in
-from orchestrator.operations import delegation
-from orchestrator.subagents.transcript import Log, files_with_secrets
+from orchestrator.runs import delegation
+from orchestrator.runs.transcript import Log, files_with_secrets
 from standins import call
 
 KEY = MODEL_KEY.encode()

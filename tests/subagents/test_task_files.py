@@ -9,11 +9,11 @@ import tracemalloc
 import pytest
 
 from driver import plant
+from orchestrator.runs.inputs.workspace import Workspace
+from orchestrator.runs.pair import VERDICT_FORMAT, read_verdict
+from orchestrator.runs.slots import AdaptiveLimit
+from orchestrator.runs.taskfile import read_plan
 from orchestrator.store.store import Store
-from orchestrator.subagents.inputs.workspace import Workspace
-from orchestrator.subagents.pair import VERDICT_FORMAT, read_verdict
-from orchestrator.subagents.slots import AdaptiveLimit
-from orchestrator.subagents.taskfile import read_plan
 
 
 @pytest.fixture(autouse=True)

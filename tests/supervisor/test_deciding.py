@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from driver import plant
 from orchestrator.agent.health import Health, came_up_since, telegram_fault_in
 from orchestrator.engines.spec import ContainerState
-from orchestrator.fleet.status import Status, judge
+from orchestrator.gateways.overview import CgroupReading, parse_reading
+from orchestrator.gateways.status import Status, judge
 from orchestrator.host import alerts
 from orchestrator.host.incidents import load_incident
 from orchestrator.host.page import load_address
-from orchestrator.operations.overview import CgroupReading, parse_reading
 from orchestrator.supervisor.alarm import MAX_BACK_OFF_SECONDS, next_step
 from orchestrator.supervisor.jobs import SettingsWatch, take_snapshots
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 from driver import MODEL_KEY, bot_token, plant
-from orchestrator.operations import browse
-from orchestrator.operations.dashboard import Dashboard
+from orchestrator.gateways import browse
+from orchestrator.gateways.dashboard import Dashboard
 from orchestrator.relay.keyring import load_keyring
 from visitor import PROFILE_PAGES, text_of
 

@@ -37,8 +37,8 @@ from werkzeug.wrappers import Response
 
 from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError, explained
-from orchestrator.operations.new_work import TypedWork
 from orchestrator.progress import reporting_to
+from orchestrator.runs.new_work import TypedWork
 
 log = logging.getLogger(__name__)
 blueprint = Blueprint("actions", __name__)

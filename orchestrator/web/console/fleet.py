@@ -10,12 +10,12 @@ from werkzeug.wrappers import Response
 
 from orchestrator.agent.providers import ModelChoice
 from orchestrator.errors import HermesError, UsageError
-from orchestrator.operations.browse import BrowseRequest, FleetReader, Group
-from orchestrator.operations.lifecycle import StartRequest, start_profiles, stop_profiles
+from orchestrator.gateways.browse import BrowseRequest, FleetReader, Group
+from orchestrator.gateways.up_down import StartRequest, start_profiles, stop_profiles
 from orchestrator.operations.profile_create import CreateRequest, create_profile, creation_report
-from orchestrator.operations.selection import Selection
 from orchestrator.profiles.create import Clone, template_names
 from orchestrator.profiles.edit import Changes
+from orchestrator.store.selection import Selection
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, kept
 

@@ -10,10 +10,10 @@ from flask import Blueprint, abort, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from orchestrator.errors import HermesError
-from orchestrator.operations import new_work
-from orchestrator.operations.new_work import TypedTask, TypedWork
-from orchestrator.operations.runs import fan_out
 from orchestrator.progress import reporting_to
+from orchestrator.runs import new_work
+from orchestrator.runs.new_work import TypedTask, TypedWork
+from orchestrator.runs.submit import fan_out
 from orchestrator.store.store import choose_profile
 from orchestrator.web.console.actions import Action, Link, find_action, start_action
 from orchestrator.web.console.context import current_machine, named_folders, redact

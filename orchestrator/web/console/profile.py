@@ -7,20 +7,20 @@ from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from orchestrator import units
+from orchestrator.doctor.diagnose import DoctorRequest, diagnose
 from orchestrator.errors import HermesError, NotFound
 from orchestrator.finding import Finding
+from orchestrator.gateways.browse import FleetReader
+from orchestrator.gateways.dashboard import find_dashboard
+from orchestrator.gateways.logs import LogsRequest, read_logs
 from orchestrator.knowledge.memory import ADVICE
-from orchestrator.operations.browse import FleetReader
-from orchestrator.operations.dashboard import find_dashboard
-from orchestrator.operations.doctor import DoctorRequest, diagnose
-from orchestrator.operations.logs import LogsRequest, read_logs
+from orchestrator.knowledge.skills_and_jobs import list_jobs, list_skills
 from orchestrator.operations.profiles import show_profile
-from orchestrator.operations.restore import RestoreRequest, restore_snapshot
-from orchestrator.operations.selection import Selection
-from orchestrator.operations.skills_and_jobs import list_jobs, list_skills
-from orchestrator.operations.snapshots import create_snapshots, list_snapshots
 from orchestrator.operations.usage import spend_by_day_and_model
+from orchestrator.snapshots.manage import create_snapshots, list_snapshots
 from orchestrator.snapshots.snapshot import Snapshot
+from orchestrator.store.selection import Selection
+from orchestrator.transfer.restoring import RestoreRequest, restore_snapshot
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, kept, redact
 

@@ -14,11 +14,12 @@ from werkzeug.wrappers import Response
 
 from orchestrator.errors import HermesError
 from orchestrator.files.text import plain
-from orchestrator.operations import comments, follow_up
-from orchestrator.operations.reading import OpenTask, TaskRequest, open_task
-from orchestrator.subagents.reading.comments import Comment
-from orchestrator.subagents.reading.excerpts import Excerpt, excerpt_after, excerpt_before
-from orchestrator.subagents.reading.hunks import Line
+from orchestrator.runs import commenting as comments
+from orchestrator.runs import follow_up
+from orchestrator.runs.opening import OpenTask, TaskRequest, open_task
+from orchestrator.runs.reading.comments import Comment
+from orchestrator.runs.reading.excerpts import Excerpt, excerpt_after, excerpt_before
+from orchestrator.runs.reading.hunks import Line
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, redact
 from orchestrator.web.console.highlight import highlighted

@@ -11,13 +11,14 @@ from werkzeug.wrappers import Response
 from orchestrator import units
 from orchestrator.errors import HermesError, command
 from orchestrator.files.text import listed, plain, visible
-from orchestrator.operations import activity, follow_up, new_work, runs
-from orchestrator.operations.landing import ApplyRequest
-from orchestrator.operations.reading import OpenRun, open_run
 from orchestrator.relay.budgets import in_dollars
-from orchestrator.subagents.landing.in_files import Applied
-from orchestrator.subagents.report import RunReport
-from orchestrator.subagents.runs import Run
+from orchestrator.runs import activity, follow_up, new_work
+from orchestrator.runs import submit as runs
+from orchestrator.runs.folder import Run
+from orchestrator.runs.landing.in_files import Applied
+from orchestrator.runs.landing.land import ApplyRequest
+from orchestrator.runs.opening import OpenRun, open_run
+from orchestrator.runs.report import RunReport
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, named_folders, redact
 from orchestrator.web.console.timeline import draw_timeline

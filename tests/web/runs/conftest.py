@@ -3,7 +3,7 @@
 import pytest
 
 from fake.conftest import coder, git, project, tasks  # noqa: F401
-from orchestrator.subagents.runs import find_run
+from orchestrator.runs.folder import find_run
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from driver import MODEL_KEY, plant
-from orchestrator.subagents.runs import find_run, list_runs
+from orchestrator.runs.folder import find_run, list_runs
 from visitor import text_of
 
 pytestmark = pytest.mark.slow

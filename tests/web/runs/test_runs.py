@@ -11,8 +11,8 @@ import pytest
 from driver import MODEL_KEY, tree
 from fake.runner import Runner
 from fake.subagents import write_own_file, writing
-from orchestrator.subagents.plan import Task
-from orchestrator.subagents.runs import Result, find_run
+from orchestrator.runs.folder import Result, find_run
+from orchestrator.runs.plan import Task
 from orchestrator.web.console.timeline import draw_timeline
 from standins import eventually
 

@@ -1,0 +1,128 @@
+"""Searches the profiles, and describes one page of them. Only that page's are read in full."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache, partial
+from typing import Literal
+
+from orchestrator.agent.platforms import bots
+from orchestrator.agent.providers import model_name
+from orchestrator.errors import HermesError
+from orchestrator.files.memo import FileMemo
+from orchestrator.gateways.status import ProfileRow, describe_profiles
+from orchestrator.images.probe import cached_agent
+from orchestrator.images.recipe import recipe_named
+from orchestrator.machine import Machine
+from orchestrator.relay.budgets import Standing
+from orchestrator.relay.standings import standings
+from orchestrator.snapshots.catalog import latest_snapshot_times
+from orchestrator.store.cache import ProfileCache
+from orchestrator.store.profile import Profile
+
+PAGE_SIZE = 50
+Group = Literal["all", "up", "troubled", "down"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrowseRequest:
+    search: str = ""
+    """Words that must each occur in a profile's name, description, model or bot."""
+    group: Group = "all"
+    page: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Member:
+    """A profile as the fleet's list shows it."""
+
+    row: ProfileRow
+    is_up: bool
+    """Whether it runs or should, so that stopping it makes sense."""
+    agent: str = ""
+    """The agent's version, or the image's name if that is not known."""
+    budgets: Sequence[Standing] = ()
+    last_snapshot: datetime | None = None
+    fault: HermesError | None = None
+    """Why its settings cannot be read."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FleetPage:
+    members: Sequence[Member]
+    page: int
+    pages: int
+    counts: dict[Group, int]
+    """How many profiles each group has, whatever was searched for."""
+
+
+class FleetReader:
+    """Describes profiles for the console. It caches their parsed files, but never their states."""
+
+    def __init__(self) -> None:
+        self._profiles = ProfileCache()
+        self._snapshot_times: FileMemo[dict[str, datetime]] = FileMemo()
+
+    def page(self, machine: Machine, request: BrowseRequest) -> FleetPage:
+        store, names = machine.store, machine.store.names()
+        up = self._rows(machine, store.wanted_names())
+        groups: dict[Group, list[str]] = {
+            "all": names,
+            "up": list(up),
+            "troubled": [name for name, row in up.items() if row["state"] not in ("healthy", "starting")],
+            "down": [name for name in names if name not in up],
+        }
+        found = groups[request.group]
+        if words := request.search.casefold().split():
+            found = [name for name in found if _matches(self._profiles.profile(store, name), words)]
+        pages = max(1, math.ceil(len(found) / PAGE_SIZE))
+        page = min(max(1, request.page), pages)
+        shown = found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
+        rows = up | self._rows(machine, [name for name in shown if name not in up])
+        members = self._members(machine, [rows[name] for name in shown])
+        counts = {group: len(inside) for group, inside in groups.items()}
+        return FleetPage(members=members, page=page, pages=pages, counts=counts)
+
+    def member(self, machine: Machine, name: str) -> Member:
+        return self._members(machine, describe_profiles(machine, [machine.store.profile(name)]))[0]
+
+    def _rows(self, machine: Machine, names: Sequence[str]) -> dict[str, ProfileRow]:
+        profiles = [self._profiles.profile(machine.store, name) for name in names]
+        return dict(zip(names, describe_profiles(machine, profiles), strict=True))
+
+    def _members(self, machine: Machine, rows: Sequence[ProfileRow]) -> list[Member]:
+        store, agent_of = machine.store, cache(partial(_agent_version, machine))
+        folders = (store.snapshots_dir, store.profiles_dir)
+        latest = self._snapshot_times.get(None, folders, partial(latest_snapshot_times, machine))
+        members = []
+        for row in rows:
+            profile = self._profiles.profile(store, row["name"])
+            is_up = row["running"] or profile.wanted_marker.exists()
+            known = partial(Member, row=row, is_up=is_up, last_snapshot=latest.get(profile.name))
+            try:
+                profile.agent_config.checked()
+                members.append(known(agent=agent_of(profile.config.image), budgets=standings(store, profile)))
+            except HermesError as error:
+                members.append(known(fault=error))
+        return members
+
+
+def _matches(profile: Profile, words: Sequence[str]) -> bool:
+    known = [profile.name]
+    with suppress(HermesError):
+        known.append(profile.config.description)
+        known += [model_name(profile.agent_config), *(bot.label for bot in bots(profile.agent_config))]
+    text = " ".join(known).casefold()
+    return all(word in text for word in words)
+
+
+def _agent_version(machine: Machine, image_name: str) -> str:
+    """Return the version as far as it is known without starting a container."""
+    if recipe := recipe_named(image_name):
+        return recipe.agent_version
+    with suppress(HermesError):
+        if (image := machine.runtime.engine.image(image_name)) and (agent := cached_agent(image)):
+            return agent.version
+    return image_name

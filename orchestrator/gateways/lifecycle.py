@@ -1,0 +1,273 @@
+"""Starts and stops one profile. A start inspects (`preflight`), plans (`plan`), then applies (here)."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from orchestrator.engines.spec import (
+    GATEWAY,
+    SESSION,
+    STOP_SECONDS,
+    Container,
+    is_live_gateway,
+    proxy_name,
+    role_of,
+)
+from orchestrator.errors import Busy, HermesError, command
+from orchestrator.files.locks import in_use
+from orchestrator.gateways.agent_data import data_versions
+from orchestrator.gateways.plan import GatewayPlan, plan_gateway
+from orchestrator.gateways.preflight import inspect_as_before, inspect_gateway
+from orchestrator.gateways.render import check_writable, render_config, write_error
+from orchestrator.gateways.sidecars import connect_network, remove_proxy
+from orchestrator.gateways.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
+from orchestrator.host.supervision import ensure_supervisor
+from orchestrator.images.build import ensure_helper_image
+from orchestrator.machine import Machine, Runtime
+from orchestrator.relay.container import await_relay, ensure_relay
+from orchestrator.relay.virtual_keys import VirtualKey, has_virtual_key, revoke_profile
+from orchestrator.store.profile import LastStart, Profile, last_start, save_last_start
+from orchestrator.store.store import Store
+
+log = logging.getLogger(__name__)
+_LOG_LINES = 15
+_POLL_SECONDS = 0.15
+
+
+def up(machine: Machine, name: str, *, restart: bool = False, allow_downgrade: bool = False) -> Status:
+    """Start a profile and the supervisor, and return once the profile's gateway answers.
+
+    A working gateway with unchanged settings is left running, unless `restart`. A running container is
+    replaced only after every check has passed. If the new one then fails, the gateway is started again as it
+    was. A rejected bot token raises, but leaves the gateway running.
+    """
+    with machine.store.profile_locked(machine.store.profile(name).name):
+        try:
+            inspected = inspect_gateway(machine, name, allow_downgrade=allow_downgrade)
+            plan = plan_gateway(inspected)
+            _apply(machine, plan, restart=restart)
+        except HermesError as error:
+            raise error.within(f"'{name}' cannot start") from None
+        return _require_working_bots(machine, inspected.profile)
+
+
+def down(machine: Machine, name: str) -> Status:
+    """Stop a profile, and remove its container, its network and its virtual key."""
+    profile = machine.store.profile(name)
+    with machine.store.profile_locked(name):
+        container = machine.runtime.container(profile)
+        profile.wanted_marker.unlink(missing_ok=True)
+        if container or machine.runtime.has_engine:
+            remove_container(machine, name, container)
+        machine.runtime.sync(profile)  # fails if its data is on an engine that does not answer
+    return Status("stopped")
+
+
+@contextmanager
+def stopped(machine: Machine, profile: Profile) -> Iterator[bool]:
+    """Stop a profile for the block, and yield whether it was running. The caller holds the profile's lock.
+
+    If the block fails the profile is started again; otherwise the caller does that. The `wanted` marker
+    stays, so after a kill the profile shows as stopped without a `down`.
+    """
+    container = machine.runtime.container(profile)
+    require_no_session(profile, container)
+    ran = is_live_gateway(container)
+    try:
+        if container:
+            log.info("Stopping '%s' ...", profile.name)
+            remove_container(machine, profile.name, container)
+        yield ran
+    except BaseException:
+        if ran:
+            try:
+                up(machine, profile.name)
+            except (HermesError, OSError) as error:
+                log.warning("'%s' was not started again: %s", profile.name, error)
+        raise
+
+
+def require_no_session(profile: Profile, container: Container | None) -> None:
+    """Refuse to go on while a command runs in the container of a stopped profile."""
+    if role_of(container) == SESSION and in_use(profile.managed_dir):
+        raise Busy(
+            "a command such as `chat` is using it",
+            "Two containers must never have one data directory.",
+            f"Let that command finish, or end it: {command(f'down {profile.name}')}",
+        )
+
+
+def prepare_engine(runtime: Runtime, plan: GatewayPlan) -> None:
+    """Check the plan's network and build the helper image, before any container is removed."""
+    runtime.engine.check_network(plan.network)
+    forwards_port = plan.spec.port and plan.network.egress != "open" and not runtime.is_remote
+    if forwards_port or plan.network.sidecars or (plan.network.guard and not runtime.is_remote):
+        ensure_helper_image(runtime.engine)
+
+
+def launch(machine: Machine, plan: GatewayPlan) -> None:
+    """Start the planned container with its files, sidecars and a new virtual key. Do not wait for it.
+
+    The caller holds the profile's lock, and has removed any earlier container.
+    """
+    profile, route = plan.inspected.profile, plan.inspected.route
+    machine.runtime.sync(profile)
+    revoke_profile(machine.store, profile.name)
+    virtual_key = VirtualKey(profile, route) if route else None
+    try:
+        render_config(machine, plan, virtual_key.key if virtual_key else None)
+        _connect(machine, plan)
+        if virtual_key:
+            virtual_key.issue(machine)
+        machine.runtime.engine.start(plan.spec)
+    except (HermesError, OSError) as error:
+        _disconnect(machine, profile.name)
+        with suppress(HermesError):  # `down` does it later
+            if machine.runtime.engine.find(plan.spec.name) is None:
+                machine.runtime.sync_back(profile)
+        if isinstance(error, OSError):
+            raise write_error(error, profile.folder) from None
+        raise
+
+
+def remove_container(machine: Machine, name: str, container: Container | None) -> None:
+    """Remove a profile's container, proxy, networks and virtual key, and sync its data back.
+
+    If `container` is a gateway, it gets time to finish a model call.
+    """
+    grace = STOP_SECONDS if role_of(container) == GATEWAY else 0
+    machine.runtime.engine.remove(machine.runtime.container_name(name), grace)
+    _disconnect(machine, name)
+    if machine.store.exists(name):
+        machine.runtime.sync_back(machine.store.profile(name))
+
+
+def _apply(machine: Machine, plan: GatewayPlan, *, restart: bool) -> None:
+    inspected, profile = plan.inspected, plan.inspected.profile
+    prepare_engine(machine.runtime, plan)
+    existing = machine.runtime.engine.find(plan.spec.name)
+    if restart or not _can_stay(machine, plan, existing):
+        _replace(machine, plan, existing)
+    else:
+        _connect(machine, plan)  # a service may have been made anew, or an allow-list changed
+        state = machine.runtime.engine.inspect(plan.spec.name)
+        _await_start(machine, profile, state.restarts if state else 0)
+    save_last_start(
+        profile, _as_started(machine.store, profile, inspected.image.image.id, inspected.missing_programs)
+    )
+
+
+def _can_stay(machine: Machine, plan: GatewayPlan, existing: Container | None) -> bool:
+    profile = plan.inspected.profile
+    if existing is None or existing.state != "running" or role_of(existing) != GATEWAY:
+        return False
+    if plan.inspected.route and not has_virtual_key(machine.store, profile.name):
+        return False
+    if changes := plan.changes(existing):
+        log.info("The container of '%s' is replaced: its %s changed.", profile.name, " and ".join(changes))
+        return False
+    return health_of(machine.runtime, profile) is not None or status_of(machine, profile).state == "starting"
+
+
+def _replace(machine: Machine, plan: GatewayPlan, existing: Container | None) -> None:
+    profile = plan.inspected.profile
+    require_no_session(profile, existing)
+    check_writable(profile)
+    log.info("Starting '%s' ...", profile.name)
+    before = None
+    if is_live_gateway(existing):
+        before = last_start(profile) or _as_started(machine.store, profile, existing.image_id, {})
+        if plan.inspected.route:
+            ensure_relay(machine, plan.inspected.route)
+            await_relay(machine)
+    if existing:
+        remove_container(machine, profile.name, existing)
+    try:
+        launch(machine, plan)
+        _await_start(machine, profile)
+    except HermesError as error:
+        if before is None:
+            raise
+        outcome = _start_as_before(machine, machine.store.profile(profile.name), before)
+        raise type(error)(error.what, error.detail, f"{error.fix}\n{outcome}") from None
+
+
+def _start_as_before(machine: Machine, profile: Profile, before: LastStart) -> str:
+    """Bring back the gateway that a failed start replaced. Return a sentence on how that went."""
+    log.info("Starting '%s' again as it was ...", profile.name)
+    try:
+        plan = plan_gateway(inspect_as_before(machine, profile, before))
+        prepare_engine(machine.runtime, plan)
+        launch(machine, plan)
+        _await_start(machine, profile)
+    except HermesError as error:
+        return f"It is offline: it could not start as it was, since {error.what}."
+    return "It runs again, with the image, limits and mounts that it had."
+
+
+def _as_started(store: Store, profile: Profile, image_id: str, missing: dict[str, str]) -> LastStart:
+    return LastStart(
+        image_id=image_id,
+        limits=profile.config.limits,
+        mounts=profile.config.mounts,
+        schema_version=data_versions(store, profile).schema,
+        missing_programs=missing,
+    )
+
+
+def _connect(machine: Machine, plan: GatewayPlan) -> None:
+    connect_network(machine, plan.inspected.profile, plan.network, plan.inspected.route, plan.proxy)
+    if plan.inspected.route:
+        await_relay(machine)
+
+
+def _disconnect(machine: Machine, name: str) -> None:
+    revoke_profile(machine.store, name)
+    if proxy := machine.runtime.engine.find(proxy_name(machine.runtime.container_name(name))):
+        remove_proxy(machine, proxy)
+    machine.runtime.engine.remove_networks(machine.runtime.labels(name))
+
+
+def _await_start(machine: Machine, profile: Profile, earlier_restarts: int = 0) -> None:
+    """Mark the profile as wanted, start the supervisor, and wait until the gateway answers.
+
+    A gateway that fails is removed, so that it does not crash on for ever.
+    """
+    was_wanted = profile.wanted_marker.exists()
+    profile.wanted_marker.touch(0o600)
+    ensure_supervisor(machine)
+    container = machine.runtime.container_name(profile.name)
+    if cause := _start_failure(machine.runtime, profile, earlier_restarts):
+        log_tail = redactor_for(profile)(machine.runtime.engine.logs(container, _LOG_LINES))
+        remove_container(machine, profile.name, None)
+        if not was_wanted:
+            profile.wanted_marker.unlink()
+        raise HermesError(cause, log_tail, f"Its whole log is in {profile.data_dir / 'logs'}")
+
+
+def _start_failure(runtime: Runtime, profile: Profile, earlier_restarts: int) -> str | None:
+    """Return why a start failed, if it did. A crash counts even if the engine's restart then succeeds."""
+    deadline = runtime.clock.monotonic() + START_SECONDS
+    while True:
+        health = health_of(runtime, profile)
+        state = runtime.engine.inspect(runtime.container_name(profile.name))
+        if state is None:
+            return "its container was removed"
+        if state.state != "running" or state.restarts > earlier_restarts:
+            return f"its gateway exited ({exit_cause(state)})" if state.exit_code else "its gateway exited"
+        if health and health.started:
+            return None
+        if runtime.clock.monotonic() > deadline:
+            return f"its gateway did not answer within {START_SECONDS} s"
+        runtime.clock.sleep(_POLL_SECONDS)
+
+
+def _require_working_bots(machine: Machine, profile: Profile) -> Status:
+    """Fail if a platform needs the user, as with a rejected token. An unreachable one may yet connect."""
+    status, health = status_of(machine, profile), health_of(machine.runtime, profile)
+    if health and any(platform.needs_the_user for platform in health.troubled):
+        raise HermesError(
+            f"'{profile.name}' runs, but {status.reason}",
+            fix=f"Correct that in {profile.data_dir / '.env'}, then: {command(f'restart {profile.name}')}",
+        )
+    return status

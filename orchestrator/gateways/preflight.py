@@ -1,0 +1,217 @@
+"""Inspects a profile before its container starts: reads what a plan needs, and refuses what cannot work.
+
+Users and agents edit the files by hand, so every start checks them again. Five things are settled here
+and saved: the model's address if none is on record, a port asked for in .env,
+ an API key that is missing or shared, the digest of a `latest` image,
+and a downgrade that the user allows.
+"""
+
+import logging
+import os
+import stat
+from pathlib import Path, PurePosixPath
+from textwrap import indent
+
+from orchestrator.agent import layout
+from orchestrator.agent.account import model_keys
+from orchestrator.agent.cron import timezone_of
+from orchestrator.engines.spec import Container, EngineInfo, Mount
+from orchestrator.errors import HermesError, Unsupported, command
+from orchestrator.gateways import first_release
+from orchestrator.gateways.agent_data import data_versions, missing_mcp_programs
+from orchestrator.gateways.data_safety import check_downgrade
+from orchestrator.gateways.plan import Inspection, network_settings
+from orchestrator.gateways.readiness import why_no_answer
+from orchestrator.gateways.trial import try_new_engine
+from orchestrator.images.build import agent_image, pinned
+from orchestrator.images.probe import AgentImage
+from orchestrator.machine import Machine
+from orchestrator.profiles import mounts, portability
+from orchestrator.profiles.claims import (
+    PORT_VARIABLE,
+    api_key_fault,
+    check_allowed_users,
+    check_bots,
+    check_port,
+    requested_port,
+    with_new_api_key,
+)
+from orchestrator.profiles.edit import running_besides, save, with_model_address
+from orchestrator.profiles.localhost import explain_if_unreachable
+from orchestrator.relay.container import relay_name
+from orchestrator.relay.keyring import route_of
+from orchestrator.relay.virtual_keys import checked_route
+from orchestrator.store.profile import LastStart, Profile
+from orchestrator.store.store import Store
+
+log = logging.getLogger(__name__)
+
+
+def inspect_gateway(machine: Machine, name: str, *, allow_downgrade: bool = False) -> Inspection:
+    """Check that a profile's gateway can start, and return what its plan is made from.
+
+    It may build or pull the image, test a new engine, and save the changes that the module's docstring lists.
+    The files are checked first, so that a mistake in them needs neither an engine nor an image to show.
+    """
+    profile = machine.runtime.synced_profile(name)
+    _check_files(machine, profile)
+    profile = with_model_address(machine.store, profile)
+    check_bots(machine.store, name, profile.agent_config, adopted_from=profile.config.adopted_from)
+    check_allowed_users(name, profile.agent_config)
+    neighbours = _check_neighbours(machine, profile)
+    check_bots(machine.store, name, profile.agent_config, neighbours, profile.config.adopted_from)
+    profile = _with_own_port(machine, profile)
+    profile, image = _with_image(machine, profile, allow_downgrade=allow_downgrade)
+    if "aiohttp" not in image.agent.libraries:
+        raise Unsupported(
+            f"the agent in {image.name} has no API server, by which a profile is watched",
+            fix="Install the agent's `messaging` extra in that image.",
+        )
+    inspected = _inspect_reachable(machine, _with_own_api_key(machine.store, profile), image)
+    _warn_about_model(machine.store, inspected)
+    _warn_about_mcp_servers(inspected)
+    return inspected
+
+
+def inspect_session(machine: Machine, name: str, *, allow_downgrade: bool = False) -> Inspection:
+    """Check that commands can run on a stopped profile. They need no port, bot or API key."""
+    profile = machine.runtime.synced_profile(name)
+    _check_files(machine, profile)
+    _check_neighbours(machine, profile)
+    profile = with_model_address(machine.store, profile)
+    return _inspect_reachable(machine, *_with_image(machine, profile, allow_downgrade=allow_downgrade))
+
+
+def inspect_as_before(machine: Machine, profile: Profile, before: LastStart) -> Inspection:
+    """Inspect a profile with the image, limits and mounts that it last started well with."""
+    profile = profile.with_config(before.applied_to(profile.config))
+    image = agent_image(machine.runtime.engine, profile.config.image)
+    if data_versions(machine.store, profile).schema > max(image.agent.schema_version, before.schema_version):
+        raise Unsupported("the new agent has already migrated its database")
+    return _inspect_reachable(machine, profile, image)
+
+
+def inspect_unchecked(
+    machine: Machine, profile: Profile, image: AgentImage, engine: EngineInfo
+) -> Inspection:
+    """Read what a plan is made from, for a caller that starts nothing."""
+    return Inspection(
+        profile=profile,
+        image=image,
+        engine=engine,
+        container_name=machine.runtime.container_name(profile.name),
+        labels=machine.runtime.labels(profile.name),
+        network=network_settings(machine.settings, profile),
+        route=route_of(machine.store, profile),
+        relay_name=relay_name(machine.runtime),
+        mounts=_mounts(profile),
+        missing_programs=missing_mcp_programs(profile.agent_config, image.agent),
+        first_release_files=first_release.managed_files(profile.managed_dir),
+    )
+
+
+def _inspect_reachable(machine: Machine, profile: Profile, image: AgentImage) -> Inspection:
+    found = inspect_unchecked(machine, profile, image, machine.runtime.engine.info())
+    explain_if_unreachable(
+        profile.name, profile.agent_config, found.network, in_vm=found.engine.in_vm, relayed=bool(found.route)
+    )
+    try_new_engine(machine, image, found.network)
+    return found
+
+
+def _mounts(profile: Profile) -> tuple[Mount, ...]:
+    return (
+        Mount(profile.data_dir, PurePosixPath(layout.DATA), writable=True, owned=True),
+        Mount(profile.workspace_dir, PurePosixPath(layout.WORKSPACE), writable=True, owned=True),
+        Mount(profile.managed_dir, PurePosixPath(layout.MANAGED), owned=True),
+        *(
+            Mount(Path(os.path.realpath(mount.source)), PurePosixPath(mount.at), mount.writable)
+            for mount in profile.config.mounts
+        ),
+    )
+
+
+def _check_files(machine: Machine, profile: Profile) -> None:
+    mounts.check_own_folders(profile, ())
+    for folder in (profile.data_dir, profile.workspace_dir):
+        found = folder.stat()
+        if found.st_uid != os.getuid() or found.st_mode & stat.S_IRWXU != stat.S_IRWXU:
+            raise HermesError(
+                f"{folder} cannot be written by the agent",
+                f"It belongs to uid {found.st_uid} with mode {stat.S_IMODE(found.st_mode):o}; "
+                f"the agent runs as uid {os.getuid()}.",
+                f"Run as its owner, or take it over: sudo chown -R {os.getuid()}:{os.getgid()} {folder}",
+            )
+    timezone_of(profile.agent_config.checked())
+    profile.agent_config.read(layout.SOUL)
+    mounts.check(machine, profile.name, profile.config.mounts)
+    checked_route(machine, profile)
+
+
+def _check_neighbours(machine: Machine, profile: Profile) -> list[Container]:
+    """Refuse a folder that another running container has. Return those containers."""
+    neighbours = running_besides(machine.runtime, profile.name)
+    mounts.check_own_folders(profile, neighbours)
+    mounts.check(machine, profile.name, profile.config.mounts, neighbours)
+    return neighbours
+
+
+def _with_own_port(machine: Machine, profile: Profile) -> Profile:
+    """Refuse a port that is taken. Move to the one that .env asks for, if that is free."""
+    name, port, requested = profile.name, profile.config.port, requested_port(profile.agent_config)
+    containers = machine.runtime.engine.containers(machine.runtime.labels(name))
+    held = {one for container in containers for one in container.ports}
+    with machine.store.locked():
+        if requested is not None and requested != port:
+            try:
+                check_port(machine, name, requested, listening=requested in held)
+            except HermesError as error:
+                log.warning(
+                    "'%s' stays on port %d: its %s is not free (%s)", name, port, PORT_VARIABLE, error.what
+                )
+            else:
+                return save(machine.store, machine.store.profile(name), profile_config={"port": requested})
+        check_port(machine, name, port, listening=port in held)
+    return profile
+
+
+def _with_image(machine: Machine, profile: Profile, *, allow_downgrade: bool) -> tuple[Profile, AgentImage]:
+    """Get the profile's image, and refuse an agent that is too old for its data."""
+    store, name = machine.store, profile.config.image
+    is_first_start = not profile.managed_dir.exists()
+    if is_first_start and (name := pinned(machine.runtime.engine, name)) != profile.config.image:
+        with store.locked():
+            profile = save(store, store.profile(profile.name), profile_config={"image": name})
+    image = agent_image(machine.runtime.engine, name)
+    check_downgrade(machine, profile, image, allow=allow_downgrade)
+    return profile, image
+
+
+def _with_own_api_key(store: Store, profile: Profile) -> Profile:
+    """Replace an API key that is missing, short or another profile's."""
+    with store.locked():
+        if not (fault := api_key_fault(store, profile.name, profile.agent_config)):
+            return profile
+        log.warning("the API_SERVER_KEY of '%s' was %s; a new one is in its .env", profile.name, fault)
+        profile = store.profile(profile.name)  # an edit may have come in while the image was pulled
+        return save(store, profile, with_new_api_key(profile.agent_config))
+
+
+def _warn_about_model(store: Store, inspected: Inspection) -> None:
+    name = inspected.profile.name
+    if why := why_no_answer(store, inspected.profile):
+        log.warning("'%s' cannot answer: %s", name, why)
+    elif inspected.route and model_keys(inspected.profile.agent_config):
+        fix = command(f"keys move {name}")
+        log.warning("'%s' uses the relay's key, not its own, which it can still read. Move it: %s", name, fix)
+
+
+def _warn_about_mcp_servers(inspected: Inspection) -> None:
+    for server, program in inspected.missing_programs.items():
+        log.warning(
+            "the MCP server '%s' of '%s' is switched off: its image has no %s\n%s",
+            server,
+            inspected.profile.name,
+            program,
+            indent(portability.program_fix(inspected.profile, program), "  "),
+        )

@@ -1,0 +1,60 @@
+"""Gives a command a container with a profile's data, whether or not the profile is up."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from orchestrator.engines.spec import SESSION, Container, role_of
+from orchestrator.errors import Busy, HermesError, command
+from orchestrator.files.locks import in_use, using
+from orchestrator.gateways.lifecycle import launch, prepare_engine, remove_container
+from orchestrator.gateways.plan import plan_session
+from orchestrator.gateways.preflight import inspect_session
+from orchestrator.machine import Machine
+from orchestrator.store.profile import Profile
+
+
+@contextmanager
+def container_for(machine: Machine, profile: Profile, *, allow_downgrade: bool = False) -> Iterator[str]:
+    """Yield the name of the gateway's container, or of one that is started for the block.
+
+    Commands on a stopped profile share one container, and the last to finish removes it.
+    """
+    if gateway := machine.runtime.running_gateway(profile):
+        yield gateway
+        return
+    with ExitStack() as stack:
+        stack.callback(_remove_if_unused, machine, profile)
+        with machine.store.profile_locked(profile.name):
+            _ensure_container(machine, profile, allow_downgrade=allow_downgrade)
+            stack.enter_context(using(profile.managed_dir))
+        yield machine.runtime.container_name(profile.name)
+
+
+def _ensure_container(machine: Machine, profile: Profile, *, allow_downgrade: bool) -> None:
+    found = machine.runtime.engine.find(machine.runtime.container_name(profile.name))
+    if found and found.is_live and not _is_unused_session(profile, found):
+        if found.state == "running":
+            return
+        raise Busy(
+            f"the container of '{profile.name}' is {found.state}",
+            fix=f"Stop it, then run this again: {command(f'down {profile.name}')}",
+        )
+    try:
+        plan = plan_session(inspect_session(machine, profile.name, allow_downgrade=allow_downgrade))
+        prepare_engine(machine.runtime, plan)
+    except HermesError as error:
+        raise error.within(f"'{profile.name}' cannot start") from None
+    if found:
+        remove_container(machine, profile.name, found)
+    launch(machine, plan)
+
+
+def _remove_if_unused(machine: Machine, profile: Profile) -> None:
+    with machine.store.profile_locked(profile.name):
+        found = machine.runtime.engine.find(machine.runtime.container_name(profile.name))
+        if _is_unused_session(profile, found):
+            remove_container(machine, profile.name, found)
+
+
+def _is_unused_session(profile: Profile, container: Container | None) -> bool:
+    return role_of(container) == SESSION and not in_use(profile.managed_dir)

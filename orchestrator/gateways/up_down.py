@@ -1,0 +1,101 @@
+"""Starts, stops and lists profiles."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from orchestrator.engines.protocol import EngineUnavailable
+from orchestrator.errors import HermesError, command
+from orchestrator.gateways import lifecycle
+from orchestrator.gateways.status import (
+    ProfileRow,
+    Status,
+    address_of,
+    describe_profile,
+    describe_profiles,
+    status_of,
+)
+from orchestrator.machine import Machine
+from orchestrator.relay.container import remove_relay
+from orchestrator.relay.keyring import config_dir
+from orchestrator.relay.outbound import publish_outbound
+from orchestrator.runs.context import sweep
+from orchestrator.runs.folder import list_runs
+from orchestrator.store.selection import Selection, attempt_at_once
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StartRequest:
+    selection: Selection
+    restart: bool = False
+    """Replace the container even if nothing has changed."""
+    allow_downgrade: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """How one profile stands after a start or a stop."""
+
+    profile: ProfileRow
+    address: str | None
+    """The address of the profile's API. None if it does not run, or if there is an error."""
+    error: HermesError | None
+
+
+def start_profiles(machine: Machine, request: StartRequest) -> list[Outcome]:
+    """Start the profiles side by side, and return once each answers or has failed."""
+
+    def start(name: str) -> Status:
+        return lifecycle.up(machine, name, restart=request.restart, allow_downgrade=request.allow_downgrade)
+
+    publish_outbound(machine.store)
+    return _outcomes(machine, request.selection, start)
+
+
+def stop_profiles(machine: Machine, selection: Selection) -> list[Outcome]:
+    """Stop the profiles side by side. With all of them, the relay stops too."""
+    outcomes = _outcomes(machine, selection, lambda name: lifecycle.down(machine, name))
+    if selection.everyone and config_dir(machine.store).exists() and not machine.store.is_any_wanted():
+        with suppress(EngineUnavailable):  # then nothing runs
+            stop_relay_if_no_run(machine)
+    return outcomes
+
+
+def stop_relay_if_no_run(machine: Machine) -> None:
+    """Remove the relay, with what killed runs have left. It stays while a run is going."""
+    sweep(machine)
+    with machine.store.locked():  # so that no run starts meanwhile
+        if going := [run.id for run in list_runs(machine.store) if run.is_live]:
+            log.info(
+                "The relay stays for run %s. To stop that: %s", going[0], command(f"runs cancel {going[0]}")
+            )
+        elif not machine.runtime.is_remote:
+            remove_relay(machine.runtime)
+
+
+def list_states(machine: Machine, names: Sequence[str] = ()) -> list[ProfileRow]:
+    """Return the state of the named profiles, or of all."""
+    return describe_profiles(
+        machine, [machine.store.profile(name) for name in names or machine.store.names()]
+    )
+
+
+def _outcomes(machine: Machine, selection: Selection, action: Callable[[str], Status]) -> list[Outcome]:
+    try:
+        results = attempt_at_once(selection.resolve(machine.store), action)
+    except KeyboardInterrupt:
+        log.info("Interrupted. What had begun was finished first; see the result with: %s", command("ps"))
+        raise
+    return [_outcome(machine, name, result) for name, result in results]
+
+
+def _outcome(machine: Machine, name: str, result: Status | HermesError) -> Outcome:
+    profile = machine.store.profile(name)
+    if isinstance(result, HermesError):
+        row = describe_profile(machine, profile, status_of(machine, profile))
+        return Outcome(profile=row, address=None, error=result)
+    address = address_of(machine.runtime, profile) if result.is_running else None
+    return Outcome(profile=describe_profile(machine, profile, result), address=address, error=None)

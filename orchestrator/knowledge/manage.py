@@ -1,0 +1,220 @@
+"""The use cases of what a profile knows: vaults, ingests, shared skills and context files."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from orchestrator.agent import layout
+from orchestrator.engines.spec import is_live_gateway
+from orchestrator.errors import Conflict, HermesError, UsageError, command
+from orchestrator.files.text import escaped
+from orchestrator.gateways import lifecycle
+from orchestrator.knowledge import skills, vaults
+from orchestrator.knowledge.context import ContextReport, ask_context
+from orchestrator.knowledge.lint import LintReport, lint
+from orchestrator.knowledge.repository import repository_of_vault
+from orchestrator.knowledge.skills import CopyOutcome, SkillCopy
+from orchestrator.machine import Machine
+from orchestrator.profiles.edit import check_mounts, save_mounts
+from orchestrator.runs.folder import Run, find_run
+from orchestrator.runs.ingest import Proposal, ingest_plan, repeat_command, review
+from orchestrator.runs.landing.apply import apply_run
+from orchestrator.runs.landing.options import ApplyOptions
+from orchestrator.runs.submit import FanoutRequest, Observer, fan_out
+from orchestrator.store.profile import ExtraMount, Profile
+from orchestrator.store.selection import attempt_at_once
+from orchestrator.store.store import choose_profile
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttachRequest:
+    name: str
+    path: Path
+    writable: bool = False
+    shared: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class VaultChange:
+    """A vault that was attached or detached. It takes effect at the profile's next start."""
+
+    profile: Profile
+    vault: ExtraMount
+
+
+@dataclass(frozen=True, kw_only=True)
+class IngestRequest:
+    path: Path
+    source: str | None = None
+    """A text file or a web address."""
+    run: str | None = None
+    """In place of a source: an earlier ingest to review again."""
+    worklog: bool = False
+    allow_secrets: bool = False
+    profile: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ingested:
+    vault: Path
+    run: str
+    commit: str
+    files: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ShareRequest:
+    skill: str
+    targets: tuple[str, ...]
+    source: str | None = None
+    restart: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedCopy:
+    profile: str
+    path: str
+    outcome: CopyOutcome
+    restarted: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shared:
+    skill: str
+    targets: tuple[SharedCopy, ...]
+    failed_restarts: tuple[HermesError, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProfileContext:
+    name: str
+    report: ContextReport
+
+
+def attach_vault(machine: Machine, request: AttachRequest) -> VaultChange:
+    """Mount a vault in a profile, with the skills to use it. Attaching it again changes the access."""
+    store, name, folder = machine.store, request.name, vaults.vault_folder(request.path)
+    vault = ExtraMount(source=str(folder), at=layout.VAULT, writable=request.writable, shared=request.shared)
+    with store.profile_locked(store.profile(name).name), store.locked():
+        profile = store.profile(name)
+        _require_no_other_vault(profile, vault)
+        mounts = [*(mount for mount in profile.config.mounts if mount.source != vault.source), vault]
+        check_mounts(machine, name, mounts)
+        if vault.writable:
+            vaults.require_checkout(folder, "Without one, the agent's changes could not be undone.")
+        agent_config = vaults.with_vault_variables(profile.agent_config, vault)
+        skills.install_bundled(machine, profile)
+        save_mounts(store, profile, mounts, agent_config)
+        vaults.link_context_file(profile, folder)
+    return VaultChange(profile=store.profile(name), vault=vault)
+
+
+def detach_vault(machine: Machine, name: str) -> VaultChange:
+    """Take a profile's vault away. The vault's files and the profile's skills stay."""
+    vault = vaults.detach(machine.store, name)
+    return VaultChange(profile=machine.store.profile(name), vault=vault)
+
+
+def lint_vault(path: Path) -> LintReport:
+    """Find the broken links, orphans and unindexed pages of the vault at a path."""
+    return lint(vaults.vault_folder(path))
+
+
+def ingest(
+    machine: Machine,
+    request: IngestRequest,
+    confirm: Callable[[Proposal], None],
+    observe: Observer | None = None,
+) -> Ingested:
+    """Let a subagent file a source in a copy of the vault, and commit its change once the user agrees.
+
+    `confirm` raises to decline.
+    """
+    if (request.source is None) == (request.run is None):
+        raise UsageError(
+            "give the vault, and then either a source or --run",
+            fix=f"For example: {command('vault ingest . talk.md')}",
+        )
+    vault = vaults.vault_folder(request.path)
+    if request.source is None:
+        run = find_run(machine.store, request.run)
+    else:
+        plan = ingest_plan(machine, vault, request.source, worklog=request.worklog)
+        report = fan_out(machine, FanoutRequest(tasks=plan, profile=request.profile), observe)
+        run = find_run(machine.store, report.summary.run)
+    proposal = review(machine, run, vault, allow_secrets=request.allow_secrets)
+    try:
+        confirm(proposal)
+        commit = _commit_ingest(machine, run, vault, allow_secrets=request.allow_secrets)
+    except HermesError as error:
+        again = repeat_command(run, vault, allow_secrets=proposal.has_secret)
+        fix = f"{error.fix}\nTo take it up again at no cost: {again}"
+        raise type(error)(error.what, error.detail, fix) from None
+    return Ingested(vault=vault, run=run.id, commit=commit, files=proposal.files)
+
+
+def share_skill(machine: Machine, request: ShareRequest, confirm: Callable[[SkillCopy], None]) -> Shared:
+    """Copy a skill to other profiles, and restart those that run.
+
+    `confirm` gets each copy that would replace a different skill. If it raises, no profile changes.
+    """
+    skill = skills.find_skill(choose_profile(machine.store, request.source), request.skill)
+    content = skills.content_of(skill)
+    if content.left_out:
+        left_out = escaped(", ".join(content.left_out[:10]))
+        log.warning("links, special files and .env files are left out: %s", left_out)
+    copies = {name: skills.plan_copy(skill, content, machine.store.profile(name)) for name in request.targets}
+    for copy in copies.values():
+        if copy.outcome == "replaced":
+            confirm(copy)
+    changed = {name: copy for name, copy in copies.items() if copy.outcome != "unchanged"}
+    for copy in changed.values():
+        skills.install(machine, copy.profile, {copy.path: content})
+    to_restart = list(changed) if request.restart else []
+    restarts = dict(attempt_at_once(to_restart, lambda name: _restart_if_running(machine, name)))
+    return Shared(
+        skill=skill.name,
+        targets=tuple(
+            SharedCopy(
+                profile=name, path=copy.path, outcome=copy.outcome, restarted=restarts.get(name) is True
+            )
+            for name, copy in copies.items()
+        ),
+        failed_restarts=tuple(result for result in restarts.values() if isinstance(result, HermesError)),
+    )
+
+
+def show_context(machine: Machine, name: str | None, folder: Path | None = None) -> ProfileContext:
+    """Ask a profile's agent which context files it loads in a folder, by default its workspace."""
+    profile = choose_profile(machine.store, name)
+    return ProfileContext(name=profile.name, report=ask_context(machine, profile, folder))
+
+
+def _require_no_other_vault(profile: Profile, vault: ExtraMount) -> None:
+    if (current := profile.config.vault) and current.source != vault.source:
+        raise Conflict(
+            f"'{profile.name}' already has the vault {current.source}",
+            fix=f"Take that away first: {command(f'vault detach {profile.name}')}",
+        )
+
+
+def _commit_ingest(machine: Machine, run: Run, vault: Path, *, allow_secrets: bool) -> str:
+    """Land the run's patch as one commit, and return its id."""
+    # The vault may have changed while the user was reading.
+    review(machine, run, vault, allow_secrets=allow_secrets)
+    options = ApplyOptions(commit=True, message=run.plan.title, allow_secrets=allow_secrets)
+    applied = apply_run(machine, run, options, repository_of_vault(machine, vault).commit_settings())
+    if not applied.commits:
+        raise Conflict("the vault's last commit has that change already", fix="See `git log` in the vault.")
+    return applied.commits[0].commit or ""
+
+
+def _restart_if_running(machine: Machine, name: str) -> bool:
+    """Restart a running gateway, which lists its skills only at its start. Return whether there was one."""
+    if not is_live_gateway(machine.runtime.container(machine.store.profile(name))):
+        return False
+    lifecycle.up(machine, name, restart=True)
+    return True

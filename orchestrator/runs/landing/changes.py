@@ -1,0 +1,133 @@
+"""Reads a run's patches as changes, each against the files that its task started from.
+
+Only the files that the patches touch are read, and each patch is applied to the same files only once.
+"""
+
+import os
+import re
+import tarfile
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.errors import HermesError
+from orchestrator.runs import stored
+from orchestrator.runs.folder import Run, TaskFiles
+from orchestrator.runs.landing.drivers import Merger
+from orchestrator.runs.landing.merging import Change, TaskChange, Unmerged
+from orchestrator.runs.landing.patches import (
+    LINK,
+    PLAIN,
+    PROGRAM,
+    Blob,
+    Files,
+    only,
+    patched,
+    touched_paths,
+)
+from orchestrator.runs.plan import Task
+from orchestrator.runs.transcript import unquoted
+
+_RENAME = re.compile(rb"^rename from (.+)\nrename to (.+)$", re.M)
+
+
+class _Version(NamedTuple):
+    """One version of a task. Without a patch it has no paths."""
+
+    patch: Path
+    paths: frozenset[str]
+    named: Path | None
+
+
+class Patches:
+    """The patches of one run. Nothing is written outside `scratch`."""
+
+    def __init__(self, run: Run, scratch: Path) -> None:
+        self._run = run
+        self._scratch = scratch
+        self._versions = cache(self._read_versions)
+        self._members = cache(_members_of)
+        self._patched = cache(self._apply)
+
+    def paths(self, task: Task) -> set[str]:
+        """Return the paths that any version of a task touches."""
+        return {path for version in self._versions(task.id).values() for path in version.paths}
+
+    def change(self, task: Task, folder: Files, landed: int | None) -> TaskChange:
+        """Return a task's change, or raise Unmerged if its patch cannot be applied.
+
+        The patch is applied to the run's copy of the workspace, or failing that to the files in `folder`.
+        """
+        versions, present, own = self._versions(task.id), self._run.result(task).version, self.paths(task)
+        needed = [next(reversed(self._versions(one.id).values())) for one in self._run.plan.ancestors(task)]
+        named = [one.named for one in (*needed, versions[present]) if one.named]
+        wanted, below = set(own), list[_Version]()
+        for earlier in reversed(needed):
+            if not wanted.isdisjoint(earlier.paths):
+                wanted |= earlier.paths
+                below.append(earlier)
+        for start in (self._archived([self._run.workspace_of(task), *named], wanted), only(folder, wanted)):
+            for earlier in reversed(below):  # the copy of a task that was retried may hold these already
+                self._make(earlier, start)
+            start = only(start, own)
+            results = {
+                number: files for number in versions if self._make(versions[number], files := {**start})
+            }
+            if present in results:
+                whole = Change(start, results[present], _renames(versions[present].patch))
+                return TaskChange(task, present, whole, results, landed)
+        raise Unmerged(own, task.id)
+
+    def is_absent(self, name: str, version: int, read: Callable[[set[str]], Files]) -> bool:
+        """Return whether the files that `read` gives are known to hold nothing of a task's version."""
+        with suppress(Unmerged):
+            files = read(self.paths(task := self._run.task(name)))
+            return self.change(task, files, version).is_undone_in(files, Merger(self._scratch))
+        return False
+
+    def _make(self, version: _Version, files: dict[str, Blob]) -> bool:
+        """Apply a version's patch to `files` if it fits, and return whether it did."""
+        if (result := self._patched(version, tuple(only(files, version.paths).items()))) is None:
+            return False
+        for path in version.paths.difference(result):
+            files.pop(path, None)
+        files.update(result)
+        return True
+
+    def _apply(self, version: _Version, files: Iterable[tuple[str, Blob]]) -> Files | None:
+        return patched(dict(files), version.patch, version.paths, self._scratch) if version.paths else {}
+
+    def _read_versions(self, name: str) -> dict[int, _Version]:
+        present = self._run.files(name)
+        try:
+            return {one.read_result().version: self._read(one) for one in (*present.versions(), present)}
+        except HermesError as error:
+            fix = error.fix or "Apply the other tasks by name."
+            raise type(error)(f"task '{name}': {error.what}", error.detail, fix) from None
+
+    def _read(self, files: TaskFiles) -> _Version:
+        paths = touched_paths(files.patch, self._scratch) if files.patch.exists() else ()
+        return _Version(files.patch, frozenset(paths), files.named if files.named.exists() else None)
+
+    def _archived(self, archives: Sequence[Path], paths: set[str]) -> dict[str, Blob]:
+        files = {}
+        for archive in filter(Path.exists, archives):
+            with stored.open_tar(archive) as tar:
+                for member in filter(None, map(self._members(archive).get, paths)):
+                    if member.issym():
+                        files[member.name] = Blob(LINK, member.linkname.encode(errors="surrogateescape"))
+                    elif content := tar.extractfile(member):
+                        files[member.name] = Blob(PROGRAM if member.mode & 0o100 else PLAIN, content.read())
+        return files
+
+
+def _members_of(archive: Path) -> dict[str, tarfile.TarInfo]:
+    with stored.open_tar(archive) as tar:
+        return {member.name: member for member in tar}
+
+
+def _renames(patch: Path) -> list[tuple[str, str]]:
+    pairs = _RENAME.findall(patch.read_bytes()) if patch.exists() else []
+    return [(os.fsdecode(unquoted(old)), os.fsdecode(unquoted(new))) for old, new in pairs]

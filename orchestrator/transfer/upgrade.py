@@ -1,0 +1,165 @@
+"""Moves profiles to another image. A new agent migrates the data, so a rollback restores image and data."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
+
+from orchestrator.agent import releases
+from orchestrator.doctor.image_check import prove_image
+from orchestrator.errors import HermesError, Unsupported, UsageError, command
+from orchestrator.gateways import lifecycle
+from orchestrator.gateways.agent_data import data_versions, upgrade_command
+from orchestrator.gateways.lifecycle import stopped
+from orchestrator.gateways.status import status_of
+from orchestrator.images.build import agent_image
+from orchestrator.images.recipe import Recipe, recipe_named
+from orchestrator.machine import Machine
+from orchestrator.profiles.edit import save
+from orchestrator.snapshots.snapshot import Snapshot
+from orchestrator.snapshots.sweeper import sweep_if_killed
+from orchestrator.snapshots.take import capture, take_snapshot
+from orchestrator.snapshots.verify import stage_snapshot
+from orchestrator.store.profile import Profile
+from orchestrator.store.selection import Selection, attempt_each
+from orchestrator.transfer.access import is_readable, keep_access
+from orchestrator.transfer.restore import swap_folders
+
+log = logging.getLogger(__name__)
+_CONNECT_SECONDS = 45
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpgradeRequest:
+    """Which profiles to move, and either the agent version or the image to move them to."""
+
+    selection: Selection
+    agent_version: str | None = None
+    image: str | None = None
+    allow_downgrade: bool = False
+
+
+@dataclass(frozen=True)
+class Upgraded:
+    old_image: str
+    image: str
+    snapshot: Snapshot | None
+    """Taken just before the upgrade. None if the profile already had the image."""
+
+
+def upgrade_profiles(
+    machine: Machine, request: UpgradeRequest
+) -> Iterator[tuple[str, Upgraded | HermesError]]:
+    """Upgrade the profiles one at a time, and yield each outcome. Each image is checked only once.
+
+    A profile gets a snapshot, is started on the new image even if it was down, and is rolled back on failure.
+    """
+    if bool(request.agent_version) == bool(request.image):
+        raise UsageError(
+            "give either --agent-version or --image",
+            fix=f"For example: {command('profile upgrade --all --agent-version latest')}",
+        )
+    recipe = Recipe(request.agent_version) if request.agent_version else None
+    prove = cache(partial(prove_image, machine))
+
+    def upgrade_one(name: str) -> Upgraded:
+        image = _default_image(machine.store.profile(name), recipe) if recipe else str(request.image)
+        return _upgrade(machine, name, image, prove, allow_downgrade=request.allow_downgrade)
+
+    return attempt_each(request.selection.resolve(machine.store), upgrade_one)
+
+
+def _upgrade(
+    machine: Machine, name: str, image: str, prove: Callable[[str], str], *, allow_downgrade: bool = False
+) -> Upgraded:
+    """Move a profile to an image. A stopped one is started too, to try it, and is then stopped again.
+
+    `prove` refuses an image that does not work, or returns the name by which to keep it.
+    """
+    old_image = machine.store.profile(name).config.image
+    try:
+        is_current = old_image == image and image != releases.official_image(releases.LATEST)
+        if is_current or (image := prove(image)) == old_image:
+            return Upgraded(old_image, image, None)
+        with machine.store.profile_locked(name):
+            profile = machine.runtime.synced_profile(name)
+            accepted = _accepted_schema(machine, profile, image, allow_downgrade)
+            was_healthy = status_of(machine, profile).state == "healthy"
+            with stopped(machine, profile) as ran:
+                snapshot = take_snapshot(machine, name, "before-upgrade", as_file=True).snapshot
+                changes = {"image": image, "accepted_schema": accepted}
+                _start_or_roll_back(machine, profile, changes, snapshot, was_healthy)
+            if not ran:
+                lifecycle.down(machine, name)
+    except HermesError as error:
+        raise error.within(f"'{name}' was not upgraded") from None
+    return Upgraded(old_image, image, snapshot)
+
+
+def _default_image(profile: Profile, recipe: Recipe) -> str:
+    """Return a release's default image. Refuse a profile on a custom one, which would lose its tools."""
+    if recipe_named(profile.config.image) is None and not releases.is_official(profile.config.image):
+        raise Unsupported(
+            f"'{profile.name}' runs {profile.config.image}, which is not a version's default image",
+            fix=f"Build an equivalent image: {upgrade_command(profile, recipe.agent_version)}",
+        )
+    return recipe.name
+
+
+def _accepted_schema(machine: Machine, profile: Profile, image: str, allow_downgrade: bool) -> int | None:
+    """Refuse an agent that is too old for the database. With `allow_downgrade`, return the schema instead."""
+    agent, data = agent_image(machine.runtime.engine, image).agent, data_versions(machine.store, profile)
+    if data.schema <= agent.schema_version:
+        return None
+    if not allow_downgrade:
+        raise Unsupported(
+            f"Hermes Agent {agent.version} is older than its data",
+            f"Its database has schema {data.schema}, and that agent knows {agent.schema_version}.",
+            f"Choose {releases.release_for(data)}, or restore a snapshot from before its last upgrade.\n"
+            "To go on anyway, after a snapshot, add --allow-downgrade.",
+        )
+    return data.schema
+
+
+def _start_or_roll_back(
+    machine: Machine, profile: Profile, changes: Mapping[str, object], snapshot: Snapshot, was_healthy: bool
+) -> None:
+    """Save the changes and start the profile. On any failure, put its image and its data back."""
+    old_image, was_wanted = profile.config.image, profile.wanted_marker.exists()
+    # The snapshot is unpacked first, so that a rollback is known to work and needs no more disk space.
+    with machine.store.staging() as staging:
+        if snapshot.encrypted:  # its key may be elsewhere, and the stopped profile is still the same
+            sweep_if_killed(machine.store.root, staging)
+            capture(machine, profile, folder := staging / "before")
+        else:
+            folder = stage_snapshot(machine, snapshot, staging, despite_corruption=True).folder
+        before = Profile(profile.name, folder)
+        try:
+            with machine.store.locked():
+                changed = save(machine.store, profile, profile_config=changes)
+            lifecycle.up(machine, profile.name)
+            if was_healthy:
+                _await_health(machine, changed)
+        except BaseException as error:
+            log.info("Putting back %s and the data of %s ...", old_image, snapshot.id)
+            lifecycle.remove_container(machine, profile.name, None)
+            with machine.store.locked():
+                if is_readable(today := machine.store.profile(profile.name)):
+                    keep_access(before, today)  # the user may have taken something away meanwhile
+                swap_folders(machine.store, before)
+            if not was_wanted:
+                profile.wanted_marker.unlink(missing_ok=True)
+            if isinstance(error, HermesError):
+                fix = f"It was rolled back to {old_image} and the data that it had before."
+                raise HermesError(f"on {changes['image']}, {error.what}", error.detail, fix) from None
+            raise
+
+
+def _await_health(machine: Machine, profile: Profile) -> None:
+    """Wait until the profile is healthy. `up` alone accepts a bot that is still trying to connect."""
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while (status := status_of(machine, profile)).state != "healthy":
+        if time.monotonic() > deadline:
+            raise HermesError(f"it is {status.state}", status.reason)
+        time.sleep(1)
