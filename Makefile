@@ -6,15 +6,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 LINTERS := lint-ruff lint-format lint-types lint-imports
-PYTEST := $(BIN)/pytest -n 3 --dist loadgroup
+# Tests of the real agent wait for part of their time, so there are more workers than a small machine has cores.
+PYTEST := $(BIN)/pytest -n 4 --dist loadgroup
 
-.PHONY: run test test-no-engine check-wheels test-long test-model test-cluster test-podman bench reference check lint $(LINTERS) test-quick image test-packages constraints
+# Without bytecode, each worker and each command under test compiles the package anew.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: run test test-ordinary test-no-engine check-wheels test-long test-model test-cluster test-podman bench reference check lint $(LINTERS) test-quick image test-packages constraints
 
 # IMAGE, MODEL, BASE_URL and keys reach the demo through the environment, so none is echoed.
 run: image
 	@$(BIN)/python -m scripts.demo
 
-test: lint test-packages image
+test: test-packages image
+	@$(MAKE) --no-print-directory -j 2 test-ordinary lint
+
+test-ordinary: $(INSTALLED)
 	$(PYTEST) -m "not long and not model and not cluster"
 
 test-no-engine: $(INSTALLED) test-packages

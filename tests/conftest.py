@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import subprocess
@@ -6,6 +7,7 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
+import forked
 from driver import Hermes
 from fake.command import FakeHermes
 from inbox import inbox  # noqa: F401
@@ -14,7 +16,7 @@ from orchestrator.engines.docker.engine import open_engine
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.images.build import ensure_helper_image, ensure_image
 from orchestrator.images.recipe import Recipe
-from standins import ModelServer, TelegramServer
+from standins import ModelServer, ReusableModelServer, TelegramServer
 
 # A shell starts a background job with SIGINT ignored, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -29,6 +31,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
         if "engine" in item.fixturenames and not item.get_closest_marker("fake"):
             item.add_marker(pytest.mark.engine)
+        if "gateway" in item.fixturenames:
+            item.add_marker(pytest.mark.xdist_group("gateway"))
+    # The long tests go first, so that no worker is left alone with one at the end.
+    items.sort(key=lambda item: not item.get_closest_marker("engine"))
+
+
+def pytest_collection_finish():
+    forked.start_server()
+    # Keep the collector off all that is loaded by now, as the command's own `main` does.
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session")
@@ -55,10 +68,17 @@ def fake(tmp_path):
         yield driver
 
 
-@pytest.fixture
-def model(engine):
-    with ModelServer() as server:
+@pytest.fixture(scope="session")
+def reusable_model(engine):
+    with ReusableModelServer() as server:
         yield server
+
+
+@pytest.fixture
+def model(reusable_model):
+    """The scripted model, with no script and no calls yet."""
+    reusable_model.forget()
+    return reusable_model
 
 
 @pytest.fixture
@@ -68,6 +88,22 @@ def live(tmp_path, engine, model):
     driver.join(model)
     yield driver
     driver.remove_containers()
+
+
+@pytest.fixture(scope="session")
+def gateway(tmp_path_factory, engine):
+    """The command, with the real agent of `coder` running. Tests share it, and leave it running as it was."""
+    driver = Hermes(tmp_path_factory.mktemp("gateway"), find_endpoint().url)
+    driver.env |= {"CALLERS_SECRET": "caller-canary", "TZ": "Asia/Tokyo"}
+    with ModelServer() as server:
+        try:
+            driver.join(server)
+            driver.create("coder", model=server)
+            driver.ok("profile", "use", "coder")
+            driver.ok("up")
+            yield driver
+        finally:
+            driver.remove_containers()
 
 
 @pytest.fixture

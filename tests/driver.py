@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import tomli_w
 from dotenv import dotenv_values
 from platformdirs import user_cache_path
@@ -27,6 +28,8 @@ PRINT_KEY = f"printf 'LLM_API_KEY=%s%s\\n' {MODEL_KEY[:9]} {MODEL_KEY[9:]}"
 """A command by which a subagent, which is given no key, has come by its profile's all the same."""
 NOWHERE = ("--model", "any", "--base-url", "http://model.invalid/v1")
 """For a profile that must count as healthy, and is asked nothing."""
+needs_two_slots = pytest.mark.xdist_group("two-slots")
+"""All tests share the engine's three slots. Those whose subagents must work at once take turns."""
 
 
 def bot_token(bot_id):

@@ -5,18 +5,21 @@ That saves most of the time of a command that needs no engine.
 
 import multiprocessing
 import os
-import pkgutil
 import sys
 import tempfile
+from multiprocessing import forkserver
 from pathlib import Path
+from unittest.mock import patch
 
-from orchestrator import cli
 from orchestrator.cli.entry import main
 
 SERVER = multiprocessing.get_context("forkserver")
-_LIBRARIES = ("docker", "dotenv", "psutil", "ruamel.yaml", "tomli_w", "tomlkit", "tzlocal", "pytest")
-_COMMANDS = (module.name for module in pkgutil.iter_modules(cli.__path__, f"{cli.__name__}."))
-SERVER.set_forkserver_preload(["__main__", *_LIBRARIES, *_COMMANDS])
+SERVER.set_forkserver_preload(["preloaded"])
+
+
+def start_server():
+    with patch.dict(os.environ, PYTHONPATH=str(Path(__file__).parent)):  # it preloads without our sys.path
+        forkserver.ensure_running()
 
 
 def run(argv, env, cwd, stdin):

@@ -46,6 +46,7 @@ if resolver:
 """
 PROBE = """
 import json, socket, sys
+from concurrent.futures import ThreadPoolExecutor
 connect = socket.create_connection
 def answers(host, port, *udp):
     try:
@@ -56,7 +57,9 @@ def answers(host, port, *udp):
             return one.recv(4) == b"here"
     except OSError:
         return False
-print("REACHED", json.dumps([target for target in json.loads(sys.argv[1]) if answers(*target)]))
+targets = json.loads(sys.argv[1])
+answered = ThreadPoolExecutor(len(targets)).map(lambda target: answers(*target), targets)
+print("REACHED", json.dumps([target for target, is_there in zip(targets, answered) if is_there]))
 """
 """Takes a JSON list of [host, port] or [host, port, "udp"], and prints those that answer."""
 

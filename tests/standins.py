@@ -137,6 +137,30 @@ class ModelServer(_StandIn):
         return self._ask(f"/stats?containing={quote(containing or '')}")["peak"]
 
 
+class ReusableModelServer(ModelServer):
+    """Serves one test after another, which saves each the start of a container."""
+
+    _MAIN = """
+class Forgetful(Handler):
+    def do_GET(self):
+        if self.path != "/forget":
+            return super().do_GET()
+        self.server.script, self.server.calls, self.server.thinking = Script(), [], {}
+        self._json(200, {})
+
+with Server(("0.0.0.0", PORT)) as server:
+    server.RequestHandlerClass = Forgetful
+    server.serve_forever()
+"""
+
+    def source(self):
+        return f"__name__ = 'model'\n{super().source()}{self._MAIN}"
+
+    def forget(self):
+        """Drop the script and the calls."""
+        self._ask("/forget")
+
+
 class TelegramServer(_StandIn):
     program = "telegram"
     port = 8081
