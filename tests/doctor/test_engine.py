@@ -31,20 +31,14 @@ def levels(diagnosis):
 
 
 @pytest.mark.guarantee(1, 3, 4)
-def test_what_the_guarantees_rest_on_holds_and_nothing_is_left(live):
+def test_what_the_guarantees_rest_on_holds_and_nothing_is_left(live, engine):
     found = levels(live.json("doctor", "--engine"))
 
     for check in ("hardening", "mounts", "closed", "apart", "internet", "sidecars", "pause", "names"):
         assert found[f"engine.{check}"] == "ok"
+    assert found["engine.limits"] == ("ok" if engine.info().has_cgroups else "warning")
     assert live.containers() == []
     assert live.networks() == []
-
-
-@pytest.mark.guarantee(3)
-def test_the_limits_hold_exactly_where_the_engine_has_cgroups(live, engine):
-    found = levels(live.json("doctor", "--engine"))
-
-    assert found["engine.limits"] == ("ok" if engine.info().has_cgroups else "warning")
 
 
 def test_a_network_that_is_not_closed_fails_the_check(leaky):
@@ -63,7 +57,7 @@ def test_a_new_engine_is_tried_once(first_use, model):
     first_use.create("coder", model=model)
 
     assert "This engine is new" in first_use.ok("up", "coder").stderr
-    assert "This engine is new" not in first_use.ok("restart", "coder").stderr
+    assert "This engine is new" not in first_use.ok("up", "coder").stderr
 
 
 def test_it_is_not_mixed_with_other_checks(hermes):

@@ -26,10 +26,8 @@ def test_a_shell_in_a_stopped_profile_has_its_files_and_gives_the_exit_code(live
     assert live.containers() == []
 
 
-def test_the_dashboard_is_behind_its_login_and_ends_with_the_command(live, model):
-    live.create("coder", model=model)
-    live.ok("up", "coder")
-    with live.spawn("dashboard", "coder", "--json") as command, requests.Session() as browser:
+def test_the_dashboard_is_behind_its_login_and_ends_with_the_command(gateway):
+    with gateway.spawn("dashboard", "coder", "--json") as command, requests.Session() as browser:
         try:
             browser.trust_env = False
             shown = read_json(command)
@@ -39,18 +37,18 @@ def test_the_dashboard_is_behind_its_login_and_ends_with_the_command(live, model
             assert browser.post(login, json={"provider": "basic", **shown}).status_code == 200
             assert "scripted" in browser.get(config).text
             assert shown["url"].startswith("http://127.0.0.1:")
-            assert shown["password"] not in docker("top", live.container("coder")) + str(
-                live.inspect("coder")
+            assert shown["password"] not in docker("top", gateway.container("coder")) + str(
+                gateway.inspect("coder")
             )
         finally:
             command.send_signal(signal.SIGINT)
 
     assert command.returncode == 0
-    assert "dashboard" not in docker("top", live.container("coder"))
+    assert "dashboard" not in docker("top", gateway.container("coder"))
     with pytest.raises(requests.ConnectionError):
         browser.get(config)
 
-    logged = live.ok("logs", "coder", "-n", 1000).stdout
-    assert "GET /health" in (live.data("coder") / "logs/agent.log").read_text()
+    logged = gateway.ok("logs", "coder", "-n", 1000).stdout
+    assert "GET /health" in (gateway.data("coder") / "logs/agent.log").read_text()
     assert "GET /health" not in logged
     assert "gateway.run" in logged

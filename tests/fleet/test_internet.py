@@ -12,7 +12,7 @@ import pytest
 import tomli_w
 from outside import HOST, HOST_ON_LAN, HOST_V6, MODEL, NAS, OTHER_PORT, PORT, PUBLIC, PUBLIC_V6
 
-from driver import AGENT_PYTHON, NOWHERE, docker
+from driver import AGENT_PYTHON, NOWHERE, docker, needs_two_slots
 from orchestrator import bundled
 from second_engine import SecondEngine
 from standins import call, eventually, say
@@ -128,7 +128,7 @@ def test_subagents_reach_what_their_task_names_and_setup_the_internet_and_its_in
     assert "Operation not permitted" in said
 
 
-@pytest.mark.xdist_group("slots")
+@needs_two_slots
 def test_two_subagents_of_one_run_cannot_reach_each_other(live, model):
     live.create("coder", model=model)
     model.script("Serve", call("terminal", command="sleep 150"), "Done.")
@@ -159,7 +159,6 @@ def test_two_subagents_of_one_run_cannot_reach_each_other(live, model):
 
 
 @pytest.mark.guarantee(10)
-@pytest.mark.xdist_group("slots")
 def test_the_rule_holds_on_the_engine_under_test_if_that_has_no_route_out(live, model):
     """So it runs in `make test-podman`, whose engines are in namespaces of their own."""
     if any(line.split()[1] == "00000000" for line in Path("/proc/net/route").read_text().splitlines()):

@@ -31,19 +31,18 @@ def test_a_stopped_profile_answers_and_leaves_no_container(coder, model):
     assert coder.containers() == coder.networks() == []
 
 
-def test_a_running_profile_takes_stdin_in_its_own_container(coder):
-    coder.ok("up")
-    before = coder.containers()
-    plant(coder.data("coder"), {"memories/MEMORY.md": "A memory."})
+def test_a_running_profile_takes_stdin_in_its_own_container(gateway):
+    before = gateway.containers()
+    plant(gateway.data("coder"), {"memories/MEMORY.md": "A memory."})
 
-    coder.ok("memory", "reset", stdin="no\n")
-    assert (coder.data("coder") / "memories/MEMORY.md").exists()
-    coder.ok("memory", "reset", stdin="yes\n")
-    assert not (coder.data("coder") / "memories/MEMORY.md").exists()
+    gateway.ok("memory", "reset", stdin="no\n")
+    assert (gateway.data("coder") / "memories/MEMORY.md").exists()
+    gateway.ok("memory", "reset", stdin="yes\n")
+    assert not (gateway.data("coder") / "memories/MEMORY.md").exists()
 
-    assert "up coder" in coder.refused("gateway", "run")
-    assert coder.json("gateway", "status")[0]["state"] == "healthy"
-    assert coder.containers() == before
+    assert "up coder" in gateway.refused("gateway", "run")
+    assert gateway.json("gateway", "status")[0]["state"] == "healthy"
+    assert gateway.containers() == before
 
 
 def test_commands_on_a_stopped_profile_share_one_container_and_get_signals(coder, model):
@@ -111,9 +110,7 @@ def test_the_model_writes_a_description_when_asked(coder, model):
     assert coder.ok("profile", "describe", "--auto", "--overwrite").stdout == "Writes tidy code.\n"
 
 
-def test_our_list_of_the_agents_commands_is_the_pinned_agents(live):
-    live.create("coder")
-
-    listed = re.search(r"\{(chat,.*?)}", live.ok("-p", "coder", "--help").stdout)[1].split(",")
+def test_our_list_of_the_agents_commands_is_the_pinned_agents(gateway):
+    listed = re.search(r"\{(chat,.*?)}", gateway.ok("-p", "coder", "--help").stdout)[1].split(",")
 
     assert set(listed) - {"doctor", "profile", "completion"} == set(AGENT_COMMANDS)

@@ -66,27 +66,20 @@ def test_coder_and_reviewer_run_together_and_share_nothing(live, model, telegram
 
 
 @pytest.mark.guarantee(3, 7)
-def test_a_container_holds_nothing_of_the_callers_and_the_engine_no_secret(live, model):
-    live.env["CALLERS_SECRET"] = "caller-canary"
-    live.create("coder", model=model)
-    live.ok("up")
-
-    assert {mount["Destination"]: mount["RW"] for mount in live.inspect("coder")["Mounts"]} == {
+def test_a_container_holds_nothing_of_the_callers_and_the_engine_no_secret(gateway):
+    assert {mount["Destination"]: mount["RW"] for mount in gateway.inspect("coder")["Mounts"]} == {
         "/data": True, "/workspace": True, "/etc/hermes": False,
     }  # fmt: skip
-    everything = docker("inspect", *live.containers())
-    for secret in ("caller-canary", MODEL_KEY, live.env_of("coder")["API_SERVER_KEY"]):
+    everything = docker("inspect", *gateway.containers())
+    for secret in (gateway.env["CALLERS_SECRET"], MODEL_KEY, gateway.env_of("coder")["API_SERVER_KEY"]):
         assert secret not in everything
 
 
-def test_a_container_is_hardened_and_set_up_as_we_ask(live, model, engine):
+def test_a_container_is_hardened_and_set_up_as_we_ask(gateway, engine):
     if engine.info().product != "Docker":
         pytest.skip("these are Docker's own fields; `doctor --engine` tries their effects on any engine")
-    live.env["TZ"] = "Asia/Tokyo"
-    live.create("coder", model=model)
-    live.ok("up")
 
-    found = live.inspect("coder")
+    found = gateway.inspect("coder")
     host = found["HostConfig"]
     assert found["Config"]["User"] == f"{os.getuid()}:{os.getgid()}"
     assert (host["ReadonlyRootfs"], host["CapDrop"], host["Init"]) == (True, ["ALL"], True)
@@ -98,9 +91,9 @@ def test_a_container_is_hardened_and_set_up_as_we_ask(live, model, engine):
     assert docker("exec", found["Id"], "date", "+%Z") == "JST"
     assert "dispatch_in_gateway: false" in docker("exec", found["Id"], "cat", "/etc/hermes/config.yaml")
     published = docker(
-        "ps", "--format={{.Ports}}", f"--filter=label=hermesctl.store={live.machine.runtime.id}"
+        "ps", "--format={{.Ports}}", f"--filter=label=hermesctl.store={gateway.machine.runtime.id}"
     )
-    assert published == f"127.0.0.1:{live.show('coder')['port']}->8642/tcp"
+    assert published == f"127.0.0.1:{gateway.show('coder')['port']}->8642/tcp"
 
 
 def test_up_leaves_a_current_container_and_replaces_a_stale_one(live, model, tmp_path):
@@ -208,22 +201,29 @@ def test_a_foreign_container_on_the_same_folder_refuses_and_on_a_parent_warns(li
             docker("rm", "--force", foreign)
 
 
-def test_clone_all_of_a_busy_profile_has_a_sound_database(live, model):
-    live.create("busy", model=model)
-    live.ok("up")
+@pytest.fixture
+def busy(gateway):
+    """The shared gateway, while a program in its container commits to busy.db."""
     writer = (
         "import sqlite3; db = sqlite3.connect('/data/busy.db'); db.execute('pragma journal_mode=wal')\n"
         "db.execute('create table t (n, filler)')\n"
         "for n in range(10**9):\n"
         "    db.execute('insert into t values (?, randomblob(500))', (n,)); db.commit()"
     )
-    docker("exec", "--detach", live.container("busy"), "python3", "-c", writer)
-    eventually(lambda: (path := live.data("busy") / "busy.db").exists() and path.stat().st_size > 10**5)
+    docker("exec", "--detach", gateway.container("coder"), "python3", "-c", writer)
+    eventually(lambda: (path := gateway.data("coder") / "busy.db").exists() and path.stat().st_size > 10**5)
+    yield gateway
+    docker("exec", gateway.container("coder"), "pkill", "--full", "busy.db")
+    for file in gateway.data("coder").glob("busy.db*"):
+        file.unlink()
 
+
+def test_clone_all_of_a_busy_profile_has_a_sound_database(busy):
     for attempt in range(3):
-        live.create(f"copy{attempt}", "--clone-all", "--clone-from", "busy")
-        copy = sqlite3.connect(live.data(f"copy{attempt}") / "busy.db")
+        busy.create(f"copy{attempt}", "--clone-all", "--clone-from", "coder")
+        copy = sqlite3.connect(busy.data(f"copy{attempt}") / "busy.db")
         assert copy.execute("pragma integrity_check").fetchall() == [("ok",)]
         count, last = copy.execute("select count(*), max(n) from t").fetchone()
         assert count == last + 1
-    assert live.inspect("busy")["State"]["Status"] == "running"
+        busy.ok("profile", "delete", f"copy{attempt}", "--yes")
+    assert busy.inspect("coder")["State"]["Status"] == "running"

@@ -31,6 +31,7 @@ def run_adjustment(name, tmp_path, **env):
     return subprocess.run(program, env=env, capture_output=True, text=True, check=False)
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_after_an_upgrade_a_chat_falls_back_through_the_relay_and_starts_no_bot_or_job(
     like_official, live, model, telegram

@@ -34,6 +34,7 @@ def test_the_default_image_passes_its_check_and_leaves_nothing_behind(live):
     assert not (live.root / "image-check").exists()
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_another_release_laid_out_like_the_official_image_passes_its_check(live, like_official):
     report = live.json("image", "check", like_official)
@@ -42,6 +43,7 @@ def test_another_release_laid_out_like_the_official_image_passes_its_check(live,
     assert statuses(report) == dict.fromkeys(FEATURES, "ok")
 
 
+@pytest.mark.long
 def test_an_agent_that_counts_no_tokens_fails_its_check_and_one_without_mcp_lacks_it(altered, live):
     image = altered(
         f"sed -i 's/session_input_tokens += /session_input_tokens += 0 * /' {SITE}/agent/conversation_loop.py"
@@ -64,6 +66,7 @@ def test_an_image_with_no_agent_is_named_as_such(live):
     assert "image build --base" in live.refused("up")
 
 
+@pytest.mark.long
 def test_an_agent_whose_counters_moved_fails_its_task_before_any_call(altered, live, model):
     image = altered(f"cd {SITE} && sed -i s/session_total_tokens/tokens_so_far/g run_agent.py agent/*.py")
     live.create("coder", "--image", image, model=model)
@@ -91,6 +94,7 @@ def test_a_profile_on_a_foreign_image_keeps_our_hardening_and_the_images_skills(
     assert listed[like_official]["profiles"] == ["coder"]
 
 
+@pytest.mark.long
 @pytest.mark.timeout(1200)
 def test_a_subagent_on_a_foreign_image_works_for_a_user_who_is_not_root(
     like_official, live, model, monkeypatch
@@ -110,40 +114,23 @@ def test_a_subagent_on_a_foreign_image_works_for_a_user_who_is_not_root(
     assert "0.18.2" in run.files("tell").patch.read_text()
 
 
-@pytest.mark.timeout(1200)
-def test_a_task_image_with_another_agent_is_refused_and_not_overwritten(like_official, live, model):
-    live.create("coder", model=model)
-    task = f'image = "{like_official}"\n[[task]]\ngoal = "g"\ncontext = "c"\ndone_when = "d"'
-    plant(live.folder, {"tasks.toml": task})
+def test_a_task_image_with_another_agent_is_refused_and_not_overwritten(fake):
+    fake.create("coder")
+    fake.engine.add_image("agent:older", version="0.18.2")
+    task = 'image = "agent:older"\n[[task]]\ngoal = "g"\ncontext = "c"\ndone_when = "d"'
+    plant(fake.folder, {"tasks.toml": task})
 
-    refusal = live.refused("fanout", "tasks.toml")
+    refusal = fake.refused("fanout", "tasks.toml")
 
     assert "holds Hermes Agent 0.18.2, but 'coder' runs 0.19.0" in refusal
 
 
-def test_databases_in_wal_mode_are_converted_after_a_snapshot_and_stay_so(live, model):
+def test_doctor_leaves_wal_databases_to_the_start_which_converts_them_for_good_after_a_snapshot(live, model):
     live.create("coder", model=model)
-    with closing(sqlite3.connect(live.data("coder") / "memory_store.db")) as db:
+    with closing(sqlite3.connect(database := live.data("coder") / "memory_store.db")) as db:
         db.executescript(
             "pragma journal_mode = wal; create table facts(fact); insert into facts values ('tea')"
         )
-
-    live.ok("up")
-    live.ask("coder", "Hello")
-    live.ok("restart")
-
-    assert [one["reason"] for one in live.json("snapshot", "list")] == ["before-conversion"]
-    versions = {path.name: path.read_bytes()[18] for path in live.data("coder").rglob("*.db")}
-    assert versions["state.db"] == 1
-    assert set(versions.values()) == {1}
-    with closing(sqlite3.connect(live.data("coder") / "memory_store.db")) as db:
-        assert db.execute("select fact from facts").fetchall() == [("tea",)]
-
-
-def test_doctor_leaves_a_stopped_profiles_wal_databases_to_the_start_that_it_advises(live, model):
-    live.create("coder", model=model)
-    with closing(sqlite3.connect(database := live.data("coder") / "memory_store.db")) as db:
-        db.executescript("pragma journal_mode = wal; create table facts(fact)")
     before = database.read_bytes()
 
     report = live.ok("doctor", "coder").stdout
@@ -151,22 +138,28 @@ def test_doctor_leaves_a_stopped_profiles_wal_databases_to_the_start_that_it_adv
     assert database.read_bytes() == before
     assert live.json("snapshot", "list") == []
     assert "Start it, then check again: hermes up coder" in report
-    live.ok("up", "coder")
-    assert "checks of the agent's own doctor pass" in live.ok("doctor", "coder").stdout
 
-
-def test_a_projects_own_database_may_still_use_wal(live):
-    live.create("coder")
     live.ok("up")
+    assert "checks of the agent's own doctor pass" in live.ok("doctor", "coder").stdout
+    live.ask("coder", "Hello")
+    live.ok("restart")
+
+    assert [one["reason"] for one in live.json("snapshot", "list")] == ["before-conversion"]
+    versions = {path.name: path.read_bytes()[18] for path in live.data("coder").rglob("*.db")}
+    assert versions["state.db"] == 1
+    assert set(versions.values()) == {1}
+    with closing(sqlite3.connect(database)) as db:
+        assert db.execute("select fact from facts").fetchall() == [("tea",)]
+
+
+def test_a_projects_own_database_may_still_use_wal(gateway):
     program = (
         "import sqlite3; print(*sqlite3.connect('app.db').execute('pragma journal_mode=wal').fetchone())"
     )
 
-    assert docker("exec", live.container("coder"), "python3", "-c", program) == "wal"
+    assert docker("exec", gateway.container("coder"), "python3", "-c", program) == "wal"
 
 
-def test_whatever_follows_agent_goes_to_the_agent(live):
-    live.create("coder")
-
-    assert "usage: hermes doctor" in live.ok("agent", "doctor", "--help").stdout
-    assert "started by `up`" in live.refused("agent", "gateway", "run")
+def test_whatever_follows_agent_goes_to_the_agent(gateway):
+    assert "usage: hermes doctor" in gateway.ok("agent", "doctor", "--help").stdout
+    assert "started by `up`" in gateway.refused("agent", "gateway", "run")

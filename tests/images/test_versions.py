@@ -131,22 +131,22 @@ def test_an_older_agent_is_refused_a_newer_database_and_no_byte_changes(live, co
     assert "up coder --allow-downgrade" in refusal
 
 
-def test_a_downgrade_that_is_allowed_takes_a_snapshot_and_is_remembered(live):
-    live.create("coder")
-    set_schema(live.data("coder"), 31)
+def test_a_downgrade_that_is_allowed_takes_a_snapshot_and_is_remembered(fake):
+    fake.create("coder")
+    set_schema(fake.data("coder"), 31)
 
-    live.ok("up", "--allow-downgrade")
-    live.ok("down")
-    live.ok("up")
+    fake.ok("up", "--allow-downgrade")
+    fake.ok("down")
+    fake.ok("up")
 
-    assert [one["reason"] for one in live.json("snapshot", "list")] == ["before-downgrade"]
+    assert [one["reason"] for one in fake.json("snapshot", "list")] == ["before-downgrade"]
 
 
-def test_a_profile_that_already_runs_on_newer_data_keeps_running_with_a_warning(live):
-    live.create("coder")
-    live.ok("up")
-    (live.root / "profiles/coder/started.json").unlink()  # as the first release leaves it
-    set_schema(live.data("coder"), 31)
+def test_a_profile_that_already_runs_on_newer_data_keeps_running_with_a_warning(fake):
+    fake.create("coder")
+    fake.ok("up")
+    (fake.root / "profiles/coder/started.json").unlink()  # as the first release leaves it
+    set_schema(fake.data("coder"), 31)
 
-    assert "keeps running" in live.ok("restart").stderr
-    assert "keeps running" in live.ok("restart").stderr
+    assert "keeps running" in fake.ok("restart").stderr
+    assert "keeps running" in fake.ok("restart").stderr

@@ -2,7 +2,8 @@ import shlex
 
 import pytest
 
-from driver import MODEL_KEY, PRINT_KEY, plant, tree
+from driver import MODEL_KEY, plant, tree
+from fake.subagents import writing
 from orchestrator.runs.ingest import objection_to
 from standins import call
 
@@ -16,7 +17,6 @@ def pages(vault):
     return {name: content for name, content in tree(vault).items() if not name.startswith(".git/")}
 
 
-@pytest.mark.xdist_group("slots")
 def test_an_approved_ingest_is_one_commit_that_revert_undoes(live, model, vault, git, source):
     live.create("a", model=model)
     live.ok("vault", "attach", "a", vault)
@@ -59,29 +59,33 @@ def test_an_approved_ingest_is_one_commit_that_revert_undoes(live, model, vault,
     assert pages(vault) == before
 
 
-@pytest.mark.xdist_group("slots")
-def test_a_worklog_that_rewrites_the_log_is_refused_whole(live, model, vault, git, source):
-    live.create("a", model=model)
-    model.script("KESTREL", call("terminal", command="echo x > new.md; sed -i s/First/1st/ log.md"), "Filed.")
-    before = pages(vault)
+def test_a_worklog_that_rewrites_the_log_is_refused_whole(fake, vault, git, source):
+    fake.create("a")
+    briefs, before = [], pages(vault)
 
-    assert "rewrites log.md" in live.refused("vault", "ingest", vault, source, "--worklog", "--yes")
+    def rewrite(work):
+        briefs.append(work.brief)
+        work.files.update({"new.md": "x\n", "log.md": work.files["log.md"].replace("First", "1st")})
+        work.answer("Filed.")
 
-    assert model.requests("A decision was agreed")
+    fake.engine.subagent = rewrite
+
+    assert "rewrites log.md" in fake.refused("vault", "ingest", vault, source, "--worklog", "--yes")
+
+    assert "A decision was agreed" in briefs[0]
     assert pages(vault) == before
     assert git("rev-list", "--count", "HEAD") == "1"
 
 
-@pytest.mark.xdist_group("slots")
-def test_a_secret_is_committed_only_with_the_flag_and_is_never_printed(live, model, vault, git, source):
-    live.create("a", model=model)
-    model.script("KESTREL", call("terminal", command=f"{PRINT_KEY} >keys.md"), "Filed.")
+def test_a_secret_is_committed_only_with_the_flag_and_is_never_printed(fake, vault, git, source):
+    fake.create("a")
+    fake.engine.subagent = writing({"keys.md": f"LLM_API_KEY={MODEL_KEY}\n"}, "Filed.")
 
-    refusal = live.refused("vault", "ingest", vault, source, "--yes")
+    refusal = fake.refused("vault", "ingest", vault, source, "--yes")
     assert "holds a secret, in keys.md" in refusal
     assert not (vault / "keys.md").exists()
 
-    done = live.ok(*shlex.split(refusal.rpartition(": hermes ")[2]), "--yes")
+    done = fake.ok(*shlex.split(refusal.rpartition(": hermes ")[2]), "--yes")
     assert MODEL_KEY in git("show", "HEAD:keys.md")
     assert MODEL_KEY not in refusal + done.stdout + done.stderr
 

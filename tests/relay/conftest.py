@@ -36,6 +36,7 @@ class Relayed(Hermes):
         super().__init__(folder, find_endpoint().url)
         self.provider = provider
         self.join(provider)
+        self._shells = []
 
     @property
     def relay(self):
@@ -47,6 +48,17 @@ class Relayed(Hermes):
 
     def keyless(self, name, model="gpt-4o"):
         self.create(name, "--model", model, "--base-url", self.provider.base_url)
+
+    def hold_open(self, *names):
+        """Keep a shell in each profile, for `post`. It has the network and the key, but no agent."""
+        for name in names:
+            self._shells.append(shell := self.spawn("shell", name, "--", "sh", "-c", "echo open; exec cat"))
+            assert shell.stdout.readline() == "open\n", shell.stderr.read()
+
+    def remove_containers(self):
+        for shell in self._shells:
+            shell.communicate()
+        super().remove_containers()
 
     def virtual_key(self, name):
         return dotenv_values(self.data(name).with_name("managed") / ".env")["HERMESCTL_RELAY_API_KEY"]

@@ -75,7 +75,6 @@ def test_an_endless_tool_loop_is_stopped_within_one_call_even_across_a_kill(rela
     assert relayed.post("other")[0] == 200
 
 
-@pytest.mark.xdist_group("slots")
 def test_no_task_starts_once_the_run_has_spent_its_budget_and_its_profile_is_charged(relayed, provider):
     relayed.keyless("coder")
     relayed.add_key(KEY)
@@ -100,7 +99,6 @@ def test_no_task_starts_once_the_run_has_spent_its_budget_and_its_profile_is_cha
     assert len(provider.calls()) == 4
 
 
-@pytest.mark.xdist_group("slots")
 @pytest.mark.long
 def test_a_pair_stops_at_its_budget(relayed, provider, tmp_path):
     relayed.keyless("coder")
@@ -116,7 +114,6 @@ def test_a_pair_stops_at_its_budget(relayed, provider, tmp_path):
     assert len(provider.calls()) == 1
 
 
-@pytest.mark.xdist_group("slots")
 def test_a_budget_that_nothing_would_enforce_is_refused(relayed, provider):
     relayed.keyless("coder", model="nobody-knows")
     assert "keys move coder" in relayed.refused("budget", "coder", "--daily", "1m")

@@ -61,7 +61,7 @@ def test_a_refusal_that_no_wait_clears_tries_each_key_once_and_only_a_bad_key_is
     relayed.create("coder", "--model", "gpt-4o", "--base-url", model.base_url)
     for key in (KEY, SPARE):
         relayed.ok("keys", "add", "custom", "--base-url", model.base_url, stdin=key)
-    relayed.ok("up", "coder")
+    relayed.hold_open("coder")
     model.script("HUGE", {"refuse": "too-large"})
     model.script("BAD", {"refuse": "bad-key", "times": 1, "say": "Fine."})
 

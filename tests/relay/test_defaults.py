@@ -7,7 +7,6 @@ import pytest
 from driver import MODEL_KEY, docker, plant
 from standins import call
 
-pytestmark = pytest.mark.xdist_group("slots")
 PLACES = "/data /tmp /workspace /scratch /etc /run /dev/shm /proc/[0-9]*/environ /proc/[0-9]*/cmdline"
 # The brackets keep a search from finding itself. The virtual key shows that it finds what is there.
 WANTED = {"key": f"{MODEL_KEY[:-1]}[{MODEL_KEY[-1]}]", "virtual": "sk-hermesct[l]-"}

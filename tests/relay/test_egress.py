@@ -60,7 +60,6 @@ def test_an_allowed_host_answers_and_another_does_not_by_name_or_by_address(live
     assert live.networks() == []
 
 
-@pytest.mark.xdist_group("slots")
 def test_a_subagent_on_the_relay_reaches_only_its_model_unless_told_otherwise(relayed, provider):
     relayed.keyless("coder")
     relayed.ok("profile", "set", "coder", "--egress", "telegram")

@@ -12,27 +12,27 @@ FIRST, SECOND, THIRD = (f"sk-real-{word}-0123456789" for word in ("first", "seco
 PATHS = ("chat/completions", "responses", "messages")
 
 
-@pytest.mark.xdist_group("slots")
-def test_a_fan_out_of_twelve_loses_no_task_to_a_rate_limited_key(relayed, provider):
+@pytest.mark.parametrize("count", [4, pytest.param(12, marks=pytest.mark.long)])
+def test_a_fan_out_loses_no_task_to_a_rate_limited_key(relayed, provider, count):
     relayed.settings(subagents={"retries": 0})
     relayed.keyless("coder")
     relayed.add_key(FIRST, status=429, headers={"Retry-After": "3600"})
     relayed.add_key(SECOND)
 
-    done = relayed.json("fanout", relayed.tasks(*(f"Say {number}." for number in range(12))))
+    done = relayed.json("fanout", relayed.tasks(*(f"Say {number}." for number in range(count))))
 
-    assert [task["status"] for task in done["tasks"]] == ["succeeded"] * 12
+    assert [task["status"] for task in done["tasks"]] == ["succeeded"] * count
     keys = [call["key"] for call in provider.calls()]
-    assert keys.count(SECOND) == 12
+    assert keys.count(SECOND) == count
     assert 1 <= keys.count(FIRST) <= 2  # two tasks may start at once
     assert [key["state"] for key in relayed.json("keys", "list")] == ["rate-limited", "ready"]
-    assert relayed.json("usage")["total"]["total_tokens"] == 12 * provider.tokens_a_call
+    assert relayed.json("usage")["total"]["total_tokens"] == count * provider.tokens_a_call
 
 
 def test_usage_is_the_providers_count_and_a_cut_stream_is_an_estimate(relayed, provider):
     relayed.keyless("coder")
     relayed.add_key(FIRST)
-    relayed.ok("up", "coder")
+    relayed.hold_open("coder")
 
     for path in PATHS:
         for stream in (False, True):
@@ -87,7 +87,7 @@ def test_keys_take_turns_and_calls_wait_for_the_account(relayed, provider):
     relayed.keyless("coder")
     relayed.keyless("other")
     relayed.add_key(FIRST, status=429, headers={"Retry-After": "2"}, times=1)
-    relayed.ok("up", "coder", "other")
+    relayed.hold_open("coder", "other")
 
     assert relayed.post("coder")[0] == 200
     refused, served = provider.calls()

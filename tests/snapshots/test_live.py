@@ -12,7 +12,7 @@ from contextlib import closing
 
 import pytest
 
-from driver import MODEL_KEY, NOWHERE, docker, plant, tree
+from driver import MODEL_KEY, docker, plant, tree
 from orchestrator.images.build import ensure_image, helper_image
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
@@ -75,19 +75,17 @@ def test_twenty_snapshots_of_a_busy_profile_restore_with_every_earlier_commit(li
 
 
 @pytest.mark.guarantee(6)
-def test_a_snapshot_killed_during_the_pause_leaves_the_agent_running(live, model, caplog, engine):
+def test_a_snapshot_killed_during_the_pause_leaves_the_agent_running(gateway, caplog, engine):
     if not engine.info().has_cgroups:
         pytest.skip("the pause is then by signals, which the engine does not report; the contract tests it")
-    live.create("coder", model=model)
-    live.ok("up")
     # A file that keeps changing is copied during the pause, which makes that long enough to see.
-    churn = "truncate -s 300M large; while touch large; do sleep 0.2; done"
-    docker("exec", "--detach", live.container("coder"), "sh", "-c", churn)
-    eventually((live.workspace("coder") / "large").exists)
-    engine, container = live.machine.runtime.engine, live.container("coder")
+    churn = "truncate -s 300M large; while [ -e large ] && touch -c large; do sleep 0.2; done"
+    docker("exec", "--detach", gateway.container("coder"), "sh", "-c", churn)
+    eventually((gateway.workspace("coder") / "large").exists)
+    engine, container = gateway.machine.runtime.engine, gateway.container("coder")
 
     def kill_while_paused():
-        with live.spawn("snapshot", "create") as process:
+        with gateway.spawn("snapshot", "create") as process:
             while process.poll() is None and engine.inspect(container).state != "paused":
                 pass
             process.kill()
@@ -95,16 +93,16 @@ def test_a_snapshot_killed_during_the_pause_leaves_the_agent_running(live, model
 
     eventually(kill_while_paused)
 
-    eventually(lambda: state_of(live, "coder") == "running")
-    (live.workspace("coder") / "large").unlink()
-    assert live.show("coder")["state"] == "healthy"
+    eventually(lambda: state_of(gateway, "coder") == "running")
+    (gateway.workspace("coder") / "large").unlink()
+    assert gateway.show("coder")["state"] == "healthy"
 
     class InVirtualMachine(type(engine)):
         def info(self):
             return super().info()._replace(in_vm=True)
 
     with caplog.at_level(logging.WARNING):
-        take_snapshot(Machine(live.root, InVirtualMachine()), "coder")
+        take_snapshot(Machine(gateway.root, InVirtualMachine()), "coder")
     assert caplog.text.count("never opened from this side") == 1
 
 
@@ -203,16 +201,17 @@ def test_an_image_that_fails_its_check_is_refused_before_the_profile_is_touched(
     assert live.show("coder")["image"] == Recipe().name
 
 
-def test_a_restart_onto_an_image_that_does_not_start_brings_the_gateway_back(broken_image, live):
-    live.create("coder", *NOWHERE)
-    live.ok("up")
-    plant(live.data("coder"), {"memories/MEMORY.md": "Likes tea."})
-    live.ok("profile", "set", "coder", "--image", broken_image)
+def test_a_restart_onto_an_image_that_does_not_start_brings_the_gateway_back(fake):
+    broken = fake.engine.add_image("agent:broken")
+    fake.engine.on_gateway_start = lambda box: box.image == broken and box.crash("migration failed")
+    fake.create("coder")
+    fake.ok("up")
+    fake.ok("profile", "set", "coder", "--image", "agent:broken")
 
-    refusal = live.refused("restart")
+    refusal = fake.refused("restart")
 
     assert "It runs again" in refusal
-    assert live.show("coder")["state"] == "healthy"
+    assert fake.show("coder")["state"] == "healthy"
 
 
 def test_an_upgrade_that_would_drop_a_custom_image_is_refused(hermes):

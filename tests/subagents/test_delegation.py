@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from driver import plant
+from driver import needs_two_slots, plant
 from orchestrator.runs import delegation
 from standins import call, say
 
@@ -10,7 +10,7 @@ TOOL = "mcp__subagents__"
 TASK = {"goal": "Count", "context": "The workspace holds a file named given.txt.", "done_when": "Counted."}
 
 
-@pytest.mark.xdist_group("slots")
+@needs_two_slots
 def test_a_chat_message_fans_out_five_tasks_beside_a_command_within_one_cap(coder, model, task_file):
     plant(coder.workspace("coder"), {"given.txt": "GIVEN"})
     tasks = [{**TASK, "id": f"part{number}", "goal": f"Subtask {number}."} for number in range(5)]

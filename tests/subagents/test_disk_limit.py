@@ -83,7 +83,6 @@ def test_on_a_nearly_full_disk_only_a_task_that_has_written_much_is_stopped(tmp_
     (tmp_path / "large").unlink()
 
 
-@pytest.mark.xdist_group("slots")
 def test_a_subagent_or_check_that_writes_too_much_or_suspends_the_watch_fails(coder, model, task_file):
     def shell(goal, command):
         model.script(goal, call("terminal", command=command), say("Done."))

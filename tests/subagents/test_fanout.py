@@ -9,12 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from driver import MODEL_KEY, bot_token, docker, holds, plant, tree
+from driver import MODEL_KEY, bot_token, docker, holds, needs_two_slots, plant, tree
 from orchestrator.images.inputs import choose_base
 from orchestrator.images.recipe import Recipe
 from standins import call, empty, eventually, fail, say
-
-pytestmark = pytest.mark.xdist_group("slots")
 
 
 def by_id(report):
@@ -22,6 +20,7 @@ def by_id(report):
 
 
 @pytest.mark.guarantee(4)
+@needs_two_slots
 def test_two_commands_of_six_tasks_never_have_more_than_three_calls_open(coder, model, task_file):
     model.script("Think", say("Thought.", delay=6))
     started = [
@@ -153,31 +152,60 @@ def test_after_kill_9_resume_gives_every_task_exactly_one_result(coder, model, t
     assert coder.containers() == coder.networks() == []
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", "cancel"])
-def test_stopping_a_run_leaves_no_container_and_keeps_what_was_written(coder, model, task_file, how):
+@pytest.fixture
+def drafting(coder, model, task_file):
+    """The command of a run whose first task has written a file, and waits for its model."""
     model.script("Draft", call("terminal", command="echo kept >draft.txt"), say("Late.", delay=600))
+    model.script("Follow", "Followed.")
     process = coder.spawn("fanout", task_file("Draft", {"goal": "Follow", "needs": "task-1"}))
-    follower = None
     eventually(lambda: len(model.requests("Draft")) == 2, 300)
+    return process
+
+
+def assert_stopped_with_its_draft(coder):
+    assert coder.containers() == coder.networks() == []
+    draft, other = coder.json("runs", "show")["tasks"]
+    assert draft["status"] == "cancelled"
+    assert other["answer"] == ""
+    assert "+kept" in Path(draft["patch"]).read_text()
+    return draft
+
+
+def test_ctrl_c_leaves_no_container_and_keeps_what_was_written(coder, drafting):
     (slot,) = (name for name in coder.containers() if "-slot-" in name)
     host = json.loads(docker("inspect", slot))[0]["HostConfig"]
     assert host["ReadonlyRootfs"] is True
     assert host["CapDrop"] == ["ALL"]
     assert (host["Binds"] or []) == []
 
-    if how == "cancel":
-        follower = coder.spawn("runs", "logs", "--follow")
-        coder.ok("runs", "cancel", "last")
-    else:
-        process.send_signal(signal.SIGINT)
+    drafting.send_signal(signal.SIGINT)
 
-    assert process.wait() == (1 if how == "cancel" else 130)
-    assert coder.containers() == coder.networks() == []
-    draft, other = coder.json("runs", "show")["tasks"]
-    assert draft["status"] == "cancelled"
-    assert other["answer"] == ""
-    assert "+kept" in Path(draft["patch"]).read_text()
-    assert follower is None or "task-1: > terminal" in follower.communicate()[0]
+    assert drafting.wait() == 130
+    assert_stopped_with_its_draft(coder)
+
+
+def test_a_cancelled_run_keeps_its_work_through_a_resume_that_is_stopped_early_and_tokens_add_up(
+    coder, model, drafting
+):
+    follower = coder.spawn("runs", "logs", "--follow")
+    coder.ok("runs", "cancel", "last")
+
+    assert drafting.wait() == 1
+    first = assert_stopped_with_its_draft(coder)
+    assert "task-1: > terminal" in follower.communicate()[0]
+
+    process = coder.spawn("runs", "resume", "last")
+    eventually(coder.containers, 300, pause=0.02)
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+
+    assert coder.json("runs", "show")["tasks"][0] == first
+    assert "+kept" in Path(first["patch"]).read_text()
+
+    model.script("Draft", "Done.")
+    second, _ = coder.json("runs", "resume", "last")["tasks"]
+    assert second["patch"] is None
+    assert second["usage"]["api_calls"] == first["usage"]["api_calls"] + 1
 
 
 def test_three_tasks_change_a_real_repository_and_a_false_claim_fails_its_check(
@@ -288,28 +316,6 @@ def test_an_image_of_the_projects_gets_the_agent_installed_on_top(coder, model, 
         docker("rmi", Recipe(base=name).name, name, check=False)
 
     assert report["tasks"][0]["status"] == "succeeded"
-
-
-def test_a_resume_that_is_stopped_early_hides_nothing_and_tokens_add_up(coder, model, task_file):
-    model.script("Draft", call("terminal", command="echo kept >draft.txt"), say("Late.", delay=600))
-    process = coder.spawn("fanout", task_file("Draft"))
-    eventually(lambda: len(model.requests("Draft")) == 2, 300)
-    coder.ok("runs", "cancel", "last")
-    process.communicate()
-    (first,) = coder.json("runs", "show")["tasks"]
-
-    process = coder.spawn("runs", "resume", "last")
-    eventually(coder.containers, pause=0.02)
-    process.send_signal(signal.SIGINT)
-    process.communicate()
-
-    assert coder.json("runs", "show")["tasks"][0] == first
-    assert "+kept" in Path(first["patch"]).read_text()
-
-    model.script("Draft", "Done.")
-    (second,) = coder.json("runs", "resume", "last")["tasks"]
-    assert second["patch"] is None
-    assert second["usage"]["api_calls"] == first["usage"]["api_calls"] + 1
 
 
 def test_a_subagent_lacks_what_its_profile_has_switched_off_and_holds_on_to_its_name(coder, model, task_file):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from driver import holds, plant
+from driver import holds, needs_two_slots, plant
 from standins import LoginServer, call, eventually, fail
 
 EXPIRED = {"providers": {"nous": {"access_token": "expired", "refresh_token": "refresh-token-0"}}}
@@ -50,6 +50,7 @@ def test_a_revoked_login_is_refused_before_anything_is_spent(live, model, portal
     assert live.json("runs", "list") == []
 
 
+@needs_two_slots
 def test_two_runs_and_the_gateway_share_a_login_that_is_renewed_while_they_work(
     live, model, portal, task_file, tmp_path
 ):

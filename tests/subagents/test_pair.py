@@ -3,10 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from driver import MODEL_KEY, PRINT_KEY, plant, tree
+from driver import MODEL_KEY, plant, tree
 from standins import call
 
-pytestmark = pytest.mark.xdist_group("slots")
 APPROVE = '{"verdict": "approve", "findings": []}'
 REJECT = (
     '{"verdict": "reject", "findings": [{"file": "half.py", "problem": "It rounds down: half(3) is 1."}]}'
@@ -52,37 +51,58 @@ def test_a_bug_is_rejected_then_fixed_and_no_memory_crosses(coder, model, repo):
     assert coder.containers() == []
 
 
+@pytest.fixture
+def pair(fake, tmp_path):
+    """pair(write, review) runs a pair on the fake engine. `write` does the coder's work."""
+    repo = plant(tmp_path / "repo", {"half.py": "pass\n"})
+    for name in ("coder", "reviewer"):
+        fake.create(name)
+
+    def run(write, review, *options, code=0):
+        def subagent(work):
+            if work.is_read_only:
+                run.told_to_reviewer.append(work.brief + json.dumps(work.files))
+                work.answer(review)
+            else:
+                write(work)
+                work.answer("Written.")
+
+        fake.engine.subagent = subagent
+        return fake.json("pair", "Write half", "--repo", repo, *options, code=code)
+
+    run.told_to_reviewer = []
+    return run
+
+
 @pytest.mark.parametrize(
     ("review", "options", "reason"),
     [
         ("Looks good to me!", [], "no readable verdict"),
-        (APPROVE, ["--check", "false", "--rounds", "1"], "its check exited with code 1"),
+        (APPROVE, ["--check", "grep -q absent x", "--rounds", "1"], "its check exited with code 1"),
         (REJECT, ["--rounds", "1"], "the reviewer rejects it"),
     ],
     ids=["no verdict", "failing check", "out of rounds"],
 )
-def test_what_is_not_approval_exits_1_and_is_not_applied(coder, model, repo, review, options, reason):
-    model.script("Write half", call("terminal", command="echo x >x"), "Written.")
-    model.script("Review the patch", review)
-
-    report = coder.json("pair", "Write half", "--repo", repo, *options, code=1)
+def test_what_is_not_approval_exits_1_and_is_not_applied(fake, pair, review, options, reason):
+    report = pair(lambda work: work.files.update(x="x\n"), review, *options, code=1)
 
     assert report["approved"] is False
     assert report["rounds"] == 1
     assert report["status"] == "failed"
     assert reason in report["reason"]
-    assert "was not approved" in coder.refused("runs", "apply", "last")
+    assert "was not approved" in fake.refused("runs", "apply", "last")
 
 
-def test_a_patch_with_a_secret_goes_back_to_the_coder_and_never_to_the_reviewer(coder, model, repo):
-    leak = call("terminal", command=f"{PRINT_KEY} >keys.txt; touch notes")
-    model.script("Write half", leak, "Written.", system="SOUL-OF-coder")
-    model.script("out of these files\n\nkeys.txt", call("terminal", command="rm keys.txt"), "Taken out.")
-    model.script("Review the patch", APPROVE)
+def test_a_patch_with_a_secret_goes_back_to_the_coder_and_never_to_the_reviewer(fake, pair):
+    def write(work):
+        if "out of these files\n\nkeys.txt" in work.brief:
+            del work.files["keys.txt"]
+        else:
+            work.files.update({"keys.txt": f"LLM_API_KEY={MODEL_KEY}\n", "notes": "Notes.\n"})
 
-    report = coder.json("pair", "Write half", "--repo", repo)
+    report = pair(write, APPROVE)
 
     assert [task["status"] for task in report["tasks"]] == ["succeeded", "skipped", "succeeded", "succeeded"]
-    assert MODEL_KEY not in json.dumps([request["body"] for request in model.requests("SOUL-OF-reviewer")])
+    assert [MODEL_KEY in told for told in pair.told_to_reviewer] == [False]
     assert MODEL_KEY not in Path(report["tasks"][1]["brief"]).read_text()
-    assert coder.json("runs", "apply", "last")["files"] == ["notes"]
+    assert fake.json("runs", "apply", "last")["files"] == ["notes"]

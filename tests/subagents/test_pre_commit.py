@@ -7,7 +7,6 @@ import pytest
 from driver import plant
 from standins import call
 
-pytestmark = pytest.mark.xdist_group("slots")
 LINT = """#!/bin/sh
 echo "on $(git rev-parse --abbrev-ref HEAD) as $(git config user.name): $(git diff --cached --name-only)"
 [ "$(git branch --show-current)" != main ] || { echo no commits on main; exit 1; }

@@ -105,7 +105,6 @@ def test_an_export_leaves_ordinary_words_alone(hermes):
         assert b"record_key: ctrl+space" in export.extractfile("coder/config.yaml").read()
 
 
-@pytest.mark.xdist_group("slots")
 def test_a_patch_with_a_secret_is_whole_and_goes_nowhere_unasked(coder, model, task_file, tmp_path):
     coder.create("other", model=model)
     repo = plant(tmp_path / "repo", {".env": "STRIPE_KEY=rk_0a1b2c3d4e5f\nDB_PASS=sunshine\n"})

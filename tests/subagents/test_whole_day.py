@@ -7,7 +7,6 @@ import pytest
 from driver import plant, tree
 from standins import call
 
-pytestmark = pytest.mark.xdist_group("slots")
 APP = "port = 80\n\nhost = None\n\n\n\ndebug = False\n\nretries = 1\n"
 
 

@@ -182,7 +182,6 @@ def test_a_planted_secret_of_each_kind_appears_in_no_output_page_or_report(herme
 
 @pytest.mark.long
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-@pytest.mark.xdist_group("slots")
 def test_chromium_shows_profiles_runs_and_snapshots_and_agents_text_stays_text(live, model, telegram):
     """With UPDATE_EXAMPLES=1 it takes the README's picture."""
     for name, bot in (("coder", 7012), ("reviewer", 7013), ("researcher", None)):

@@ -6,8 +6,6 @@ from playwright.sync_api import expect
 from standins import call, eventually
 from visitor import PHONE
 
-pytestmark = pytest.mark.xdist_group("slots")
-
 
 @pytest.fixture
 def console(live_console, live, model, project):
