@@ -1,6 +1,6 @@
 """Reads a user's text files as their editor showed them, and formats file names for output."""
 
-import codecs
+import json
 import os
 import re
 import unicodedata
@@ -25,9 +25,8 @@ def expand_user(path: Path | str) -> Path:
 
 def decode(raw: bytes, path: Path) -> str:
     """Decode UTF-8, or the UTF-16 that PowerShell's `>` writes. Every line ends in a plain newline."""
-    encoding = "utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        text = raw.decode(encoding)
+        text = raw.decode(json.detect_encoding(raw))
     except UnicodeDecodeError as error:
         raise _not_text(path, raw[: error.start].count(b"\n") + 1) from None
     if "\0" in text:
