@@ -18,7 +18,6 @@ from orchestrator.engines.spec import (
     ROLE_LABEL,
     SESSION,
     SHARED_LABEL,
-    SPEC_LABEL,
     Container,
     ContainerSpec,
     EngineInfo,
@@ -26,7 +25,6 @@ from orchestrator.engines.spec import (
     Network,
     Port,
 )
-from orchestrator.gateways import first_release
 from orchestrator.gateways.egress import private_network
 from orchestrator.gateways.sidecars import proxy_spec, proxy_variables
 from orchestrator.images.build import helper_image
@@ -72,8 +70,6 @@ class Inspection:
     mounts: tuple[Mount, ...]
     missing_programs: dict[str, str]
     """The MCP servers that cannot start, each with the program that the image lacks."""
-    first_release_files: dict[str, str]
-    """The managed files as they are on disk, if the first release wrote them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,12 +83,10 @@ class GatewayPlan:
     network: Network
     proxy: ContainerSpec | None
     forbids_wal: bool
-    accepted_labels: tuple[str, ...]
-    """A container whose spec label is one of these runs with the profile's present settings."""
 
     def changes(self, container: Container) -> list[str]:
         """Name what has changed since a container was made. With no change, `up` leaves it running."""
-        if container.labels.get(SPEC_LABEL) in self.accepted_labels:
+        if container.is_made_from(self.spec):
             return []
         had, wants = ({mount[:3] for mount in side.mounts} for side in (container, self.spec))
         differs = {
@@ -114,24 +108,15 @@ def plan_gateway(inspected: Inspection, *, delegates: bool = True) -> GatewayPla
     network = private_network(
         inspected.container_name, inspected.labels, inspected.network, relay, profile.given_model_url
     )
-    env = _environment(inspected)
     read_at_start = (*_users_settings(profile.agent_config), route.account.base_url if route else "")
-    unstamped = _container(inspected, network, env)
-    spec = unstamped.stamped(inspected.image.image.id, repr(files), *read_at_start)
-    accepted = [spec.labels[SPEC_LABEL]]
-    # The first release allowed WAL mode, which in a VM corrupts a database within minutes.
-    if (earlier := inspected.first_release_files) and not inspected.engine.in_vm and not network.guard:
-        also = (inspected.image.image.id, repr(earlier), *read_at_start)
-        if first_release.delegates(earlier) == delegates:
-            accepted.append(first_release.spec_label(unstamped, also))
+    spec = _container(inspected, network, _environment(inspected))
     return GatewayPlan(
         inspected=inspected,
-        spec=spec,
+        spec=spec.stamped(inspected.image.image.id, repr(files), *read_at_start),
         managed_files=files,
         network=network,
         proxy=proxy_spec(profile, network, inspected.network, inspected.engine.user),
         forbids_wal=forbids_wal,
-        accepted_labels=tuple(accepted),
     )
 
 

@@ -17,7 +17,6 @@ from orchestrator.agent.account import model_keys
 from orchestrator.agent.cron import timezone_of
 from orchestrator.engines.spec import Container, EngineInfo, Mount
 from orchestrator.errors import HermesError, Unsupported, command
-from orchestrator.gateways import first_release
 from orchestrator.gateways.agent_data import data_versions, missing_mcp_programs
 from orchestrator.gateways.data_safety import check_downgrade
 from orchestrator.gateways.plan import Inspection, network_settings
@@ -106,7 +105,6 @@ def inspect_unchecked(
         relay_name=relay_name(machine.runtime),
         mounts=_mounts(profile),
         missing_programs=missing_mcp_programs(profile.agent_config, image.agent),
-        first_release_files=first_release.managed_files(profile.managed_dir),
     )
 
 

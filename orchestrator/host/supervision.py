@@ -9,7 +9,6 @@ import logging
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -69,14 +68,26 @@ def installed_release() -> str:
 
 
 def running_release(store: Store) -> str | None:
-    """Return the release that the supervisor started from. The first release saves none, and gives None."""
+    """Return the release that the supervisor started from, or None if that is not on record."""
     pid, _, release = _read(_release_file(store)).partition(" ")
     return release if release and pid == _read(lock_file(store)) else None
 
 
 def start_supervisor(store: Store, lock: int, env: Mapping[str, str]) -> int:
     """Start a detached supervisor that inherits the descriptor `lock`, and return its pid."""
-    return _spawn("orchestrator.supervisor", store, lock, env)
+    with open(log_file(store), "ab", opener=_private) as output:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", "orchestrator.supervisor", str(store.root)],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            cwd="/",
+            env=env,
+            pass_fds=[lock],
+            start_new_session=True,
+        )
+    process.returncode = 0  # it outlives us, so nobody here waits for it
+    return process.pid
 
 
 def ensure_supervisor(machine: Machine) -> None:
@@ -106,27 +117,11 @@ def replace_outdated_supervisor(machine: Machine) -> None:
                 "the service runs another installation of hermesctl. To run this one: %s",
                 command("service install"),
             )
-        elif _would_lose_work(machine.store):
-            _replace_later(machine.store)
-            log.info("The supervisor is of an older release. It is replaced when its runs have ended.")
         else:
             _start_leader(machine, _successors_environment(machine.store))
             if is_service:
                 write_file(_restart_file(machine.store), _installation())
             log.info("The supervisor was of another release, and has been replaced.")
-
-
-@contextmanager
-def ready_for_handover(store: Store) -> Iterator[None]:
-    """Wait until the supervisor can be replaced without loss. Then hold the store's lock: no run starts."""
-    while True:
-        with store.locked():
-            if not _would_lose_work(store):
-                yield
-                return
-        while _would_lose_work(store):
-            time.sleep(1)
-        time.sleep(REPLY_SECONDS)
 
 
 @contextmanager
@@ -145,7 +140,6 @@ def taking_over(store: Store) -> Iterator[None]:
                 )
             write_file(service_lock_file(store), pid)
             stack.enter_context(using(service_lock_file(store)))
-        with ready_for_handover(store):
             write_file(_release_file(store), f"{pid} {installed_release()}")
             write_file(lock_file(store), pid)
             stack.enter_context(using(lock_file(store)))
@@ -165,66 +159,21 @@ def _start_leader(machine: Machine, env: Mapping[str, str]) -> None:
         write_file(_release_file(machine.store), f"{pid} {release}")
 
 
-def _replace_later(store: Store) -> None:
-    """Start a process that replaces the supervisor when it is idle. The user may run no further command."""
-    waiting = store.locks_dir / "handover"
-    if not in_use(waiting):
-        waiting.touch(0o600)
-        with using(waiting) as lock:
-            _spawn("orchestrator.supervisor.handover", store, lock, os.environ)
-
-
-def _spawn(module: str, store: Store, lock: int, env: Mapping[str, str]) -> int:
-    with open(log_file(store), "ab", opener=_private) as output:
-        process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, str(store.root)],
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            cwd="/",
-            env=env,
-            pass_fds=[lock],
-            start_new_session=True,
-        )
-    process.returncode = 0  # it outlives us, so nobody here waits for it
-    return process.pid
-
-
-def _would_lose_work(store: Store) -> bool:
-    """Return whether a supervisor of the first release is in the middle of a run or a snapshot.
-
-    Its thread pools close with its main loop, which would cancel a run. Later releases finish theirs first.
-    """
-    if running_release(store) is not None:
-        return False
-    folders = (store.runs_dir, store.root / "staging")
-    return any(path.is_relative_to(folder) for path in _supervisors_files(store) for folder in folders)
-
-
 def _successors_environment(store: Store) -> dict[str, str]:
     """Return the running supervisor's environment, with our own variables for Python.
 
     The shell that happens to run the next command may lack the engine's address or restic's password.
     """
-    with suppress(psutil.Error):
-        if _supervisors_files(store):
-            theirs = psutil.Process(int(_read(lock_file(store)))).environ()
-            kept = {name: value for name, value in theirs.items() if not name.startswith("PYTHON")}
+    with suppress(psutil.Error, ValueError):
+        process = psutil.Process(int(_read(lock_file(store))))
+        if lock_file(store) in (Path(file.path) for file in process.open_files()):  # pids are reused
+            kept = {name: value for name, value in process.environ().items() if not name.startswith("PYTHON")}
             return kept | {name: value for name, value in os.environ.items() if name.startswith("PYTHON")}
     return dict(os.environ)
 
 
-def _supervisors_files(store: Store) -> list[Path]:
-    """Return the supervisor's open files. Pids are reused, so the lock file must be among them."""
-    with suppress(psutil.Error, ValueError):
-        files = [Path(file.path) for file in psutil.Process(int(_read(lock_file(store)))).open_files()]
-        if lock_file(store) in files:
-            return files
-    return []
-
-
 def _release_file(store: Store) -> Path:
-    """Return the file with the supervisor's pid and release. Older releases expect only a pid in the lock."""
+    """Return the file with the supervisor's pid and release. The lock file holds the pid alone."""
     return store.locks_dir / "release"
 
 

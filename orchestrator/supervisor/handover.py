@@ -1,7 +1,4 @@
-"""Hands over to a newly installed release when the user runs no command.
-
-Run as a program, it waits for the runs of a supervisor that cannot do so itself, and then replaces it.
-"""
+"""Hands over to a newly installed release when the user runs no command."""
 
 import os
 import subprocess
@@ -11,8 +8,6 @@ from orchestrator.errors import HermesError, command
 from orchestrator.host.supervision import (
     installed_release,
     is_leader,
-    ready_for_handover,
-    replace_outdated_supervisor,
     running_release,
 )
 from orchestrator.machine import Machine
@@ -58,9 +53,3 @@ def _ask_for_successor(store: Store) -> None:
             done.stderr.strip()[-500:],
             f"The old supervisor goes on. Install hermesctl again, then check: {command('service status')}",
         )
-
-
-if __name__ == "__main__":
-    waiting = Machine(sys.argv[1])
-    with ready_for_handover(waiting.store):
-        replace_outdated_supervisor(waiting)

@@ -16,8 +16,8 @@ from standins import eventually
 
 pytestmark = pytest.mark.slow
 
-# All that a handover relies on in the first release: its locks, and that it ends at another pid.
-FIRST_RELEASE = """
+# All that a handover relies on in another release: its locks, and that it ends at another pid.
+OTHER_RELEASE = """
 import fcntl, os, pathlib, sys, time
 locks = [pathlib.Path(sys.argv[1], name) for name in sys.argv[2:]]
 held = [path.open("w") for path in locks]
@@ -26,7 +26,6 @@ for file in held:
     print(os.getpid(), end="", file=file, flush=True)
 print("ready", flush=True)
 while locks[0].exists() and locks[0].read_text() == str(os.getpid()):
-    held = [file for file in held if os.path.exists(file.name)]
     time.sleep(0.1)
 """
 # Work that needs a thread pool after the handover, as a delegated run does.
@@ -62,14 +61,14 @@ def needed(hermes):
 
 
 @pytest.fixture
-def first_release(hermes):
-    """Starts a supervisor of the first release, which holds these files of the store while they exist."""
+def other_release(hermes):
+    """Starts a supervisor of another release, which holds these files of the store."""
     started = []
 
     def start(*files):
         hermes.machine.store.locks_dir.mkdir(exist_ok=True)
         lock_file(hermes.machine.store).unlink(missing_ok=True)
-        program = [sys.executable, "-c", FIRST_RELEASE, hermes.root, "locks/supervisor", *files]
+        program = [sys.executable, "-c", OTHER_RELEASE, hermes.root, "locks/supervisor", *files]
         env = {**hermes.env, "RESTIC_PASSWORD": "theirs"}
         started.append(subprocess.Popen(program, env=env, stdout=subprocess.PIPE))
         started[-1].stdout.readline()
@@ -87,8 +86,8 @@ def upgrade(package, code="# a later release"):
 
 
 @pytest.mark.parametrize("words", ["ps", "doctor", "service status", "profile list", "chat"])
-def test_any_command_replaces_a_supervisor_of_the_first_release(hermes, first_release, words):
-    old = first_release()
+def test_any_command_replaces_a_supervisor_of_another_release(hermes, other_release, words):
+    old = other_release()
 
     hermes.run(*words.split())
 
@@ -96,16 +95,16 @@ def test_any_command_replaces_a_supervisor_of_the_first_release(hermes, first_re
     assert old.wait(30) == 0
 
 
-def test_the_successor_keeps_the_environment_of_the_supervisor(hermes, first_release):
-    first_release()
+def test_the_successor_keeps_the_environment_of_the_supervisor(hermes, other_release):
+    other_release()
 
     successor = psutil.Process(hermes.json("service", "status")["pid"])
 
     assert successor.environ()["RESTIC_PASSWORD"] == "theirs"
 
 
-def test_a_dry_run_replaces_nothing(hermes, first_release):
-    old = first_release()
+def test_a_dry_run_replaces_nothing(hermes, other_release):
+    old = other_release()
 
     hermes.ok("runs", "prune", "--dry-run")
 
@@ -121,23 +120,11 @@ def test_a_stale_lock_file_starts_nothing_and_harms_no_process(hermes):
         assert stranger.poll() is None
 
 
-def test_the_first_release_is_replaced_only_when_its_run_has_ended(hermes, first_release):
-    hermes.machine.store.runs_dir.mkdir()
-    old = first_release("runs/plan.json")
-
-    assert "when its runs have ended" in hermes.ok("ps").stderr
-    assert supervisor_pid(hermes.machine.store) == old.pid
-
-    (hermes.machine.store.runs_dir / "plan.json").unlink()
-    assert old.wait(30) == 0
-    assert running_release(hermes.machine.store)
-
-
-def test_a_service_that_comes_back_as_another_installation_is_named_and_left(hermes, first_release):
-    old = first_release("locks/service")
+def test_a_service_that_comes_back_as_another_installation_is_named_and_left(hermes, other_release):
+    old = other_release("locks/service")
     successor = hermes.json("service", "status")["pid"]
     old.wait(30)
-    again = first_release("locks/service")
+    again = other_release("locks/service")
 
     assert "service install" in hermes.ok("ps").stderr
     assert supervisor_pid(hermes.machine.store) == again.pid
