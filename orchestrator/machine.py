@@ -129,14 +129,11 @@ class Runtime:
             return None
         self.check_engine(profile)
         try:
-            found = self.engine.find(self.container_name(profile.name))
+            return self.engine.find(self.container_name(profile.name))
         except EngineUnavailable as error:
             if profile.wanted_marker.exists():
                 raise error.within(f"'{profile.name}' may be running") from None
             return None
-        if found:
-            self.record_engine_id(profile)
-        return found
 
     def running_gateway(self, profile: Profile) -> str | None:
         """Return the name of the profile's container if its gateway runs there."""
@@ -150,12 +147,6 @@ class Runtime:
             self.engine.forget_copy(profile.folder)
         atomic.write_file(_engine_id_file(profile), self.engine.info().id)
         atomic.write_file(_location_file(profile), self.location)
-
-    def record_engine_id(self, profile: Profile) -> None:
-        """Record the engine's id for a started profile that lacks it. Call on finding its container."""
-        if _location_file(profile).exists() and not _engine_id_file(profile).exists():
-            with suppress(OSError):  # a full disk must not stand in the way of `down`
-                atomic.write_file(_engine_id_file(profile), self.engine.info().id)
 
     def check_engine(self, profile: Profile) -> None:
         """Refuse to go on if another engine than the present one has the profile."""

@@ -13,9 +13,8 @@ from orchestrator.engines.docker import render
 from orchestrator.engines.docker.guard import guard_of
 from orchestrator.engines.spec import PODMAN, PROFILE_LABEL, ContainerSpec, EngineInfo, Network, guard_name
 from orchestrator.errors import Conflict, Unsupported, command
-from orchestrator.gateways.lifecycle import prepare_engine
-from orchestrator.gateways.plan import network_settings, plan_gateway
-from orchestrator.gateways.preflight import inspect_gateway
+from orchestrator.gateways.lifecycle import prepare_gateway
+from orchestrator.gateways.plan import network_settings
 from orchestrator.gateways.render import render_config
 from orchestrator.machine import Machine
 from orchestrator.relay.keyring import route_of
@@ -61,8 +60,7 @@ def prepare_service(machine: Machine, name: str) -> ContainerSpec:
         why = "Through Docker's API, which Compose uses, Podman would leave a closed network open."
         raise Unsupported("the engine is Podman", why, f"Start it with: {command(f'up {name}')}")
     with machine.store.profile_locked(name):
-        plan = plan_gateway(inspect_gateway(machine, name))
-        prepare_engine(machine.runtime, plan)
+        plan = prepare_gateway(machine, name)
         container = machine.runtime.engine.find(plan.spec.name)
         if container is None or not container.is_live:
             render_config(machine, plan)

@@ -29,7 +29,7 @@ STOP_SECONDS = 30
 
 # The values of ROLE_LABEL.
 GATEWAY = "gateway"
-SESSION = "session"
+ONE_OFF = "session"
 """Runs commands for a profile that is down."""
 SUBAGENT = "subagent"
 CHECK = "check"

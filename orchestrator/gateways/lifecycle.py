@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 
 from orchestrator.engines.spec import (
     GATEWAY,
-    SESSION,
+    ONE_OFF,
     STOP_SECONDS,
     Container,
     is_live_gateway,
@@ -16,16 +16,19 @@ from orchestrator.engines.spec import (
 from orchestrator.errors import Busy, HermesError, command
 from orchestrator.files.locks import in_use
 from orchestrator.gateways.agent_data import data_versions
-from orchestrator.gateways.plan import GatewayPlan, plan_gateway
-from orchestrator.gateways.preflight import inspect_as_before, inspect_gateway
+from orchestrator.gateways.plan import GatewayPlan, Inspection, plan_gateway
+from orchestrator.gateways.preflight import inspect_as_before, inspect_gateway, inspect_unchecked
 from orchestrator.gateways.render import check_writable, render_config, write_error
 from orchestrator.gateways.sidecars import connect_network, remove_proxy
 from orchestrator.gateways.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
 from orchestrator.host.supervision import ensure_supervisor
 from orchestrator.images.build import ensure_helper_image
 from orchestrator.machine import Machine, Runtime
+from orchestrator.profiles.claims import api_key_fault, check_port, with_new_api_key
+from orchestrator.profiles.edit import save, with_model_address
 from orchestrator.relay.container import await_relay, ensure_relay
 from orchestrator.relay.virtual_keys import VirtualKey, has_virtual_key, revoke_profile
+from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import LastStart, Profile, last_start, save_last_start
 from orchestrator.store.store import Store
 
@@ -43,12 +46,11 @@ def up(machine: Machine, name: str, *, restart: bool = False, allow_downgrade: b
     """
     with machine.store.profile_locked(machine.store.profile(name).name):
         try:
-            inspected = inspect_gateway(machine, name, allow_downgrade=allow_downgrade)
-            plan = plan_gateway(inspected)
+            plan = prepare_gateway(machine, name, allow_downgrade=allow_downgrade)
             _apply(machine, plan, restart=restart)
         except HermesError as error:
             raise error.within(f"'{name}' cannot start") from None
-        return _require_working_bots(machine, inspected.profile)
+        return _require_working_bots(machine, plan.inspected.profile)
 
 
 def down(machine: Machine, name: str) -> Status:
@@ -89,12 +91,44 @@ def stopped(machine: Machine, profile: Profile) -> Iterator[bool]:
 
 def require_no_session(profile: Profile, container: Container | None) -> None:
     """Refuse to go on while a command runs in the container of a stopped profile."""
-    if role_of(container) == SESSION and in_use(profile.managed_dir):
+    if role_of(container) == ONE_OFF and in_use(profile.managed_dir):
         raise Busy(
             "a command such as `chat` is using it",
             "Two containers must never have one data directory.",
             f"Let that command finish, or end it: {command(f'down {profile.name}')}",
         )
+
+
+def prepare_gateway(machine: Machine, name: str, *, allow_downgrade: bool = False) -> GatewayPlan:
+    """Do all of a start that leaves a running container alone, and return the plan for the new one.
+
+    The caller holds the profile's lock.
+    """
+    inspected = inspect_gateway(
+        machine, machine.runtime.synced_profile(name), allow_downgrade=allow_downgrade
+    )
+    profile = _with_own_api_key(machine.store, save_settings(machine, inspected))
+    plan = plan_gateway(inspect_unchecked(machine, profile, inspected.image, inspected.engine))
+    prepare_engine(machine.runtime, plan)
+    return plan
+
+
+def save_settings(machine: Machine, inspected: Inspection) -> Profile:
+    """Save what an inspection has left `unsaved`, and the model's address if none is on record.
+
+    A downgrade takes a snapshot first.
+    """
+    store, profile, unsaved = machine.store, inspected.profile, inspected.unsaved
+    if "accepted_schema" in unsaved:
+        snapshot = take_snapshot(machine, profile.name, "before-downgrade", as_file=True).snapshot
+        log.warning("the data of '%s' as it was is in the snapshot %s", profile.name, snapshot.id)
+    if not unsaved and profile.config.model_address is not None:
+        return profile
+    with store.locked():  # while the image was pulled, the profile may have been edited or the port claimed
+        if isinstance(port := unsaved.get("port"), int):
+            check_port(machine, profile.name, port, listening=True)
+        profile = with_model_address(store, store.profile(profile.name))
+        return save(store, profile, profile_config=unsaved) if unsaved else profile
 
 
 def prepare_engine(runtime: Runtime, plan: GatewayPlan) -> None:
@@ -142,9 +176,18 @@ def remove_container(machine: Machine, name: str, container: Container | None) -
         machine.runtime.sync_back(machine.store.profile(name))
 
 
+def _with_own_api_key(store: Store, profile: Profile) -> Profile:
+    """Replace an API key that is missing, short or another profile's."""
+    with store.locked():
+        if not (fault := api_key_fault(store, profile.name, profile.agent_config)):
+            return profile
+        log.warning("the API_SERVER_KEY of '%s' was %s; a new one is in its .env", profile.name, fault)
+        profile = store.profile(profile.name)  # an edit may have come in while the image was pulled
+        return save(store, profile, with_new_api_key(profile.agent_config))
+
+
 def _apply(machine: Machine, plan: GatewayPlan, *, restart: bool) -> None:
     inspected, profile = plan.inspected, plan.inspected.profile
-    prepare_engine(machine.runtime, plan)
     existing = machine.runtime.engine.find(plan.spec.name)
     if restart or not _can_stay(machine, plan, existing):
         _replace(machine, plan, existing)

@@ -1,7 +1,7 @@
 """Plans a profile's container from what was inspected. Nothing here writes a file or asks the engine."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 
 from orchestrator import bundled
@@ -15,8 +15,8 @@ from orchestrator.engines.spec import (
     BOTS_LABEL,
     GATEWAY,
     GUARD_LABEL,
+    ONE_OFF,
     ROLE_LABEL,
-    SESSION,
     SHARED_LABEL,
     Container,
     ContainerSpec,
@@ -70,6 +70,8 @@ class Inspection:
     mounts: tuple[Mount, ...]
     missing_programs: dict[str, str]
     """The MCP servers that cannot start, each with the program that the image lacks."""
+    unsaved: Mapping[str, object] = field(default_factory=dict)
+    """The keys of profile.toml that must be saved before the start, such as a port that .env asks for."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,14 +122,14 @@ def plan_gateway(inspected: Inspection, *, delegates: bool = True) -> GatewayPla
     )
 
 
-def plan_session(inspected: Inspection) -> GatewayPlan:
+def plan_one_off(inspected: Inspection) -> GatewayPlan:
     """Plan a container for commands while the profile is down.
 
     It has the gateway's name, so the engine never runs both on one data directory. A gateway that a command
     starts in it runs no bot and no job.
     """
     gateway = plan_gateway(inspected, delegates=False)
-    labels = {**gateway.spec.labels, ROLE_LABEL: SESSION, BOTS_LABEL: ""}
+    labels = {**gateway.spec.labels, ROLE_LABEL: ONE_OFF, BOTS_LABEL: ""}
     spec = replace(
         gateway.spec,
         command=_WAIT_FOR_COMMANDS,

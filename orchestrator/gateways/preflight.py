@@ -1,84 +1,78 @@
 """Inspects a profile before its container starts: reads what a plan needs, and refuses what cannot work.
 
-Users and agents edit the files by hand, so every start checks them again. Five things are settled here
-and saved: the model's address if none is on record, a port asked for in .env,
- an API key that is missing or shared, the digest of a `latest` image,
-and a downgrade that the user allows.
+Users and agents edit the files by hand, so every start checks them again. Nothing here changes the profile.
 """
 
 import logging
 import os
 import stat
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from textwrap import indent
 
 from orchestrator.agent import layout
 from orchestrator.agent.account import model_keys
 from orchestrator.agent.cron import timezone_of
+from orchestrator.agent.releases import DataVersions
 from orchestrator.engines.spec import Container, EngineInfo, Mount
 from orchestrator.errors import HermesError, Unsupported, command
-from orchestrator.gateways.agent_data import data_versions, missing_mcp_programs
-from orchestrator.gateways.data_safety import check_downgrade
+from orchestrator.gateways.agent_data import data_versions, missing_mcp_programs, version_mismatch
 from orchestrator.gateways.plan import Inspection, network_settings
-from orchestrator.gateways.readiness import why_no_answer
+from orchestrator.gateways.status import why_no_answer
 from orchestrator.gateways.trial import try_new_engine
 from orchestrator.images.build import agent_image, pinned
 from orchestrator.images.probe import AgentImage
-from orchestrator.machine import Machine
+from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles import mounts, portability
 from orchestrator.profiles.claims import (
     PORT_VARIABLE,
-    api_key_fault,
     check_allowed_users,
     check_bots,
     check_port,
     requested_port,
-    with_new_api_key,
 )
-from orchestrator.profiles.edit import running_besides, save, with_model_address
+from orchestrator.profiles.edit import running_besides
 from orchestrator.profiles.localhost import explain_if_unreachable
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import route_of
 from orchestrator.relay.virtual_keys import checked_route
-from orchestrator.store.profile import LastStart, Profile
+from orchestrator.store.profile import LastStart, Profile, last_start
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def inspect_gateway(machine: Machine, name: str, *, allow_downgrade: bool = False) -> Inspection:
+def inspect_gateway(machine: Machine, profile: Profile, *, allow_downgrade: bool = False) -> Inspection:
     """Check that a profile's gateway can start, and return what its plan is made from.
 
-    It may build or pull the image, test a new engine, and save the changes that the module's docstring lists.
-    The files are checked first, so that a mistake in them needs neither an engine nor an image to show.
+    It may build or pull the image, and test a new engine. The files are checked first, so that a mistake in
+    them needs neither an engine nor an image to show.
     """
-    profile = machine.runtime.synced_profile(name)
+    name = profile.name
     _check_files(machine, profile)
-    profile = with_model_address(machine.store, profile)
     check_bots(machine.store, name, profile.agent_config, adopted_from=profile.config.adopted_from)
     check_allowed_users(name, profile.agent_config)
     neighbours = _check_neighbours(machine, profile)
     check_bots(machine.store, name, profile.agent_config, neighbours, profile.config.adopted_from)
-    profile = _with_own_port(machine, profile)
-    profile, image = _with_image(machine, profile, allow_downgrade=allow_downgrade)
+    port = _free_port(machine, profile)
+    image, unsaved = _check_image(machine, profile, allow_downgrade=allow_downgrade)
     if "aiohttp" not in image.agent.libraries:
         raise Unsupported(
             f"the agent in {image.name} has no API server, by which a profile is watched",
             fix="Install the agent's `messaging` extra in that image.",
         )
-    inspected = _inspect_reachable(machine, _with_own_api_key(machine.store, profile), image)
+    inspected = _inspect_reachable(machine, profile, image, unsaved | {"port": port})
     _warn_about_model(machine.store, inspected)
     _warn_about_mcp_servers(inspected)
     return inspected
 
 
-def inspect_session(machine: Machine, name: str, *, allow_downgrade: bool = False) -> Inspection:
+def inspect_one_off(machine: Machine, profile: Profile, *, allow_downgrade: bool = False) -> Inspection:
     """Check that commands can run on a stopped profile. They need no port, bot or API key."""
-    profile = machine.runtime.synced_profile(name)
     _check_files(machine, profile)
     _check_neighbours(machine, profile)
-    profile = with_model_address(machine.store, profile)
-    return _inspect_reachable(machine, *_with_image(machine, profile, allow_downgrade=allow_downgrade))
+    image, unsaved = _check_image(machine, profile, allow_downgrade=allow_downgrade)
+    return _inspect_reachable(machine, profile, image, unsaved)
 
 
 def inspect_as_before(machine: Machine, profile: Profile, before: LastStart) -> Inspection:
@@ -87,7 +81,7 @@ def inspect_as_before(machine: Machine, profile: Profile, before: LastStart) -> 
     image = agent_image(machine.runtime.engine, profile.config.image)
     if data_versions(machine.store, profile).schema > max(image.agent.schema_version, before.schema_version):
         raise Unsupported("the new agent has already migrated its database")
-    return _inspect_reachable(machine, profile, image)
+    return _inspect_reachable(machine, profile, image, {})
 
 
 def inspect_unchecked(
@@ -108,13 +102,19 @@ def inspect_unchecked(
     )
 
 
-def _inspect_reachable(machine: Machine, profile: Profile, image: AgentImage) -> Inspection:
+def _inspect_reachable(
+    machine: Machine, profile: Profile, image: AgentImage, settings: dict[str, object]
+) -> Inspection:
+    """Refuse a model or an engine that cannot work. `settings` are what profile.toml should have."""
     found = inspect_unchecked(machine, profile, image, machine.runtime.engine.info())
     explain_if_unreachable(
         profile.name, profile.agent_config, found.network, in_vm=found.engine.in_vm, relayed=bool(found.route)
     )
     try_new_engine(machine, image, found.network)
-    return found
+    return replace(
+        found,
+        unsaved={key: value for key, value in settings.items() if getattr(profile.config, key) != value},
+    )
 
 
 def _mounts(profile: Profile) -> tuple[Mount, ...]:
@@ -154,8 +154,8 @@ def _check_neighbours(machine: Machine, profile: Profile) -> list[Container]:
     return neighbours
 
 
-def _with_own_port(machine: Machine, profile: Profile) -> Profile:
-    """Refuse a port that is taken. Move to the one that .env asks for, if that is free."""
+def _free_port(machine: Machine, profile: Profile) -> int:
+    """Return the port that .env asks for if that is free, or else the profile's own. Refuse a taken one."""
     name, port, requested = profile.name, profile.config.port, requested_port(profile.agent_config)
     containers = machine.runtime.engine.containers(machine.runtime.labels(name))
     held = {one for container in containers for one in container.ports}
@@ -168,31 +168,41 @@ def _with_own_port(machine: Machine, profile: Profile) -> Profile:
                     "'%s' stays on port %d: its %s is not free (%s)", name, port, PORT_VARIABLE, error.what
                 )
             else:
-                return save(machine.store, machine.store.profile(name), profile_config={"port": requested})
+                return requested
         check_port(machine, name, port, listening=port in held)
-    return profile
+    return port
 
 
-def _with_image(machine: Machine, profile: Profile, *, allow_downgrade: bool) -> tuple[Profile, AgentImage]:
-    """Get the profile's image, and refuse an agent that is too old for its data."""
-    store, name = machine.store, profile.config.image
-    is_first_start = not profile.managed_dir.exists()
-    if is_first_start and (name := pinned(machine.runtime.engine, name)) != profile.config.image:
-        with store.locked():
-            profile = save(store, store.profile(profile.name), profile_config={"image": name})
-    image = agent_image(machine.runtime.engine, name)
-    check_downgrade(machine, profile, image, allow=allow_downgrade)
-    return profile, image
+def _check_image(
+    machine: Machine, profile: Profile, *, allow_downgrade: bool
+) -> tuple[AgentImage, dict[str, object]]:
+    """Get the profile's image, and refuse an agent that is too old for its data, unless it is up that way.
+
+    Also return what profile.toml should have: a first start pins a `latest` image, and a downgrade is noted.
+    """
+    engine, name = machine.runtime.engine, profile.config.image
+    if not profile.managed_dir.exists():
+        name = pinned(engine, name)
+    image, data = agent_image(engine, name), data_versions(machine.store, profile)
+    if data.schema > max(image.agent.schema_version, profile.config.accepted_schema):
+        mismatch = version_mismatch(profile, data, image.agent.version, image.agent.formats)
+        if allow_downgrade:
+            log.warning("%s", mismatch.what)
+            return image, {"image": name, "accepted_schema": data.schema}
+        if not _already_runs(machine.runtime, profile, image, data):
+            raise mismatch
+        log.warning("'%s' keeps running, but %s", profile.name, mismatch)
+    return image, {"image": name}
 
 
-def _with_own_api_key(store: Store, profile: Profile) -> Profile:
-    """Replace an API key that is missing, short or another profile's."""
-    with store.locked():
-        if not (fault := api_key_fault(store, profile.name, profile.agent_config)):
-            return profile
-        log.warning("the API_SERVER_KEY of '%s' was %s; a new one is in its .env", profile.name, fault)
-        profile = store.profile(profile.name)  # an edit may have come in while the image was pulled
-        return save(store, profile, with_new_api_key(profile.agent_config))
+def _already_runs(runtime: Runtime, profile: Profile, image: AgentImage, data: DataVersions) -> bool:
+    """Tell whether the profile is up, and was last started with this image on this database schema."""
+    if not profile.wanted_marker.exists():
+        return False
+    if started := last_start(profile):
+        return started.image_id == image.image.id and data.schema <= started.schema_version
+    container = runtime.container(profile)
+    return container is None or container.image_id == image.image.id
 
 
 def _warn_about_model(store: Store, inspected: Inspection) -> None:

@@ -1,5 +1,6 @@
 """Writes the files that the agent reads at its start, while no container has the profile's folders."""
 
+import logging
 import os
 import tempfile
 from contextlib import suppress
@@ -9,17 +10,19 @@ from orchestrator.agent import adjustments, layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.envfile import edit_env
 from orchestrator.errors import HermesError
-from orchestrator.files import untrusted
+from orchestrator.files import databases, untrusted
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import decode
-from orchestrator.gateways.data_safety import convert_databases
+from orchestrator.gateways.agent_data import wal_databases
 from orchestrator.gateways.plan import GatewayPlan
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import make_parents
 from orchestrator.relay import periods
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, jobs_with_own_provider, started_routes
+from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import Profile
 
+log = logging.getLogger(__name__)
 _ROOM_TO_START = 2**20
 
 
@@ -52,7 +55,7 @@ def render_config(machine: Machine, plan: GatewayPlan, virtual_key: str | None =
     # Read anew: the gateway that was just stopped may have saved its settings on the way out.
     profile = machine.store.profile(plan.inspected.profile.name)
     if plan.forbids_wal:
-        convert_databases(machine, profile)
+        _convert_databases(machine, profile)
     machine.runtime.record_engine(profile)
     _mend_cron_jobs(profile)
     _write_managed_folder(profile.managed_dir, plan.managed_files, virtual_key)
@@ -104,3 +107,21 @@ def _set_git_identity(profile: Profile) -> None:
     if not os.path.lexists(home):
         identity = f"[user]\n\tname = {profile.name}\n\temail = {profile.name}@hermesctl.invalid\n"
         write_file(make_private_folder(home) / ".gitconfig", identity)
+
+
+def _convert_databases(machine: Machine, profile: Profile) -> None:
+    """Move the databases out of WAL mode, after a snapshot.
+
+    A failure is only a warning, unless the engine runs in a VM.
+    """
+    if not (found := wal_databases(profile)):
+        return
+    try:
+        snapshot = take_snapshot(machine, profile.name, "before-conversion", as_file=True).snapshot
+        for database in found:
+            databases.leave_wal(database)
+        log.info("The databases of '%s' now use the rollback journal. Before: %s", profile.name, snapshot.id)
+    except HermesError as error:
+        if machine.runtime.engine.info().in_vm:  # there WAL corrupts within minutes
+            raise
+        log.warning("the databases of '%s' stay in WAL mode, which can corrupt: %s", profile.name, error)

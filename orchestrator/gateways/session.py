@@ -1,14 +1,17 @@
-"""Gives a command a container with a profile's data, whether or not the profile is up."""
+"""Gives a command a container with a profile's data, whether or not the profile is up.
+
+For a stopped profile that is a one-off container, which runs no gateway.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from orchestrator.engines.spec import SESSION, Container, role_of
+from orchestrator.engines.spec import ONE_OFF, Container, role_of
 from orchestrator.errors import Busy, HermesError, command
 from orchestrator.files.locks import in_use, using
-from orchestrator.gateways.lifecycle import launch, prepare_engine, remove_container
-from orchestrator.gateways.plan import plan_session
-from orchestrator.gateways.preflight import inspect_session
+from orchestrator.gateways.lifecycle import launch, prepare_engine, remove_container, save_settings
+from orchestrator.gateways.plan import plan_one_off
+from orchestrator.gateways.preflight import inspect_one_off, inspect_unchecked
 from orchestrator.machine import Machine
 from orchestrator.store.profile import Profile
 
@@ -32,7 +35,7 @@ def container_for(machine: Machine, profile: Profile, *, allow_downgrade: bool =
 
 def _ensure_container(machine: Machine, profile: Profile, *, allow_downgrade: bool) -> None:
     found = machine.runtime.engine.find(machine.runtime.container_name(profile.name))
-    if found and found.is_live and not _is_unused_session(profile, found):
+    if found and found.is_live and not _is_unused_one_off(profile, found):
         if found.state == "running":
             return
         raise Busy(
@@ -40,7 +43,10 @@ def _ensure_container(machine: Machine, profile: Profile, *, allow_downgrade: bo
             fix=f"Stop it, then run this again: {command(f'down {profile.name}')}",
         )
     try:
-        plan = plan_session(inspect_session(machine, profile.name, allow_downgrade=allow_downgrade))
+        synced = machine.runtime.synced_profile(profile.name)
+        inspected = inspect_one_off(machine, synced, allow_downgrade=allow_downgrade)
+        saved = save_settings(machine, inspected)
+        plan = plan_one_off(inspect_unchecked(machine, saved, inspected.image, inspected.engine))
         prepare_engine(machine.runtime, plan)
     except HermesError as error:
         raise error.within(f"'{profile.name}' cannot start") from None
@@ -52,9 +58,9 @@ def _ensure_container(machine: Machine, profile: Profile, *, allow_downgrade: bo
 def _remove_if_unused(machine: Machine, profile: Profile) -> None:
     with machine.store.profile_locked(profile.name):
         found = machine.runtime.engine.find(machine.runtime.container_name(profile.name))
-        if _is_unused_session(profile, found):
+        if _is_unused_one_off(profile, found):
             remove_container(machine, profile.name, found)
 
 
-def _is_unused_session(profile: Profile, container: Container | None) -> bool:
-    return role_of(container) == SESSION and not in_use(profile.managed_dir)
+def _is_unused_one_off(profile: Profile, container: Container | None) -> bool:
+    return role_of(container) == ONE_OFF and not in_use(profile.managed_dir)

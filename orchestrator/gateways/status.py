@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple, TypedDict
 from zoneinfo import ZoneInfo
 
 from orchestrator.agent import layout
+from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of, model_keys
+from orchestrator.agent.auth import login_provider
 from orchestrator.agent.cron import jobs, scheduled, timezone_of
 from orchestrator.agent.health import (
     Health,
@@ -19,7 +21,14 @@ from orchestrator.agent.health import (
     was_asked_to_restart,
 )
 from orchestrator.agent.platforms import API_KEY, bots
-from orchestrator.agent.providers import model_name
+from orchestrator.agent.providers import (
+    NO_PROVIDER,
+    lacks_provider,
+    missing_key,
+    model_name,
+    provider_fix,
+    provider_with_key,
+)
 from orchestrator.agent.secrets import Redactor, secrets_of
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.engines.spec import (
@@ -32,11 +41,11 @@ from orchestrator.engines.spec import (
     role_of,
 )
 from orchestrator.errors import HermesError, command
-from orchestrator.gateways.readiness import why_no_answer
 from orchestrator.host.incidents import Fault, load_incident
 from orchestrator.machine import Machine, Runtime
 from orchestrator.progress import thread_pool
-from orchestrator.relay.keyring import keyring_of
+from orchestrator.relay.keyring import keyring_of, route_of
+from orchestrator.relay.keys import lacking_key
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.relay.standings import standings
 from orchestrator.relay.virtual_keys import virtual_key_accounts
@@ -134,6 +143,30 @@ def _add_trouble(row: ProfileRow, trouble: str | None) -> None:
     if trouble:
         row["state"] = "degraded" if row["state"] == "healthy" else row["state"]
         row["reason"] = "; ".join(filter(None, (row["reason"], trouble)))
+
+
+def why_no_answer(store: Store, profile: Profile) -> str | None:
+    """Say that a profile lacks a model, an address or a key, with the command that mends it.
+
+    A gateway runs happily without them.
+    """
+    name, agent_config = profile.name, profile.agent_config
+    if not model_name(agent_config):
+        return f"it has no model; set one: {command(f'profile set {name} --model MODEL --api-key-stdin')}"
+    if lacks_provider(agent_config):
+        return f"{NO_PROVIDER}; say so: {provider_fix(name)}"
+    if login_provider(agent_config) or not (endpoint := endpoint_of(agent_config)):
+        return None
+    if endpoint.provider == "custom" and not endpoint.url:
+        return f"its model has no address; set one: {command(f'profile set {name} --base-url URL')}"
+    if model_keys(agent_config) or route_of(store, profile):
+        return None
+    takes_a_key = endpoint.url in OFFICIAL_URLS.values() and not provider_with_key(agent_config)
+    if (variable := missing_key(agent_config)) or takes_a_key or lacking_key(store, profile):
+        return (
+            f"it has no {variable or 'model key'}; set it: {command(f'profile set {name} --api-key-stdin')}"
+        )
+    return None
 
 
 def spent_budget(store: Store, profile: Profile) -> str:
@@ -239,8 +272,6 @@ def _probe_all(machine: Machine, profiles: Sequence[Profile]) -> list[Status]:
 def _probe(machine: Machine, profile: Profile, container: Container | None) -> Status:
     runtime, now = machine.runtime, time.time()
     runtime.check_engine(profile)
-    if container:
-        runtime.record_engine_id(profile)
     state = runtime.engine.inspect(container.name) if container and role_of(container) == GATEWAY else None
     health = health_of(runtime, profile) if state and state.state == "running" else None
     health = health and _with_logged_faults(health, profile, now)

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import pytest
 import yaml
 
-from driver import plant
+from driver import plant, tree
 from fake.command import MODEL_URL
 
 NPX_SERVER = "mcp_servers:\n  files: {command: npx, args: [server-filesystem]}"
@@ -247,3 +247,29 @@ def test_an_npx_server_stays_on_where_the_image_has_node(coder):
     coder.append("coder", "config.yaml", NPX_SERVER)
 
     assert "'coder' is healthy" in coder.ok("up", "coder").stdout
+
+
+def test_a_refused_start_changes_no_file_of_the_profile(coder):
+    requested = coder.first_port + 50
+    coder.append("coder", ".env", f"GATEWAY_PORT={requested}\nAPI_SERVER_KEY=short")
+    write_database(coder, 99)
+    before = tree(coder.data("coder").parent)
+
+    assert "--allow-downgrade" in coder.refused("up", "coder")
+    assert tree(coder.data("coder").parent) == before
+
+    coder.ok("up", "coder", "--allow-downgrade")
+    assert coder.show("coder")["port"] == requested
+    assert coder.env_of("coder")["API_SERVER_KEY"] != "short"
+    assert [one["reason"] for one in coder.json("snapshot", "list")] == ["before-downgrade"]
+
+
+def test_looking_at_a_running_profile_changes_none_of_its_files(running):
+    folder = running.data("coder").parent
+    (folder / "engine-id").unlink()
+    before = tree(folder)
+
+    running.ok("ps")
+    running.ok("profile", "show", "coder")
+
+    assert tree(folder) == before
