@@ -10,9 +10,9 @@ from orchestrator.cli import options
 from orchestrator.cli.browser import open_in_browser
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.errors import command
-from orchestrator.host.console import CODE_SECONDS
-from orchestrator.host.console_control import ConsoleRequest, open_console, stop_console
+from orchestrator.host.console import CODE_SECONDS, open_console, stop_console
 from orchestrator.machine import Machine
+from orchestrator.runs.folder import find_run
 
 
 def console(
@@ -43,7 +43,8 @@ def console(
         else:
             say("Stopped the console." if was_running else "The console is not running.")
         return
-    sign_in = open_console(machine, ConsoleRequest(folders=folders or (), run=run, port=port, url=url))
+    run = find_run(machine.store, run).id if run else ""
+    sign_in = open_console(machine.store, folders or (), run=run, port=port, url=url)
     if as_json:
         say_json(asdict(sign_in))
         return

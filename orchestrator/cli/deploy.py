@@ -9,7 +9,9 @@ from typer import Argument, Option
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import say_document
-from orchestrator.deploy.exports import check_compose, export_compose, export_manifests
+from orchestrator.deploy.compose_check import check_services, read_services
+from orchestrator.deploy.compose_export import export_compose
+from orchestrator.deploy.kubernetes import export_manifests
 from orchestrator.machine import Machine
 
 
@@ -32,15 +34,17 @@ def compose_check(
     as_json: options.AsJson = False,
 ) -> int:
     """It exits 1 if two services share one. It needs no engine."""
-    report = check_compose(file)
+    services = read_services(file)
+    findings = check_services(services)
+    ok = not any(finding.level == "error" for finding in findings)
     if as_json:
-        say_json({"ok": report.ok, "findings": [asdict(finding) for finding in report.findings]})
+        say_json({"ok": ok, "findings": [asdict(finding) for finding in findings]})
     else:
-        for finding in report.findings:
+        for finding in findings:
             say(f"{finding.level}: {finding.what}\n  {finding.fix}")
-        if report.ok:
-            say(f"No two services share a writable folder, a port or a bot ({report.service_count} checked).")
-    return int(not report.ok)
+        if ok:
+            say(f"No two services share a writable folder, a port or a bot ({len(services)} checked).")
+    return int(not ok)
 
 
 def kubernetes_export(
@@ -53,5 +57,5 @@ def kubernetes_export(
 ) -> None:
     """With no profile named, only the role and its account. It holds no secret and needs no cluster."""
     selection = options.selection(names, everyone, profile) if names or everyone or profile else None
-    text = export_manifests(machine, selection)
+    text = export_manifests(machine, selection.resolve(machine.store) if selection else [])
     say_document(text, output, f"To deploy it: kubectl apply -f {output}", yes=yes)

@@ -13,11 +13,14 @@ from orchestrator.cli import options
 from orchestrator.cli.output import note, one_line, say, say_json
 from orchestrator.cli.passthrough import pass_through
 from orchestrator.cli.prompts import save_document
-from orchestrator.doctor import diagnose as operations
+from orchestrator.doctor.debug_report import debug_report
+from orchestrator.doctor.examine import diagnose
 from orchestrator.errors import UsageError, command
 from orchestrator.files.text import escaped
 from orchestrator.finding import Finding
+from orchestrator.gateways.mcp import probe_servers
 from orchestrator.machine import Machine
+from orchestrator.store.store import choose_profile
 
 _MARGIN = " " * 11
 
@@ -38,8 +41,8 @@ def doctor(
         raise UsageError("--engine checks the engine alone", fix=f"Run: {command('doctor --engine')}")
     if agent:
         return pass_through(machine, chosen, ["doctor", *["--fix"] * fix])
-    request = operations.DoctorRequest(name=chosen, fix=fix, test_alerts=test_alerts, engine=engine)
-    diagnosis = operations.diagnose(machine, request, None if as_json else _say_findings)
+    show = None if as_json else _say_findings
+    diagnosis = diagnose(machine, chosen, fix=fix, test_alerts=test_alerts, engine=engine, on_checked=show)
     errors = diagnosis.count("error")
     if as_json:
         rows = [
@@ -60,17 +63,18 @@ def mcp_status(
     as_json: options.AsJson = False,
 ) -> int:
     """It connects from inside the profile's container, and exits 1 if a server fails."""
-    status = operations.mcp_status(machine, name or profile)
+    chosen = choose_profile(machine.store, name or profile)
+    servers = probe_servers(machine, chosen)
     if as_json:
-        say_json([asdict(server) for server in status.servers])
-    elif not status.servers:
-        say(f"'{status.profile}' has no MCP server. Add one: {command(f'-p {status.profile} mcp add')}")
+        say_json([asdict(server) for server in servers])
+    elif not servers:
+        say(f"'{chosen.name}' has no MCP server. Add one: {command(f'-p {chosen.name} mcp add')}")
     else:
-        for server in status.servers:
+        for server in servers:
             say(f"{one_line(server.name, 80)}: {server.state}")
             for line in filter(None, (", ".join(server.tools), server.error, server.fix)):
                 say(indent(line, "  "))
-    return int(status.has_failures)
+    return int(any(server.state == "failed" for server in servers))
 
 
 def debug_share(
@@ -83,7 +87,7 @@ def debug_share(
 ) -> None:
     """It holds versions, doctor's findings, settings without their secrets, and the end of the logs."""
     options.require_file(output)
-    report = operations.debug_report(machine, name or profile)
+    report = debug_report(machine, name or profile)
     path = (output or Path(f"hermesctl-debug-{datetime.now():%Y%m%d-%H%M%S}.md")).absolute()
     save_document(report, path, yes=yes, mode=0o600)
     if as_json:

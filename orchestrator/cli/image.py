@@ -10,8 +10,10 @@ from orchestrator import units
 from orchestrator.agent import layout, releases
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table
-from orchestrator.doctor.images import build_image, check_image, list_images
+from orchestrator.doctor.image_check import check_image
 from orchestrator.errors import command
+from orchestrator.images.build import agent_image, build_image
+from orchestrator.images.listing import list_images
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
 
@@ -41,7 +43,8 @@ def build(
         base=base,
         packages=options.words(*packages or (), *["nodejs"] * node),
     )
-    built = build_image(machine.runtime, recipe)
+    build_image(machine.runtime.engine, recipe)
+    built = agent_image(machine.runtime.engine, recipe.name)
     if as_json:
         say_json({"image": recipe.name, "id": built.image.id, "tirith": built.agent.has_scanner})
     else:
@@ -76,7 +79,8 @@ def check(
     as_json: options.AsJson = False,
 ) -> int:
     """The agent runs against a scripted model, with no key and no route out. A broken feature exits 1."""
-    report = check_image(machine, image, profile)
+    name = image or (machine.store.profile(profile).config.image if profile else Recipe().name)
+    report = check_image(machine, name)
     if as_json:
         say_json(asdict(report))
     else:

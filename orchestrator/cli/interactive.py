@@ -15,7 +15,7 @@ from orchestrator.cli.output import note, say_fields, say_json
 from orchestrator.cli.terminal import run_on_terminal
 from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, UsageError, command
-from orchestrator.gateways.dashboard import DashboardRequest, open_dashboard
+from orchestrator.gateways.dashboard import open_dashboard
 from orchestrator.gateways.session import container_for
 from orchestrator.images.programs import agent_command
 from orchestrator.machine import Machine
@@ -74,7 +74,7 @@ def dashboard(
     as_json: options.AsJson = False,
 ) -> None:
     """It runs until Ctrl-C. With --status, --stop, --host or register, this is the agent's own command."""
-    with open_dashboard(machine, DashboardRequest(name=name or profile, port=port)) as (running, ended):
+    with open_dashboard(machine, name or profile, port) as (running, ended):
         if as_json:
             say_json(asdict(running))
         else:

@@ -7,13 +7,17 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_fields, say_json
-from orchestrator.host.service_control import (
+from orchestrator.errors import command
+from orchestrator.host.page import open_page
+from orchestrator.host.service import (
+    choose_service,
     install_service,
-    load_service_variables,
-    open_page,
-    service_status,
+    installed_service,
+    lingering_fix,
     uninstall_service,
 )
+from orchestrator.host.supervision import log_file, supervisor_pid
+from orchestrator.host.variables import load_service_variables
 from orchestrator.machine import Machine
 
 # Keep this import at the top: supervisor/handover.py runs `service status` to detect a broken upgrade.
@@ -26,12 +30,14 @@ def install(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the unit and change nothing.")] = False,
 ) -> None:
     """One service looks after every profile of the store."""
-    unit = install_service(machine, system=system, dry_run=dry_run)
+    service = choose_service(machine, system=system)
+    unit = service.text  # a path that no unit can hold is refused before anything is saved
     if dry_run:
-        note(f"It would write {unit.path}")
-        print(unit.text, end="")
+        note(f"It would write {service.path}")
+        print(unit, end="")
     else:
-        say(f"Installed and started {unit.path}")
+        install_service(machine, service)
+        say(f"Installed and started {service.path}")
 
 
 def uninstall(machine: Machine) -> None:
@@ -42,28 +48,31 @@ def uninstall(machine: Machine) -> None:
 
 def status(machine: Machine, as_json: options.AsJson = False) -> None:
     options.warn_if_settings_are_broken(machine)
-    found = service_status(machine)
+    pid, service, log = supervisor_pid(machine.store), installed_service(machine), log_file(machine.store)
+    active = service is not None and service.is_active()
+    boot_fix = command("service install") if service is None else service.needs_lingering and lingering_fix()
     if as_json:
         say_json(
             {
-                "running": found.pid is not None,
-                "pid": found.pid,
-                "installed": found.kind is not None,
-                "active": found.active,
-                "kind": found.kind,
-                "path": found.path,
-                "at_boot": found.boot_fix is None,
-                "log": found.log,
+                "running": pid is not None,
+                "pid": pid,
+                "installed": service is not None,
+                "active": active,
+                "kind": service and service.kind,
+                "path": service and service.path,
+                "at_boot": not boot_fix,
+                "log": log,
             }
         )
         return
-    activity = "active" if found.active else "inactive"
     say_fields(
         {
-            "Supervisor": f"running (pid {found.pid})" if found.pid else "not running",
-            "Service": f"{found.path} ({activity})" if found.path else "not installed",
-            "At boot": f"no; for that, run: {found.boot_fix}" if found.boot_fix else "yes",
-            "Log": found.log,
+            "Supervisor": f"running (pid {pid})" if pid else "not running",
+            "Service": f"{service.path} ({'active' if active else 'inactive'})"
+            if service
+            else "not installed",
+            "At boot": f"no; for that, run: {boot_fix}" if boot_fix else "yes",
+            "Log": log,
         }
     )
 

@@ -9,15 +9,15 @@ from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import report, say, say_json, say_table, successes
 from orchestrator.cli.prompts import confirm
-from orchestrator.errors import NotFound, command
+from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.text import escaped, expand_user
 from orchestrator.machine import Machine
-from orchestrator.snapshots import manage as snapshots
-from orchestrator.snapshots.catalog import stored_files
+from orchestrator.snapshots.catalog import list_snapshots, stored_files, who_has_snapshots
 from orchestrator.snapshots.encryption import Keys
-from orchestrator.snapshots.retention import Policy
+from orchestrator.snapshots.retention import Policy, names_to_prune, plan_prune, remove_snapshots
 from orchestrator.snapshots.snapshot import Snapshot
-from orchestrator.snapshots.take import SPECIAL_FILE
+from orchestrator.snapshots.take import SPECIAL_FILE, Created, create_snapshots
+from orchestrator.snapshots.verify import verify_snapshots
 from orchestrator.store.store import Store
 
 REFERENCE = "A snapshot's id or file, or a profile's name for its latest."
@@ -54,7 +54,7 @@ def create(
     """A running agent is paused only while its latest changes are copied. A snapshot holds secrets."""
     rows = []
     failed: list[str] = []
-    outcomes = snapshots.create_snapshots(
+    outcomes = create_snapshots(
         machine, options.selection(names, everyone, profile), as_file=as_file, recipients=recipients or ()
     )
     for _, created in successes(outcomes, failed):
@@ -76,13 +76,13 @@ def list_(
 ) -> None:
     """Oldest first. Those of deleted profiles are listed too."""
     name = name or profile
-    listing = snapshots.list_snapshots(machine, name)
+    found = list_snapshots(machine, name, partial=True)
     if as_json:
-        say_json([_json_row(snapshot) for snapshot in listing.snapshots])
-    elif listing.snapshots:
-        say_table(("ID", "TAKEN", "SIZE", "WHY", "WHERE", "PROFILE"), map(_table_row, listing.snapshots))
-    elif listing.hint:
-        say(f"There is no snapshot of {name!r}. {listing.hint}")
+        say_json([_json_row(snapshot) for snapshot in found])
+    elif found:
+        say_table(("ID", "TAKEN", "SIZE", "WHY", "WHERE", "PROFILE"), map(_table_row, found))
+    elif name and (hint := who_has_snapshots(machine)):
+        say(f"There is no snapshot of {name!r}. {hint}")
     else:
         say(f"There is no snapshot yet. Take one: {command('snapshot create NAME')}")
 
@@ -100,7 +100,7 @@ def verify(
     """Each is unpacked as for a restore; every checksum and every database is checked."""
     options.not_both({"snapshots": references, "--all": everyone})
     rows = []
-    for verified in snapshots.verify_snapshots(machine, references or (), profile, keys_from(identity)):
+    for verified in verify_snapshots(machine, references or (), profile, keys_from(identity)):
         snapshot, problem = verified.snapshot, verified.problem
         rows.append(
             {
@@ -138,25 +138,27 @@ def prune(
     """
     counts = (keep_last, keep_daily, keep_weekly)
     policy = None if counts == (None, None, None) else Policy(*(count or 0 for count in counts))
-    selection = options.selection(names, everyone, profile)
-    plan = snapshots.plan_pruning(
-        machine, snapshots.PruneRequest(selection=selection, policy=policy, dry_run=dry_run)
-    )
-    for failure in plan.failures:
-        report(failure)
-    ids = [snapshot.id for snapshot in plan.expired]
+    expired: list[Snapshot] = []
+    failed = False
+    for name in names_to_prune(machine, options.selection(names, everyone, profile)):
+        try:
+            expired += plan_prune(machine, name, policy, dry_run=dry_run)
+        except HermesError as error:  # that profile keeps all its snapshots
+            report(error)
+            failed = True
+    ids = [snapshot.id for snapshot in expired]
     if ids and not dry_run:
         confirm("\n".join([*ids, f"Remove these {len(ids)} for good?"]), yes=yes)
-        snapshots.prune_snapshots(machine, plan)
+        remove_snapshots(machine, expired)
     if as_json:
-        say_json({"dry_run": dry_run, "removed": [_json_row(snapshot) for snapshot in plan.expired]})
+        say_json({"dry_run": dry_run, "removed": [_json_row(snapshot) for snapshot in expired]})
     else:
         verb = "Would remove" if dry_run else "Removed"
         say("\n".join(f"{verb} {one}" for one in ids) or "There is nothing to remove.")
-    return 1 if plan.failures else 0
+    return int(failed)
 
 
-def _say_created(created: snapshots.Created) -> None:
+def _say_created(created: Created) -> None:
     taken, snapshot = created.taken, created.taken.snapshot
     paused = f", with the agent paused for {taken.paused_seconds:.2f} s" if taken.paused_seconds else ""
     say(f"Took {snapshot.id}: {units.size(snapshot.size)}{paused}.")

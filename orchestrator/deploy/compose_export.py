@@ -12,12 +12,13 @@ import yaml
 from orchestrator.engines.docker import render
 from orchestrator.engines.docker.guard import guard_of
 from orchestrator.engines.spec import PODMAN, PROFILE_LABEL, ContainerSpec, EngineInfo, Network, guard_name
-from orchestrator.errors import Conflict, Unsupported, command
+from orchestrator.errors import Conflict, HermesError, NotFound, Unsupported, command
 from orchestrator.gateways.lifecycle import prepare_gateway
 from orchestrator.gateways.plan import network_settings
 from orchestrator.gateways.render import render_config
 from orchestrator.machine import Machine
 from orchestrator.relay.keyring import route_of
+from orchestrator.store.selection import Selection
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,27 @@ _HEADER = """\
 """
 
 
-def prepare_service(machine: Machine, name: str) -> ContainerSpec:
+def export_compose(machine: Machine, selection: Selection) -> str:
+    """Return a Compose file for the profiles, and write the managed folders that it mounts.
+
+    If one of them could not start, or uses the relay or an allow-list, nothing is exported.
+    """
+    names = selection.resolve(machine.store)
+    if machine.runtime.is_remote:
+        fix = f"For a cluster, use: {command('kubernetes export')}"
+        raise Unsupported("Compose does not work on Kubernetes", fix=fix)
+    if not names:
+        raise NotFound("there is no profile to export", fix=f"Make one: {command('profile create NAME')}")
+    specs = []
+    for name in names:
+        try:
+            specs.append(_prepare_service(machine, name))
+        except HermesError as error:
+            raise error.within(f"'{name}' cannot be exported") from None
+    return _compose_file(f"hermesctl-{machine.runtime.id}", specs, machine.runtime.engine.info())
+
+
+def _prepare_service(machine: Machine, name: str) -> ContainerSpec:
     """Return a profile's container spec, after every check that a start makes.
 
     It also writes the managed folder that the container mounts, and builds the helper image if one is needed.
@@ -76,7 +97,7 @@ def prepare_service(machine: Machine, name: str) -> ContainerSpec:
     return plan.spec
 
 
-def compose_file(project: str, specs: Sequence[ContainerSpec], engine_info: EngineInfo) -> str:
+def _compose_file(project: str, specs: Sequence[ContainerSpec], engine_info: EngineInfo) -> str:
     """Return a Compose file with a service and a private network for each spec."""
     services: dict[str, Any] = {}
     networks: dict[str, Any] = {}

@@ -48,12 +48,19 @@ _HEADER = "# Written by `hermesctl kubernetes export`. It holds no secret.\n"
 _SETTINGS = (layout.ENV, layout.CONFIG, layout.SOUL)
 
 
-def role_manifests(cluster: Cluster) -> str:
-    """Return the start of every export: the role that hermesctl needs, and its account."""
-    return _HEADER + _dump(cluster, access_manifests(cluster.namespace))
+def export_manifests(machine: Machine, names: Sequence[str]) -> str:
+    """Return the manifests of hermesctl's own role and account, and of the profiles. It needs no cluster."""
+    cluster = machine.settings.engine.as_cluster()
+    parts = [_HEADER, _dump(cluster, access_manifests(cluster.namespace))]
+    for name in names:
+        try:
+            parts.append(_profile_manifests(machine, cluster, name))
+        except HermesError as error:
+            raise error.within(f"'{name}' cannot be exported") from None
+    return "".join(parts)
 
 
-def profile_manifests(machine: Machine, cluster: Cluster, name: str) -> str:
+def _profile_manifests(machine: Machine, cluster: Cluster, name: str) -> str:
     """Return a profile's manifests, below a comment that says how to create its Secret.
 
     They carry no store's label, so `up` and `down` never take them for their own. They do carry the bots'

@@ -23,7 +23,6 @@ from orchestrator.doctor import (
     probes,
     relay,
     security,
-    service,
     settings,
 )
 from orchestrator.finding import Finding
@@ -41,7 +40,7 @@ MACHINE_CHECKS: dict[str, MachineCheck] = {
     "files.modes": security.check_store_modes,
     "supervisor": machine.check_supervisor,
     "boot": machine.check_boot,
-    "boot.variables": service.check_variables,
+    "boot.variables": machine.check_variables,
     "settings": machine.check_alerts,
     "relay": relay.check_relay,
 }

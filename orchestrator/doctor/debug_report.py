@@ -3,13 +3,14 @@
 import os
 import platform
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from textwrap import indent
 
 from orchestrator.agent.health import ERROR_LOG
+from orchestrator.doctor.examine import examine
 from orchestrator.errors import HermesError
 from orchestrator.files import untrusted
 from orchestrator.files.text import read_text
@@ -34,10 +35,13 @@ _SHOWN_TEXT = (
 )
 
 
-def render_report(
-    machine: Machine, profiles: Sequence[Profile], findings: Mapping[str | None, list[Finding]]
-) -> str:
-    """Return the report as Markdown, with only the end of each log. A section that cannot be read says so."""
+def debug_report(machine: Machine, name: str | None = None) -> str:
+    """Check one profile or all, and return a Markdown report with their settings and the end of each log.
+
+    A section that cannot be read says so.
+    """
+    profiles = list(map(machine.store.profile, [name] if name else machine.store.names()))
+    findings = dict(examine(machine, profiles))
     sections: dict[str, Callable[[], str]] = {
         "Versions": _versions,
         "Doctor": partial(_findings, findings[None]),

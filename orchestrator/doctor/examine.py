@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
 from typing import ParamSpec
@@ -11,6 +11,7 @@ from typing import ParamSpec
 from orchestrator.doctor.checks import ENGINE_CHECKS, IN_CONTAINER_CHECKS, MACHINE_CHECKS, PROFILE_CHECKS
 from orchestrator.doctor.engine import try_engine
 from orchestrator.doctor.machine import try_alerts
+from orchestrator.doctor.repair import repair
 from orchestrator.doctor.settings import check_syntax
 from orchestrator.errors import HermesError
 from orchestrator.finding import Finding
@@ -23,6 +24,44 @@ log = logging.getLogger(__name__)
 P = ParamSpec("P")
 _AT_ONCE = 4
 _QUIET_SECONDS = 5
+
+
+@dataclass(frozen=True, kw_only=True)
+class Diagnosis:
+    findings: Mapping[str | None, list[Finding]]
+    """By the profile's name. The machine's come first, under None."""
+    fixed: tuple[str, ...]
+    """What was repaired before the checks ran."""
+
+    def count(self, level: str) -> int:
+        """Return the number of findings of this level."""
+        return sum(one.level == level for found in self.findings.values() for one in found)
+
+
+def diagnose(
+    machine: Machine,
+    name: str | None = None,
+    *,
+    fix: bool = False,
+    test_alerts: bool = False,
+    engine: bool = False,
+    on_checked: Callable[[str | None, list[Finding]], None] | None = None,
+) -> Diagnosis:
+    """Check the machine, and one profile or all. With `fix`, first repair what is safe to repair.
+
+    With `engine`, only test in throw-away containers that the engine keeps the guarantees. `on_checked` gets
+    each one's findings as soon as they are complete, since a profile can take minutes.
+    """
+    names = [] if engine else [name] if name else machine.store.names()
+    fixed = repair(machine, list(map(machine.store.profile, names))) if fix else []
+    profiles = list(map(machine.store.profile, names))  # a repair may have rewritten files
+    findings: dict[str | None, list[Finding]] = {None: [], **{profile.name: [] for profile in profiles}}
+    examined = _examine_engine(machine) if engine else examine(machine, profiles, test_alerts=test_alerts)
+    for owner, found in examined:
+        findings[owner] = found
+        if on_checked:
+            on_checked(owner, found)
+    return Diagnosis(findings=findings, fixed=tuple(fixed))
 
 
 def examine(
@@ -50,7 +89,7 @@ def examine(
         yield name, redacted(findings)
 
 
-def examine_engine(machine: Machine) -> Iterator[tuple[str | None, list[Finding]]]:
+def _examine_engine(machine: Machine) -> Iterator[tuple[str | None, list[Finding]]]:
     """Yield, under None, what throw-away containers find to hold on the engine."""
     log.info("Trying the engine with throw-away containers ...")
     yield None, _run({"engine": try_engine}, machine)

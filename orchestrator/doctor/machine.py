@@ -8,10 +8,12 @@ from pathlib import Path
 
 from orchestrator import units
 from orchestrator.errors import command
+from orchestrator.files.text import listed
 from orchestrator.finding import Finding
 from orchestrator.host import alerts
 from orchestrator.host.service import installed_service, lingering_fix
 from orchestrator.host.supervision import supervisor_pid
+from orchestrator.host.variables import SSH_AGENT, needed_variables, saved_variables
 from orchestrator.machine import Machine
 from orchestrator.runs.orphans import find_orphans
 
@@ -88,6 +90,18 @@ def check_boot(machine: Machine) -> Iterator[Finding]:
         yield Finding(
             "warning", "boot.engine", "Docker does not start at boot", "sudo systemctl enable docker"
         )
+
+
+def check_variables(machine: Machine) -> Iterator[Finding]:
+    """Check that the service has this shell's proxy settings and restic's credentials."""
+    if installed_service(machine) is None:
+        return
+    saved, needed = saved_variables(machine.store), needed_variables(machine)
+    if SSH_AGENT in saved:  # it differs with each login
+        needed.pop(SSH_AGENT, None)
+    if names := [name for name, value in needed.items() if saved.get(name) != value]:
+        what = f"the service does not have this shell's {listed(names)}"
+        yield Finding("warning", "boot.variables", what, f"Install it again: {command('service install')}")
 
 
 def check_alerts(machine: Machine) -> Iterator[Finding]:

@@ -35,14 +35,6 @@ _MISSING = re.compile(r"^HERMESCTL_MISSING (.*)", re.M)
 
 
 @dataclass(frozen=True, kw_only=True)
-class DashboardRequest:
-    name: str | None = None
-    """The default is the active profile."""
-    port: int | None = None
-    """On the host's loopback. The default is any free one."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class Dashboard:
     """A running dashboard. These are the keys of `dashboard --json`."""
 
@@ -64,13 +56,14 @@ def find_dashboard(store: Store, name: str) -> Dashboard | None:
 
 @contextmanager
 def open_dashboard(
-    machine: Machine, request: DashboardRequest
+    machine: Machine, name: str | None = None, port: int | None = None
 ) -> Iterator[tuple[Dashboard, threading.Event | None]]:
     """Run a dashboard during the block. Yield it, with an event that is set if it ends earlier.
 
+    The defaults are the active profile and any free port of the loopback.
     One that another process runs is yielded with no event, and is left running.
     """
-    store, profile = machine.store, choose_profile(machine.store, request.name)
+    store, profile = machine.store, choose_profile(machine.store, name)
     if machine.runtime.is_remote:
         raise Unsupported(
             "the dashboard is not available on Kubernetes",
@@ -80,7 +73,7 @@ def open_dashboard(
         with store.lock(f"dashboard-{profile.name}"):
             found, ended = find_dashboard(store, profile.name), None
             if found is None:
-                found, ended = _start(machine, profile, request.port, stack)
+                found, ended = _start(machine, profile, port, stack)
                 atomic.write_file(record := _record(store, profile), json.dumps(asdict(found)))
                 stack.enter_context(locks.using(record))
                 stack.callback(record.unlink, missing_ok=True)

@@ -1,4 +1,4 @@
-"""The console's process, and the files by which `hermes console` talks to it.
+"""Starts and stops the console's process, and keeps the files by which `hermes console` talks to it.
 
 It is a process of its own, so that the supervisor stays small and a long action outlives a handover. It
 serves for as long as server.json names it, so none is ever signalled.
@@ -10,6 +10,7 @@ code there could run any command anyway. They count only while a console runs, a
 import fcntl
 import hashlib
 import json
+import logging
 import os
 import secrets
 import socket
@@ -17,16 +18,24 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import asdict, dataclass
+from http.client import HTTPConnection, HTTPException
 from pathlib import Path
+from urllib.parse import urlsplit
 
-from orchestrator.errors import command
+from orchestrator.errors import Conflict, HermesError, NotFound, UsageError, command
 from orchestrator.files import atomic, locks
+from orchestrator.files.text import expand_user
 from orchestrator.host.supervision import installed_release
 from orchestrator.store.store import Store
 
+log = logging.getLogger(__name__)
 CODE_SECONDS = 600
+_LOOPBACK = "127.0.0.1"
+_START_SECONDS = 120
+_STOP_SECONDS = 10
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,50 @@ class Allowed:
     folders: Sequence[str] = ()
     origins: Sequence[str] = ()
     """The addresses of reverse proxies, such as https://console.example.org."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SignIn:
+    """An address that signs one browser in. These are the keys of `console --json`."""
+
+    url: str
+    port: int
+
+
+def open_console(
+    store: Store,
+    folders: Sequence[Path] = (),
+    *,
+    run: str = "",
+    port: int | None = None,
+    url: str | None = None,
+) -> SignIn:
+    """Return a new sign-in address once the console answers. Start it, or replace an outdated one, first.
+
+    It may start new work in `folders`, and shows `run` after signing in. `url` is a reverse proxy's address.
+    """
+    origins = [_origin(url)] if url else []
+    allowed = Allowed(folders=[_project_folder(path) for path in folders], origins=origins)
+    with locked(store):
+        server = _ensure_server(store, port)
+        allow(store, allowed)
+        code = issue_code(store, run)
+    if not _answers(server.port):
+        raise HermesError("the console does not answer", fix=f"The cause is in {log_file(store)}")
+    origin = origins[0] if origins else f"http://{_LOOPBACK}:{server.port}"
+    return SignIn(url=f"{origin}/sign-in/{code}", port=server.port)
+
+
+def stop_console(store: Store) -> bool:
+    """Close the console's port, forget its codes and allowed folders and origins, and return whether it ran.
+
+    Its process ends when its actions have.
+    """
+    with locked(store):
+        if server := running_server(store):
+            _stop(store, server)
+        forget(store)
+    return server is not None
 
 
 def load_allowed(store: Store) -> Allowed:
@@ -137,6 +190,64 @@ def forget(store: Store) -> None:
 
 def log_file(store: Store) -> Path:
     return store.root / "console.log"
+
+
+def _ensure_server(store: Store, port: int | None) -> Server:
+    old = running_server(store)
+    if old is None:
+        forget(store)
+    elif old.release == installed_release() and port in (None, old.port):
+        return old
+    elif port in (None, old.port):
+        _stop(store, old)
+        port = old.port
+    with _listen(port) as listener:
+        server = start_server(store, listener)
+    if old:
+        log.info("The console that was running has been replaced. Browsers must sign in again.")
+    return server
+
+
+def _listen(port: int | None) -> socket.socket:
+    try:
+        return socket.create_server((_LOOPBACK, port or 0))
+    except OSError as error:
+        why = str(error.strerror).partition(" (")[0]
+        raise Conflict(f"the console cannot have port {port}: {why}", fix="Choose another --port.") from None
+
+
+def _stop(store: Store, server: Server) -> None:
+    dismiss_server(store)
+    deadline = time.monotonic() + _STOP_SECONDS
+    while _answers(server.port, _STOP_SECONDS) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _answers(port: int, seconds: float = _START_SECONDS) -> bool:
+    """Wait for a reply. The port is open before the process has started, so one request is enough."""
+    with suppress(OSError, HTTPException), closing(HTTPConnection(_LOOPBACK, port, seconds)) as client:
+        client.request("HEAD", "/")
+        client.getresponse()
+        return True
+    return False
+
+
+def _project_folder(path: Path) -> str:
+    if not (folder := expand_user(path).resolve()).is_dir():
+        raise NotFound(f"{folder} is not a folder", fix="Name the folder of a project, such as: .")
+    return str(folder)
+
+
+def _origin(url: str) -> str:
+    """Return an address as browsers send it in the Origin header."""
+    with suppress(ValueError, KeyError):
+        parts = urlsplit(url.lower())
+        is_bare = parts.path in ("", "/") and not (parts.query or parts.fragment or parts.username)
+        if parts.hostname and is_bare and url.isascii():
+            return f"{parts.scheme}://{parts.netloc.removesuffix(f':{_DEFAULT_PORTS[parts.scheme]}')}"
+    raise UsageError(
+        "--url should be a scheme and a host, with no path", fix="For example: https://example.org"
+    )
 
 
 def _named_server(store: Store) -> Server | None:

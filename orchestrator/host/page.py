@@ -1,4 +1,4 @@
-"""The status page's address, and when it was last visited.
+"""Opens the status page, and keeps its address and the time of its last visit.
 
 The token is in the path, since a cookie would also be sent to every agent's port on this host.
 """
@@ -11,11 +11,15 @@ from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 from orchestrator.digest import short_digest
+from orchestrator.errors import Conflict, HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
-from orchestrator.machine import Runtime
+from orchestrator.host.supervision import ensure_supervisor, log_file
+from orchestrator.machine import Machine, Runtime
+from orchestrator.profiles.claims import port_listener
 from orchestrator.store.store import Store
 
 _LINGER_SECONDS = 900
+_START_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,25 @@ class Address:
     @property
     def metrics_url(self) -> str:
         return f"http://127.0.0.1:{self.port}/{self.metrics_token}/metrics"
+
+
+def open_page(machine: Machine) -> Address:
+    """Return the status page's address once it answers. Start the supervisor, which serves it, if needed."""
+    port = machine.settings.supervisor.page_port
+    if port and (listener := port_listener(port)) and not is_served(machine.runtime, port):
+        raise Conflict(
+            f"the status page cannot have port {port}, which is in use by {listener}",
+            fix=f"Choose another [supervisor] page_port in {machine.store.settings_file}",
+        )
+    note_visit(machine.store)
+    ensure_supervisor(machine)
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        address = load_address(machine.store)
+        if address and port in (None, address.port) and is_served(machine.runtime, address.port):
+            return address
+        time.sleep(0.1)
+    raise HermesError("the status page does not answer", fix=f"The cause is in {log_file(machine.store)}")
 
 
 def load_address(store: Store) -> Address | None:

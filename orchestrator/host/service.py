@@ -1,6 +1,7 @@
 """The systemd unit or launchd agent that starts the supervisor at boot and after a crash."""
 
 import getpass
+import logging
 import os
 import plistlib
 import shlex
@@ -11,11 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.errors import Busy, HermesError, Unsupported, UsageError, command
+from orchestrator.errors import Busy, Conflict, HermesError, Unsupported, UsageError, command
 from orchestrator.files.atomic import write_file
-from orchestrator.host.supervision import SERVICE_COMMAND
+from orchestrator.host.supervision import SERVICE_COMMAND, ensure_supervisor
+from orchestrator.host.variables import save_variables, variables_file
 from orchestrator.machine import Machine
 
+log = logging.getLogger(__name__)
 Kind = Literal["systemd-user", "systemd-system", "launchd"]
 # What decides which engine, restic and time zone are found. None holds a secret; see also variables.py.
 _INHERITED = ("PATH", "DOCKER_HOST", "DOCKER_CONTEXT", "DOCKER_CONFIG", "TZ")
@@ -160,6 +163,38 @@ def choose_service(machine: Machine, *, system: bool) -> Service:
 def installed_service(machine: Machine) -> Service | None:
     """Return the store's service, of whichever kind is installed."""
     return next((one for kind in _kinds() if (one := Service(kind, machine)).path.exists()), None)
+
+
+def install_service(machine: Machine, service: Service) -> None:
+    """Install and start the store's service, with this shell's variables. Refuse a second kind."""
+    if (other := installed_service(machine)) and other != service:
+        raise Conflict(
+            f"the service is already installed as {other.path}",
+            fix=f"Remove that first: {command('service uninstall')}",
+        )
+    save_variables(machine)
+    service.install()
+    if service.needs_lingering:
+        log.warning(
+            "systemd runs a user's units only while that user is logged in.\n"
+            "  To start it at boot and keep it after logout: %s",
+            lingering_fix(),
+        )
+
+
+def uninstall_service(machine: Machine) -> Path | None:
+    """Remove the service and its variables. Return the path of its unit, or None if there was none.
+
+    If a profile is up, start a supervisor without a service, except after a system unit: it would be root's.
+    """
+    if service := installed_service(machine):
+        service.uninstall()
+    variables_file(machine.store).unlink(missing_ok=True)
+    if service is None:
+        return None
+    if service.kind != "systemd-system" and machine.store.is_any_wanted():
+        ensure_supervisor(machine)
+    return service.path
 
 
 def lingering_fix() -> str:

@@ -4,18 +4,20 @@ Some are secrets. They go in a private file of the store, because every user can
 """
 
 import json
+import logging
 import os
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.errors import command
+from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import Model, load_json
-from orchestrator.files.text import is_utf8
+from orchestrator.files.text import is_utf8, listed
 from orchestrator.machine import Machine
 from orchestrator.store.store import Store
 
+log = logging.getLogger(__name__)
 SSH_AGENT = "SSH_AUTH_SOCK"
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _ALWAYS = (
@@ -61,6 +63,36 @@ def saved_variables(store: Store) -> dict[str, str]:
     return load_json(_Saved, path, f"Delete it, then run: {command('service install')}").variables
 
 
-def save_variables(store: Store, variables: dict[str, str]) -> None:
+def save_variables(machine: Machine) -> None:
+    """Add this shell's variables to the service's. Earlier ones stay, since another shell may lack them.
+
+    It comes before a system unit's demand for root, as sudo drops the variables.
+    """
+    store = machine.store
+    if store.root.exists() and store.root.stat().st_uid != os.getuid():
+        if not variables_file(store).exists():
+            log.warning(
+                "the service gets no proxy settings or restic credentials from a shell under sudo.\n"
+                "  If it needs some, run this as the store's owner: %s",
+                command("service install --system"),
+            )
+        return
+    saved = saved_variables(store) | needed_variables(machine)
     make_private_folder(store.supervisor_dir)
-    write_file(variables_file(store), json.dumps(_Saved(variables=variables).model_dump(), indent=2))
+    write_file(variables_file(store), json.dumps(_Saved(variables=saved).model_dump(), indent=2))
+    if saved:
+        log.info("The service gets %s from %s", listed(saved, 50), variables_file(store))
+    if SSH_AGENT in saved:
+        log.warning(
+            "your SSH agent may end when you log out, and scheduled snapshots would then fail.\n"
+            "  To be safe, give the repository's host a key without a passphrase in ~/.ssh/config."
+        )
+
+
+def load_service_variables(machine: Machine) -> None:
+    """Give this process the variables that were saved for the service, unless it has them already."""
+    try:
+        for name, value in saved_variables(machine.store).items():
+            os.environ.setdefault(name, value)
+    except (HermesError, OSError) as error:  # profiles must be watched even so
+        log.warning("the service runs without its variables: %s", error)

@@ -9,15 +9,17 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from orchestrator.errors import HermesError, command
+from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.machine import Machine
 from orchestrator.snapshots.archive import summary_path
-from orchestrator.snapshots.catalog import latest_snapshot_times, list_snapshots
+from orchestrator.snapshots.catalog import by_profile, latest_snapshot_times, list_snapshots
 from orchestrator.snapshots.encryption import KeyMissing
 from orchestrator.snapshots.restic import Repository
 from orchestrator.snapshots.snapshot import Damaged, Reason, Snapshot
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.snapshots.verify import verify_snapshot
+from orchestrator.store.selection import Selection
+from orchestrator.store.store import choose_profile
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,17 @@ def retained(snapshots: Sequence[Snapshot], policy: Policy) -> set[Snapshot]:
         *newest_of_each(datetime.date, policy.daily),
         *newest_of_each(lambda time: time.isocalendar()[:2], policy.weekly),
     }
+
+
+def names_to_prune(machine: Machine, selection: Selection) -> list[str]:
+    """Resolve a selection in which a name may be that of a deleted profile with snapshots."""
+    if selection.names and selection.everyone:
+        raise UsageError("both names and --all were given", fix="Give one or the other.")
+    with_snapshots = sorted(by_profile(machine.store, list_snapshots(machine)))
+    if selection.everyone:
+        return with_snapshots
+    names = dict.fromkeys(selection.names or [selection.default or choose_profile(machine.store).name])
+    return [name if name in with_snapshots else machine.store.profile(name).name for name in names]
 
 
 def plan_prune(

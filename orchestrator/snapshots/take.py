@@ -15,6 +15,7 @@ from itertools import islice
 from pathlib import Path
 
 from orchestrator import units
+from orchestrator.agent.account import model_keys
 from orchestrator.agent.roads import Road
 from orchestrator.errors import Busy, HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
@@ -24,6 +25,7 @@ from orchestrator.images.probe import cached_agent
 from orchestrator.images.recipe import REPOSITORY
 from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles.capture import copy_profile
+from orchestrator.relay.keyring import route_of
 from orchestrator.snapshots import archive
 from orchestrator.snapshots.archive import (
     MANIFEST,
@@ -35,7 +37,7 @@ from orchestrator.snapshots.archive import (
     write_sums,
 )
 from orchestrator.snapshots.catalog import receipts
-from orchestrator.snapshots.encryption import choose_recipients
+from orchestrator.snapshots.encryption import check_recipients, choose_recipients
 from orchestrator.snapshots.limits import SizeTally, check_room, measure
 from orchestrator.snapshots.restic import Repository, repository_of
 from orchestrator.snapshots.snapshot import (
@@ -50,6 +52,7 @@ from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.store import identity
 from orchestrator.store.identity import id_of, identity_of
 from orchestrator.store.profile import CONFIG_FILE, DATA, WORKSPACE, Profile
+from orchestrator.store.selection import Selection, attempt_each
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -71,6 +74,26 @@ class Taken:
     paused_seconds: float
     skipped: dict[str, str]
     """Each path that was left out, with the reason."""
+
+
+@dataclass(frozen=True)
+class Created:
+    taken: Taken
+    key_is_at_relay: bool
+    """If so, the snapshot lacks the profile's model key."""
+
+
+def create_snapshots(
+    machine: Machine, selection: Selection, *, as_file: bool = False, recipients: Sequence[str] = ()
+) -> Iterator[tuple[str, Created | HermesError]]:
+    """Take a snapshot of each profile, and yield each outcome. `as_file` bypasses restic."""
+    check_recipients(recipients)
+
+    def create(name: str) -> Created:
+        taken = take_snapshot(machine, name, as_file=as_file, recipients=recipients)
+        return Created(taken, _is_key_only_at_relay(machine.store, name))
+
+    return attempt_each(selection.resolve(machine.store), create)
 
 
 def take_snapshot(
@@ -276,3 +299,11 @@ def _send(machine: Machine, copy: Path, snapshot: Snapshot, repository: Reposito
     for receipt in earlier:
         (folder / f"{receipt.id}{RECEIPT}").unlink(missing_ok=True)
     return stored
+
+
+def _is_key_only_at_relay(store: Store, name: str) -> bool:
+    try:
+        profile = store.profile(name)
+        return route_of(store, profile) is not None and not model_keys(profile.agent_config)
+    except HermesError:  # a profile with a broken file gets its snapshot too
+        return False

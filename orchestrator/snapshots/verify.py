@@ -6,18 +6,18 @@ import os
 import re
 import shlex
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator import units
-from orchestrator.errors import HermesError, command
+from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files import databases, untrusted
 from orchestrator.files.atomic import make_private_folder
 from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
 from orchestrator.progress import thread_pool
-from orchestrator.snapshots import archive
+from orchestrator.snapshots import archive, catalog
 from orchestrator.snapshots.archive import (
     MANIFEST,
     MAX_MANIFEST_BYTES,
@@ -46,6 +46,32 @@ class Unpacked(NamedTuple):
 
     folder: Path
     manifest: Manifest
+
+
+class Verified(NamedTuple):
+    snapshot: Snapshot
+    problem: HermesError | None
+    """None if the snapshot is good."""
+    opened: bool = False
+    """Whether it was unpacked and passed. An encrypted file with no key at hand gets only a checksum test."""
+
+
+def verify_snapshots(
+    machine: Machine, references: Sequence[str] = (), profile: str | None = None, keys: Keys = NO_KEYS
+) -> Iterator[Verified]:
+    """Check that snapshots would restore: those given, or else one profile's, or else all."""
+    keys = keys.or_configured(machine)
+    if references:
+        chosen = [catalog.find_snapshot(machine, reference, keys) for reference in references]
+    else:
+        chosen = catalog.list_snapshots(machine, profile)
+    if not chosen:
+        raise NotFound("there is no snapshot to verify", fix=f"Take one: {command('snapshot create NAME')}")
+    for snapshot in chosen:
+        try:
+            yield Verified(snapshot, None, verify_snapshot(machine, snapshot, keys))
+        except HermesError as error:
+            yield Verified(snapshot, error)
 
 
 def verify_snapshot(

@@ -6,7 +6,7 @@ import pytest
 
 from driver import MODEL_KEY
 from fake import programs
-from orchestrator.gateways.dashboard import DashboardRequest, find_dashboard, open_dashboard
+from orchestrator.gateways.dashboard import find_dashboard, open_dashboard
 
 READY = "HERMES_DASHBOARD_READY port=9119\n"
 TO_LOGIN = "HTTP/1.1 302 Found\r\nLocation: /login\r\nContent-Length: 0\r\n\r\n"
@@ -32,7 +32,7 @@ def dashboard(monkeypatch):
 def test_a_dashboard_is_found_only_while_it_runs(coder, dashboard):
     dashboard(READY, TO_LOGIN)
 
-    with open_dashboard(coder.machine, DashboardRequest()) as (running, _):
+    with open_dashboard(coder.machine) as (running, _):
         assert find_dashboard(coder.machine.store, "coder") == running
         assert coder.json("dashboard", "coder")["password"] == running.password
 
@@ -44,7 +44,7 @@ def test_the_profile_s_own_login_is_kept(coder, dashboard):
     dashboard(READY, TO_LOGIN)
     coder.append("coder", "config.yaml", "dashboard: {basic_auth: {username: ann, password: Zq81mmX0pL}}")
 
-    with open_dashboard(coder.machine, DashboardRequest()) as (running, _):
+    with open_dashboard(coder.machine) as (running, _):
         assert running.username == "ann"
         assert running.password is None
 

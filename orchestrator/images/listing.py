@@ -1,15 +1,12 @@
-"""Builds, lists and checks agent images."""
+"""Lists the agent images, and the profiles that use each."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 
 from orchestrator.agent import releases
-from orchestrator.doctor import image_check
 from orchestrator.errors import HermesError
-from orchestrator.images import build
-from orchestrator.images.build import agent_image
-from orchestrator.images.probe import AgentImage, agent_in, cached_agent
-from orchestrator.images.recipe import REPOSITORY, Recipe
+from orchestrator.images.probe import agent_in, cached_agent
+from orchestrator.images.recipe import REPOSITORY
 from orchestrator.machine import Machine, Runtime
 
 
@@ -21,18 +18,6 @@ class ListedImage:
     size: int | None
     agent_version: str | None
     profiles: list[str]
-
-
-def build_image(runtime: Runtime, recipe: Recipe) -> AgentImage:
-    """Build or pull a recipe's image, and make sure that it holds an agent."""
-    build.build_image(runtime.engine, recipe)
-    return agent_image(runtime.engine, recipe.name)
-
-
-def check_image(machine: Machine, image: str | None, profile: str | None) -> image_check.ImageReport:
-    """Try each feature on the named image, or else on the profile's, or else on the default one."""
-    name = image or (machine.store.profile(profile).config.image if profile else Recipe().name)
-    return image_check.check_image(machine, name)
 
 
 def list_images(machine: Machine) -> list[ListedImage]:
