@@ -12,9 +12,8 @@ Sources = dict[str, bytes]
 
 PYTHON_VARIABLE = "HERMESCTL_PYTHON"
 COMMAND_VARIABLE = "HERMESCTL_AGENT"
-# The defaults are for containers that release 0.1.0 started, which have neither variable.
-_PYTHON = f'exec "${{{PYTHON_VARIABLE}:-/opt/hermes/bin/python}}" "$@"'
-_AGENT = f'exec "${{{COMMAND_VARIABLE}:-hermes}}" "$@"'
+_PYTHON = f'exec "${PYTHON_VARIABLE}" "$@"'
+_AGENT = f'exec "${COMMAND_VARIABLE}" "$@"'
 
 
 def agent_command(*arguments: str) -> tuple[str, ...]:
