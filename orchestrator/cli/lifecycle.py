@@ -11,11 +11,11 @@ from typer import Option
 from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import report, say, say_json, say_table, say_there_is_no_profile
-from orchestrator.gateways.overview import Meter, OverviewRow, overview
+from orchestrator.control.overview import Meter, OverviewRow, overview
+from orchestrator.gateways.status import describe_profiles
 from orchestrator.gateways.up_down import (
     Outcome,
     StartRequest,
-    list_states,
     start_profiles,
     stop_profiles,
 )
@@ -76,7 +76,7 @@ def ps(
     chosen = [machine.store.profile(name).name for name in names or ([profile] if profile else ())]
     if watch:
         _watch(machine, chosen, as_json)
-    rows = list_states(machine, chosen)
+    rows = describe_profiles(machine, list(map(machine.store.profile, chosen or machine.store.names())))
     if as_json:
         say_json(rows)
     elif rows:

@@ -4,6 +4,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict
 from functools import partial
 from typing import Annotated
@@ -14,15 +15,24 @@ from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table, say_there_is_no_profile, successes
 from orchestrator.cli.prompts import confirm, read_secrets
-from orchestrator.errors import UsageError, command
+from orchestrator.control.keys import add_key, move_keys, remove_keys, revoke_key
+from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.files.text import escaped
+from orchestrator.gateways.plan import network_settings
+from orchestrator.gateways.sidecars import blocked_requests
 from orchestrator.machine import Machine
-from orchestrator.operations import relay
-from orchestrator.operations import usage as spend
+from orchestrator.operations.usage import report_usage
+from orchestrator.relay import keys
+from orchestrator.relay.budgeting import set_budgets
 from orchestrator.relay.budgets import Standing, in_dollars
 from orchestrator.relay.keys import AccountAddress
-from orchestrator.relay.price_list import MAX_PRICE, Price
+from orchestrator.relay.price_list import MAX_PRICE, ModelPrice, Price, list_prices, remove_price, set_price
+from orchestrator.relay.standings import standings
 from orchestrator.relay.usage import Grouping, Row
+from orchestrator.store.profile import Profile
+from orchestrator.store.selection import attempt_each
+from orchestrator.store.settings import PRESETS
+from orchestrator.store.store import choose_profile
 
 _BAR_WIDTH = 20
 _Rate = Annotated[str | None, Option(metavar="DOLLARS", help="For a million tokens.")]
@@ -43,7 +53,7 @@ def add(
     """
     address = AccountAddress.parse(provider, base_url)
     [secret] = read_secrets("API key")
-    added = relay.add_key(machine, address, secret)
+    added = add_key(machine, address, secret)
     say(f"The relay has the key {added.id} for {address.base_url}.")
     for profile in added.used_by:
         say(f"'{profile.name}' uses it.{options.restart_hint(profile) if added.is_only_key else ''}")
@@ -51,7 +61,7 @@ def add(
 
 def list_keys(machine: Machine, as_json: options.AsJson = False) -> None:
     """A key's id is a hash of it."""
-    found = relay.list_keys(machine)
+    found = keys.list_keys(machine.store)
     if as_json:
         say_json([asdict(key) for key in found])
     elif not found:
@@ -72,7 +82,7 @@ def remove(
     yes: options.Yes = False,
 ) -> None:
     """It counts from the next call on. The key itself stays valid at its provider."""
-    removed = relay.remove_keys(machine, key, partial(confirm, yes=yes))
+    removed = remove_keys(machine, key, partial(confirm, yes=yes))
     say(f"Removed {', '.join(one.id for one in removed)}.")
 
 
@@ -84,7 +94,7 @@ def move(
 ) -> int:
     """The keys of its models leave .env, config.yaml and auth.json. Other secrets stay."""
     failed: list[str] = []
-    outcomes = relay.move_keys(machine, options.selection(names, everyone, profile))
+    outcomes = move_keys(machine, options.selection(names, everyone, profile))
     for name, moved in successes(outcomes, failed):
         if not moved.ids:
             say(f"'{name}' uses the relay already.")
@@ -99,11 +109,11 @@ def move(
 
 def revoke(machine: Machine, name: options.OptionalName = None, profile: options.Chosen = None) -> None:
     """The old key stops working at once. A running profile restarts with a new one."""
-    revocation = relay.revoke_key(machine, name or profile)
-    if revocation.had_key:
-        say(f"Revoked the virtual key of '{revocation.name}'.")
+    chosen = choose_profile(machine.store, name or profile)
+    if revoke_key(machine, chosen):
+        say(f"Revoked the virtual key of '{chosen.name}'.")
     else:
-        say(f"'{revocation.name}' has no virtual key now. It gets a new one at each start.")
+        say(f"'{chosen.name}' has no virtual key now. It gets a new one at each start.")
 
 
 def budget(
@@ -121,23 +131,25 @@ def budget(
         period: None if text.lower() == "off" else options.amount(f"--{period}", text)
         for period, text in asked.items()
     }
+    store, selection = machine.store, options.selection([name] if name else [], everyone, profile)
+
+    def apply(chosen: str) -> list[Standing]:
+        return standings(store, set_budgets(store, chosen, changes) if changes else store.profile(chosen))
+
     failed: list[str] = []
-    outcomes = relay.apply_budgets(
-        machine, options.selection([name] if name else [], everyone, profile), changes
-    )
-    found = [budgets for _, budgets in successes(outcomes, failed)]
+    found = list(successes(attempt_each(selection.resolve(store), apply), failed))
     if as_json and (found or everyone):
-        say_json(list(map(_budget_json, found)) if everyone else _budget_json(found[0]))
+        say_json([_budget_json(*one) for one in found] if everyone else _budget_json(*found[0]))
     elif everyone and found:
-        rows = ((one.name, *cells) for one in found for cells in _budget_cells(one) or [("none", "", "")])
+        rows = ((one, *cells) for one, own in found for cells in _budget_cells(own) or [("none", "", "")])
         say_table(("NAME", "BUDGET", "SPENT", ""), rows)
-    elif found and found[0].standings:
-        say_table(("BUDGET", "SPENT", ""), _budget_cells(found[0]))
+    elif found and found[0][1]:
+        say_table(("BUDGET", "SPENT", ""), _budget_cells(found[0][1]))
     elif found:
-        say(f"'{found[0].name}' has no budget.")
+        say(f"'{found[0][0]}' has no budget.")
     elif not failed:
         say_there_is_no_profile()
-    _warn_if_low(standing for one in found for standing in one.standings)
+    _warn_if_low(standing for _, own in found for standing in own)
     return int(bool(failed))
 
 
@@ -161,10 +173,10 @@ def price(
     if (sets or remove) and not model:
         raise UsageError("no model was named", fix=f"Name it: {command('price MODEL --input 3 --output 15')}")
     if model and sets:
-        spend.set_price(machine, model, _read_price(texts))
+        set_price(machine.store, model, _read_price(texts))
     elif model and remove:
-        spend.remove_price(machine, model)
-    found = spend.list_prices(machine, model)
+        remove_price(machine.store, model)
+    found = list_prices(machine.store, model)
     if as_json:
         unknown = dict.fromkeys(Price.model_fields)
         say_json([{"model": one.model, **dict(one.price or unknown), "source": one.source} for one in found])
@@ -187,7 +199,7 @@ def usage(
     as_json: options.AsJson = False,
 ) -> None:
     """It adds up the relay's ledger, and what only runs and the agents themselves have recorded."""
-    report = spend.report_usage(machine, spend.UsageRequest(profile=name or profile, by=by, days=days))
+    report = report_usage(machine.store, name or profile, by, days)
     since, total = report.since, report.total
     if as_json:
         say_json(
@@ -213,37 +225,42 @@ def egress_log(
     as_json: options.AsJson = False,
 ) -> None:
     """The latest 1,000 refusals, with those of its subagents. The JSON has each; the table has each host."""
-    log = relay.read_egress_log(machine, name or profile)
+    chosen = choose_profile(machine.store, name or profile)
+    blocked = blocked_requests(machine.runtime, chosen)
     if as_json:
-        say_json([asdict(request) for request in log.blocked])
-    elif log.blocked:
-        times = Counter(request.host for request in log.blocked)
-        last = {request.host: request.time for request in log.blocked}
+        say_json(blocked)
+    elif blocked:
+        times = Counter(request["host"] for request in blocked)
+        last = {request["host"]: request["time"] for request in blocked}
         say_table(("HOST", "TIMES", "LAST"), ((host, times[host], time) for host, time in last.items()))
-    elif log.unlogged_mode:
-        note(f"""'{log.name}' has egress = "{log.unlogged_mode}". Only an allow-list keeps a log.""")
+    elif mode := _unlogged_mode(machine, chosen):
+        note(f"""'{chosen.name}' has egress = "{mode}". Only an allow-list keeps a log.""")
     else:
-        note(f"Nothing has been refused to '{log.name}'.")
+        note(f"Nothing has been refused to '{chosen.name}'.")
 
 
 def egress_presets(machine: Machine, as_json: options.AsJson = False) -> None:
     """A preset's name can stand in an allow-list for its hosts."""
-    presets = relay.list_egress_presets()
     if as_json:
-        say_json(presets)
+        say_json(PRESETS)
     else:
-        say_table(("PRESET", "HOSTS"), ((name, ", ".join(hosts)) for name, hosts in presets.items()))
+        say_table(("PRESET", "HOSTS"), ((name, ", ".join(hosts)) for name, hosts in PRESETS.items()))
 
 
-def _budget_json(budgets: relay.Budgets) -> dict[str, object]:
-    found = {
-        one.period: {"unit": one.unit, "limit": one.limit, "spent": one.spent} for one in budgets.standings
-    }
-    return {"name": budgets.name, "daily": None, "monthly": None, **found}
+def _unlogged_mode(machine: Machine, profile: Profile) -> str | None:
+    with suppress(HermesError):  # the log can be read while the settings are broken
+        if not (network := network_settings(machine.settings, profile)).is_allow_list:
+            return "internet" if network.is_internet else str(network.egress)
+    return None
 
 
-def _budget_cells(budgets: relay.Budgets) -> list[tuple[str, str, str]]:
-    return [(one.period, one.figures, _bar(one.share)) for one in budgets.standings]
+def _budget_json(name: str, budgets: list[Standing]) -> dict[str, object]:
+    found = {one.period: {"unit": one.unit, "limit": one.limit, "spent": one.spent} for one in budgets}
+    return {"name": name, "daily": None, "monthly": None, **found}
+
+
+def _budget_cells(budgets: list[Standing]) -> list[tuple[str, str, str]]:
+    return [(one.period, one.figures, _bar(one.share)) for one in budgets]
 
 
 def _read_price(texts: dict[str, str | None]) -> Price:
@@ -265,7 +282,7 @@ def _dollars(kind: str, text: str) -> float:
     )
 
 
-def _price_cells(found: spend.ModelPrice) -> tuple[str, ...]:
+def _price_cells(found: ModelPrice) -> tuple[str, ...]:
     rates = [_rate(dollars) for _, dollars in found.price] if found.price else ["unknown"] * 4
     return found.model, *rates, found.source or ""
 

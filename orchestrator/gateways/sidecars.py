@@ -5,6 +5,7 @@ inside TLS. When it is removed, the requests that it refused are saved in the pr
 """
 
 import json
+import logging
 import re
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -13,6 +14,7 @@ from typing import TypedDict
 from urllib.parse import urlsplit
 
 from orchestrator.engines.addresses import is_known_private
+from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.engines.spec import (
     PROXY,
     ROLE_LABEL,
@@ -33,6 +35,7 @@ from orchestrator.relay.virtual_keys import publish_budget
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import PRESETS, NetworkSettings, allowed_hosts
 
+log = logging.getLogger(__name__)
 SERVES_LABEL = "hermesctl.serves"
 MAX_KEPT = 1000
 _HOST, _PORT = "hermesctl-proxy", 8888
@@ -127,14 +130,18 @@ def remove_proxy(machine: Machine, proxy: Container) -> None:
             write_file(path, json.dumps({"format": 1, "blocked": [*_kept(path), *refused][-MAX_KEPT:]}))
 
 
-def blocked_requests(runtime: Runtime, profile: Profile, *, live: bool = True) -> list[Blocked]:
+def blocked_requests(runtime: Runtime, profile: Profile) -> list[Blocked]:
     """Return the last MAX_KEPT requests that were refused to a profile and its subagents, oldest first.
 
-    Without `live`, only those saved from removed proxies, which needs no engine.
+    With no engine, it warns and returns those that were saved from removed proxies.
     """
-    proxies = runtime.engine.containers({**runtime.labels(), SERVES_LABEL: profile.name}) if live else []
-    refused = [*_kept(_log_file(profile)), *(one for proxy in proxies for one in _refused_by(runtime, proxy))]
-    return sorted(refused, key=lambda one: one["time"])[-MAX_KEPT:]
+    live: list[Blocked] = []
+    try:
+        for proxy in runtime.engine.containers({**runtime.labels(), SERVES_LABEL: profile.name}):
+            live += _refused_by(runtime, proxy)
+    except EngineUnavailable as error:
+        log.warning("what a running proxy has refused is missing: %s", error.what)
+    return sorted([*_kept(_log_file(profile)), *live], key=lambda one: one["time"])[-MAX_KEPT:]
 
 
 def _pattern(host: str) -> str:

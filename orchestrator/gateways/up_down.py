@@ -1,7 +1,7 @@
-"""Starts, stops and lists profiles."""
+"""Starts and stops several profiles at once, and the relay with the last of them."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,7 +13,6 @@ from orchestrator.gateways.status import (
     Status,
     address_of,
     describe_profile,
-    describe_profiles,
     status_of,
 )
 from orchestrator.machine import Machine
@@ -74,13 +73,6 @@ def stop_relay_if_no_run(machine: Machine) -> None:
             )
         elif not machine.runtime.is_remote:
             remove_relay(machine.runtime)
-
-
-def list_states(machine: Machine, names: Sequence[str] = ()) -> list[ProfileRow]:
-    """Return the state of the named profiles, or of all."""
-    return describe_profiles(
-        machine, [machine.store.profile(name) for name in names or machine.store.names()]
-    )
 
 
 def _outcomes(machine: Machine, selection: Selection, action: Callable[[str], Status]) -> list[Outcome]:

@@ -1,23 +1,20 @@
-"""The use cases of spend: what was used, by any source that knows of it, and what models cost."""
+"""Adds up the model calls that the relay's ledger, the runs and the agents themselves have recorded."""
 
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, timedelta
-from typing import Literal, get_args
+from typing import get_args
 from zoneinfo import ZoneInfo
 
-from orchestrator.agent.account import endpoint_of
-from orchestrator.agent.providers import model_name
-from orchestrator.errors import HermesError, NotFound, UsageError, command, did_you_mean
+from orchestrator.errors import HermesError
 from orchestrator.machine import Machine
 from orchestrator.relay.budgets import Standing
-from orchestrator.relay.keyring import prices_file, route_of
-from orchestrator.relay.ledger import MAX_MODEL_LENGTH, Entry, Spender, Tokens
+from orchestrator.relay.keyring import prices_file
+from orchestrator.relay.ledger import Entry, Spender, Tokens
 from orchestrator.relay.own_records import agent_entries
-from orchestrator.relay.price_list import Price, load_prices, price_of_calls, save_price
-from orchestrator.relay.prices import HandPrices, hand_price, price
+from orchestrator.relay.price_list import load_prices, price_of_calls, priced_at
 from orchestrator.relay.standings import entries_since, ledger_timezone, standings, today
 from orchestrator.relay.usage import Grouping, Row, grouped, total
 from orchestrator.runs.activity import heading_of
@@ -30,15 +27,6 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
-class UsageRequest:
-    profile: str | None = None
-    """None for every profile."""
-    by: Grouping | None = None
-    """None for every grouping."""
-    days: int = 30
-
-
-@dataclass(frozen=True, kw_only=True)
 class UsageReport:
     since: date
     total: Row
@@ -46,28 +34,21 @@ class UsageReport:
     standings: tuple[Standing, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelPrice:
-    model: str
-    price: Price | None
-    source: Literal["hand", "list"] | None
-
-
 class RunEntry(Entry):
     source = "runs"
 
 
-def report_usage(machine: Machine, request: UsageRequest) -> UsageReport:
-    """Sum up the model calls, and say how far the budgets are spent."""
-    store, since = machine.store, today() - timedelta(days=request.days - 1)
-    entries = _entries(store, since, store.profile(request.profile) if request.profile else None)
-    groupings = [request.by] if request.by else get_args(Grouping)
+def report_usage(store: Store, name: str | None, by: Grouping | None, days: int) -> UsageReport:
+    """Sum up the calls of one profile or all, by one grouping or each, and say how far budgets are spent."""
+    since = today() - timedelta(days=days - 1)
+    entries = _entries(store, since, store.profile(name) if name else None)
+    groupings = [by] if by else get_args(Grouping)
     budgets = store.survey(lambda profile: standings(store, profile))
     return UsageReport(
         since=since,
         total=total("total", entries),
-        tables={by: grouped(store, entries, by) for by in groupings},
-        standings=tuple(one for name in budgets if request.profile in (None, name) for one in budgets[name]),
+        tables={one: grouped(store, entries, one) for one in groupings},
+        standings=tuple(one for owner in budgets if name in (None, owner) for one in budgets[owner]),
     )
 
 
@@ -93,48 +74,6 @@ def dollars_by_task(store: Store, run: Run) -> dict[str, float]:
     return dict(spent)
 
 
-def list_prices(machine: Machine, model: str | None = None) -> list[ModelPrice]:
-    """Return one model's price, or those of the profiles' models and all that were set by hand."""
-    store, by_hand = machine.store, load_prices(prices_file(machine.store))
-    used = dict(store.survey(lambda one: (model_name(one.agent_config), _address(store, one))).values())
-    return [
-        _model_price(name, *used.get(name, ("openrouter" if "/" in name else "", "")), by_hand)
-        for name in ([model] if model else sorted({*used, *by_hand} - {""}))
-    ]
-
-
-def set_price(machine: Machine, model: str, new: Price) -> None:
-    """Set a model's price, from the next call on. It wins over the list price."""
-    if model != model.strip() or not model.isprintable() or not 0 < len(model) <= MAX_MODEL_LENGTH:
-        raise UsageError("that is not a model's name", fix=f"Write it as it is in: {command('price')}")
-    save_price(machine.store, model, new)
-
-
-def remove_price(machine: Machine, model: str) -> None:
-    """Remove a price that was set by hand."""
-    if model not in (by_hand := load_prices(prices_file(machine.store))):
-        fix = f"{did_you_mean(model, by_hand)}See the prices: {command('price')}"
-        raise NotFound(f"no price was set by hand for {model!r}", fix=fix)
-    save_price(machine.store, model, None)
-
-
-def _model_price(model: str, provider: str, url: str, by_hand: HandPrices) -> ModelPrice:
-    if rates := hand_price(model, by_hand):
-        return ModelPrice(model=model, price=Price(**rates), source="hand")
-    # A thousand tokens, since a call with a million would be in a dearer tier.
-    costs = {kind: price(provider, url, model, Tokens(**{kind: 1000})) for kind in Tokens._fields}
-    known = {kind: round(cost * 1000, 6) for kind, cost in costs.items() if cost is not None}
-    return ModelPrice(model=model, price=Price(**known) if known else None, source="list" if known else None)
-
-
-def _address(store: Store, profile: Profile) -> tuple[str, str]:
-    """Return the provider and base URL by which a profile's calls are priced."""
-    if route := route_of(store, profile):
-        return route.account.provider, route.account.base_url
-    endpoint = endpoint_of(profile.agent_config)
-    return (endpoint.provider, endpoint.url) if endpoint else ("", "")
-
-
 def _entries(store: Store, since: date, profile: Profile | None) -> list[Entry]:
     """Return the calls from a day on: the relay's, and those that only a run or an agent has recorded."""
     relayed, owner = entries_since(store, date.min), id_of(profile) if profile else None
@@ -156,7 +95,7 @@ class _RunRecords:
     def __init__(self, store: Store, relayed: Sequence[Entry]) -> None:
         self._store, self._index = store, ProfileIndex(store.profiles())
         self._zone, self._prices = ZoneInfo(ledger_timezone()), load_prices(prices_file(store))
-        self._addresses = store.survey(lambda profile: _address(store, profile))
+        self._addresses = store.survey(lambda profile: priced_at(store, profile))
         self._relayed = defaultdict(list)
         for entry in relayed:
             self._relayed[entry.spender.run, entry.spender.task].append(entry)

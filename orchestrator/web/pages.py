@@ -9,8 +9,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator import units
+from orchestrator.control.overview import Meter, overview
 from orchestrator.errors import HermesError
-from orchestrator.gateways.overview import Meter, overview
 from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.relay.usage import usage_by_day

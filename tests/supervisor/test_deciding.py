@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from driver import plant
 from orchestrator.agent.health import Health, came_up_since, telegram_fault_in
+from orchestrator.control.overview import CgroupReading, parse_reading
 from orchestrator.engines.spec import ContainerState
-from orchestrator.gateways.overview import CgroupReading, parse_reading
 from orchestrator.gateways.status import Status, judge
 from orchestrator.host import alerts
 from orchestrator.host.incidents import load_incident

@@ -1,0 +1,1 @@
+"""What takes profiles, runs and the relay together: `up` and `down`, the keys, and the overview."""
