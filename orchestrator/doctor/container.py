@@ -11,10 +11,11 @@ from orchestrator.finding import Finding
 from orchestrator.gateways.agent_data import missing_mcp_programs, newer_data, wal_databases
 from orchestrator.gateways.plan import plan_gateway
 from orchestrator.gateways.preflight import inspect_unchecked
-from orchestrator.gateways.status import spent_budget, status_of
+from orchestrator.gateways.status import status_of
 from orchestrator.images.build import agent_image
 from orchestrator.machine import Machine
 from orchestrator.profiles import portability
+from orchestrator.relay.standings import spent_budget
 from orchestrator.store.profile import Profile
 
 

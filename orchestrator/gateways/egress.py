@@ -13,7 +13,7 @@ from orchestrator.errors import HermesError
 from orchestrator.images.build import helper_image
 from orchestrator.machine import Runtime
 from orchestrator.profiles.localhost import as_seen_from_a_container
-from orchestrator.relay.routing import CATALOG_HOSTS
+from orchestrator.relay.access import CATALOG_HOSTS
 from orchestrator.store.settings import NetworkSettings
 
 _EXEC_SECONDS = 20

@@ -26,8 +26,7 @@ from orchestrator.images.build import ensure_helper_image
 from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles.claims import api_key_fault, check_port, with_new_api_key
 from orchestrator.profiles.edit import save, with_model_address
-from orchestrator.relay.container import await_relay, ensure_relay
-from orchestrator.relay.virtual_keys import VirtualKey, has_virtual_key, revoke_profile
+from orchestrator.relay.access import VirtualKey, await_relay, has_virtual_key, open_route, revoke_profile
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import LastStart, Profile, last_start, save_last_start
 from orchestrator.store.store import Store
@@ -221,7 +220,7 @@ def _replace(machine: Machine, plan: GatewayPlan, existing: Container | None) ->
     if is_live_gateway(existing):
         before = last_start(profile) or _as_started(machine.store, profile, existing.image_id, {})
         if plan.inspected.route:
-            ensure_relay(machine, plan.inspected.route)
+            open_route(machine, profile, plan.inspected.route)
             await_relay(machine)
     if existing:
         remove_container(machine, profile.name, existing)

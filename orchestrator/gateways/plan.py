@@ -32,8 +32,7 @@ from orchestrator.images.probe import AgentImage
 from orchestrator.images.programs import COMMAND_VARIABLE, PYTHON_VARIABLE
 from orchestrator.profiles.claims import bot_fingerprints
 from orchestrator.profiles.localhost import point_at_host
-from orchestrator.relay.keyring import Route
-from orchestrator.relay.routing import point_at_relay
+from orchestrator.relay.access import Route, point_at_relay
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
 

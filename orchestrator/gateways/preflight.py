@@ -33,9 +33,7 @@ from orchestrator.profiles.claims import (
 )
 from orchestrator.profiles.edit import running_besides
 from orchestrator.profiles.localhost import explain_if_unreachable
-from orchestrator.relay.container import relay_name
-from orchestrator.relay.keyring import route_of
-from orchestrator.relay.virtual_keys import checked_route
+from orchestrator.relay.access import checked_route, relay_name, route_of
 from orchestrator.store.profile import LastStart, Profile, last_start
 from orchestrator.store.store import Store
 

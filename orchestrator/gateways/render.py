@@ -3,11 +3,9 @@
 import logging
 import os
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.agent import adjustments, layout
-from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.envfile import edit_env
 from orchestrator.errors import HermesError
 from orchestrator.files import databases, untrusted
@@ -17,8 +15,7 @@ from orchestrator.gateways.agent_data import wal_databases
 from orchestrator.gateways.plan import GatewayPlan
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import make_parents
-from orchestrator.relay import periods
-from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, jobs_with_own_provider, started_routes
+from orchestrator.relay.access import VIRTUAL_KEY_VARIABLE, mend_cron_jobs, note_period
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import Profile
 
@@ -57,11 +54,11 @@ def render_config(machine: Machine, plan: GatewayPlan, virtual_key: str | None =
     if plan.forbids_wal:
         _convert_databases(machine, profile)
     machine.runtime.record_engine(profile)
-    _mend_cron_jobs(profile)
+    mend_cron_jobs(profile)
     _write_managed_folder(profile.managed_dir, plan.managed_files, virtual_key)
     for path, text in adjustments.loaders(stopped=adjustments.STOPPED_VARIABLE in plan.spec.env).items():
         write_file(make_parents(profile.data_dir, path), text)
-    _note_relay_period(profile)
+    note_period(profile)
     _prepare_data(profile.data_dir)
     _set_git_identity(profile)
     machine.runtime.keep_own_values(profile)
@@ -74,18 +71,6 @@ def _write_managed_folder(folder: Path, files: dict[str, str], virtual_key: str 
     env = edit_env(files[layout.ENV], {VIRTUAL_KEY_VARIABLE: virtual_key})
     for name, text in {**files, layout.ENV: env}.items():
         write_file(folder / name, text)
-
-
-def _mend_cron_jobs(profile: Profile) -> None:
-    with suppress(HermesError):  # a broken jobs file is doctor's to report, and keeps no bot offline
-        if jobs := jobs_with_own_provider(profile.agent_config, AgentConfig.load(profile.managed_dir)):
-            write_file(profile.data_dir / layout.JOBS, jobs)
-
-
-def _note_relay_period(profile: Profile) -> None:
-    if note := periods.Periods(profile.data_dir).from_now(started_routes(profile.managed_dir)):
-        with suppress(HermesError):  # it serves only `usage`, and keeps no bot offline
-            write_file(make_parents(profile.data_dir, periods.NOTE), note)
 
 
 def _prepare_data(data: Path) -> None:

@@ -28,10 +28,7 @@ from orchestrator.engines.spec import (
 from orchestrator.files.atomic import write_file
 from orchestrator.images.build import ensure_helper_image, helper_image
 from orchestrator.machine import Machine, Runtime
-from orchestrator.relay.container import ensure_relay
-from orchestrator.relay.keyring import Route
-from orchestrator.relay.routing import OPENROUTER_HOST, RELAY_HOST
-from orchestrator.relay.virtual_keys import publish_budget
+from orchestrator.relay.access import RELAY_HOSTS, Route, open_route
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import PRESETS, NetworkSettings, allowed_hosts
 
@@ -78,7 +75,7 @@ def proxy_variables(settings: NetworkSettings) -> dict[str, str]:
     """Return the variables that send programs through the proxy. One that ignores them reaches nothing."""
     if not settings.is_allow_list:
         return {}
-    direct = ("localhost", "127.0.0.1", "::1", RELAY_HOST, OPENROUTER_HOST, *settings.services)
+    direct = ("localhost", "127.0.0.1", "::1", *RELAY_HOSTS, *settings.services)
     url = f"http://{_HOST}:{_PORT}"
     variables = {"HTTP_PROXY": url, "HTTPS_PROXY": url, "NO_PROXY": ",".join(direct)}
     return (
@@ -179,8 +176,7 @@ def connect_network(
 ) -> None:
     """Start the sidecars that a network needs, then make the network and join them to it."""
     if route:
-        publish_budget(machine.store, profile)
-        ensure_relay(machine, route)
+        open_route(machine, profile, route)
     if proxy or (network.guard and not machine.runtime.is_remote):
         ensure_helper_image(machine.runtime.engine)
     if proxy:

@@ -44,11 +44,11 @@ from orchestrator.errors import HermesError, command
 from orchestrator.host.incidents import Fault, load_incident
 from orchestrator.machine import Machine, Runtime
 from orchestrator.progress import thread_pool
-from orchestrator.relay.keyring import keyring_of, route_of
+from orchestrator.relay.keyring import route_of
 from orchestrator.relay.keys import lacking_key
 from orchestrator.relay.redaction import store_redactor
-from orchestrator.relay.standings import standings
-from orchestrator.relay.virtual_keys import virtual_key_accounts
+from orchestrator.relay.standings import spent_budget
+from orchestrator.relay.virtual_keys import has_lost_its_key
 from orchestrator.store.profile import Profile, last_start
 from orchestrator.store.store import Store
 
@@ -167,17 +167,6 @@ def why_no_answer(store: Store, profile: Profile) -> str | None:
             f"it has no {variable or 'model key'}; set it: {command(f'profile set {name} --api-key-stdin')}"
         )
     return None
-
-
-def spent_budget(store: Store, profile: Profile) -> str:
-    """Say which of a profile's budgets is spent, if one is.
-
-    It is no part of a Status, by which the supervisor acts: no restart helps, and it has an alert of its own.
-    """
-    if not profile.config.budget.is_set:
-        return ""
-    spent = (one for one in standings(store, profile) if one.is_spent)
-    return "; ".join(f"its {one.period} budget is spent ({one.figures})" for one in spent)
 
 
 def address_of(runtime: Runtime, profile: Profile) -> str:
@@ -304,7 +293,7 @@ def _with_logged_faults(health: Health, profile: Profile, now: float) -> Health:
 def _sidecar_trouble(machine: Machine, profile: Profile) -> Status | None:
     if _has_lost_its_proxy(machine.runtime, profile):
         return Status("degraded", "the proxy of its allow-list is not running", "cut-off")
-    if _has_lost_its_key(machine.store, profile):
+    if has_lost_its_key(machine.store, profile):
         return Status("degraded", "the relay no longer has a key for it", "manual")
     return None
 
@@ -315,12 +304,6 @@ def _has_lost_its_proxy(runtime: Runtime, profile: Profile) -> bool:
         return False
     proxy = runtime.engine.find(proxy_name(runtime.container_name(profile.name)))
     return proxy is None or proxy.state != "running"
-
-
-def _has_lost_its_key(store: Store, profile: Profile) -> bool:
-    """Tell whether a profile's virtual key is for an account whose last real key has been removed."""
-    granted = virtual_key_accounts(store, profile.name)
-    return bool(granted) and granted.isdisjoint(one.base_url for one in keyring_of(store, profile).accounts)
 
 
 def _with_history(machine: Machine, profile: Profile, status: Status, now: float) -> Status:

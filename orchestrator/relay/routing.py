@@ -31,8 +31,7 @@ from orchestrator.agent.providers import (
     named_provider,
 )
 from orchestrator.agent.registry import BuiltIn, built_in
-from orchestrator.agent.secondary import FALLBACKS as FALLBACKS
-from orchestrator.agent.secondary import is_at, secondary_models
+from orchestrator.agent.secondary import FALLBACKS, is_at, secondary_models
 from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.keyring import path_of
 

@@ -53,6 +53,17 @@ def standings(
     return tally.standings(Spender(id_of(profile), profile.name, run, task), limits, str(day))
 
 
+def spent_budget(store: Store, profile: Profile) -> str:
+    """Say which of a profile's budgets is spent, if one is.
+
+    It is no fault of the gateway's: no restart helps, and it has an alert of its own.
+    """
+    if not profile.config.budget.is_set:
+        return ""
+    spent = (one for one in standings(store, profile) if one.is_spent)
+    return "; ".join(f"its {one.period} budget is spent ({one.figures})" for one in spent)
+
+
 @lru_cache(maxsize=1024)
 def _read(path: Path, _size: int) -> list[Entry]:
     """Read a day's file. Its size is part of the cache's key, so a file that grew is read again."""

@@ -21,7 +21,7 @@ from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.machine import Machine
 from orchestrator.profiles.localhost import as_seen_from_a_container
-from orchestrator.relay.keyring import Account, LentAccount, Route, config_dir, route_of
+from orchestrator.relay.keyring import Account, LentAccount, Route, config_dir, keyring_of, route_of
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, relays_fallbacks
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
@@ -145,9 +145,10 @@ def has_virtual_key(store: Store, name: str) -> bool:
     return bool(issued_keys(store, profile=name, run=None))
 
 
-def virtual_key_accounts(store: Store, name: str) -> set[str]:
-    """Return the base URLs of the accounts that the profile's virtual keys are for."""
-    return {issued["account"] for issued in issued_keys(store, profile=name, run=None).values()}
+def has_lost_its_key(store: Store, profile: Profile) -> bool:
+    """Tell whether a profile's virtual key is for an account whose last real key has been removed."""
+    granted = {one["account"] for one in issued_keys(store, profile=profile.name, run=None).values()}
+    return bool(granted) and granted.isdisjoint(one.base_url for one in keyring_of(store, profile).accounts)
 
 
 def _destination(account: Account) -> dict[str, object]:

@@ -17,7 +17,8 @@ from orchestrator.errors import HermesError
 from orchestrator.gateways.status import State, statuses
 from orchestrator.host.incidents import load_incident
 from orchestrator.machine import Machine
-from orchestrator.relay.usage import entries_since, grouped
+from orchestrator.relay.standings import entries_since
+from orchestrator.relay.usage import grouped
 from orchestrator.runs.folder import UNENDED, Ending, Run, list_runs
 from orchestrator.snapshots.catalog import latest_snapshot_times
 
