@@ -1,6 +1,6 @@
 """Checks a profile's scheduled jobs."""
 
-import codecs
+import json
 import shlex
 from collections.abc import Iterator
 from datetime import UTC, datetime
@@ -46,7 +46,7 @@ def check_jobs(machine: Machine, profile: Profile) -> Iterator[Finding]:
 
 def _file(profile: Profile) -> Iterator[Finding]:
     path, raw = profile.data_dir / layout.JOBS, untrusted.read_bytes(profile.data_dir, layout.JOBS) or b""
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if not json.detect_encoding(raw).startswith("utf-8"):
         yield Finding(
             "error", "cron.file", "no job runs: the agent cannot read UTF-16", f"Save {path} as UTF-8."
         )

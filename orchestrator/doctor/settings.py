@@ -1,6 +1,6 @@
 """Checks for settings that the agent silently ignores or misreads."""
 
-import codecs
+import json
 import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
@@ -82,10 +82,10 @@ def _ignored_text(profile: Profile) -> Iterator[Finding]:
         yield Finding("warning", "settings.env-line", what, fix)
     is_link = (agent_config.folder / layout.AUTH).is_symlink()  # never followed, and named by another check
     auth = b"" if is_link else untrusted.read_bytes(agent_config.folder, layout.AUTH) or b""
-    if auth.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        what = "auth.json starts with a byte-order mark, so the agent ignores its keys and logins"
+    if json.detect_encoding(auth) != "utf-8":
+        what = "auth.json has a byte-order mark or is not UTF-8, so the agent ignores its keys and logins"
         yield Finding(
-            "error", "settings.auth", what, f"Save {agent_config.folder / layout.AUTH} as UTF-8 without one."
+            "error", "settings.auth", what, f"Save {agent_config.folder / layout.AUTH} as UTF-8 with no mark."
         )
 
 
