@@ -18,8 +18,8 @@ from orchestrator.cli.prompts import confirm, read_secrets
 from orchestrator.control.keys import add_key, move_keys, remove_keys, revoke_key
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.files.text import escaped
+from orchestrator.gateways.egress import blocked_requests
 from orchestrator.gateways.plan import network_settings
-from orchestrator.gateways.sidecars import blocked_requests
 from orchestrator.machine import Machine
 from orchestrator.operations.usage import report_usage
 from orchestrator.relay import keys

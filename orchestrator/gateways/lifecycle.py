@@ -16,10 +16,10 @@ from orchestrator.engines.spec import (
 from orchestrator.errors import Busy, HermesError, command
 from orchestrator.files.locks import in_use
 from orchestrator.gateways.agent_data import data_versions
+from orchestrator.gateways.egress import connect_network, remove_proxy
 from orchestrator.gateways.plan import GatewayPlan, Inspection, plan_gateway
 from orchestrator.gateways.preflight import inspect_as_before, inspect_gateway, inspect_unchecked
 from orchestrator.gateways.render import check_writable, render_config, write_error
-from orchestrator.gateways.sidecars import connect_network, remove_proxy
 from orchestrator.gateways.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
 from orchestrator.host.supervision import ensure_supervisor
 from orchestrator.images.build import ensure_helper_image

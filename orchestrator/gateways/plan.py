@@ -25,8 +25,7 @@ from orchestrator.engines.spec import (
     Network,
     Port,
 )
-from orchestrator.gateways.egress import private_network
-from orchestrator.gateways.sidecars import proxy_spec, proxy_variables
+from orchestrator.gateways.egress import private_network, proxy_spec, proxy_variables
 from orchestrator.images.build import helper_image
 from orchestrator.images.probe import AgentImage
 from orchestrator.images.programs import COMMAND_VARIABLE, PYTHON_VARIABLE
