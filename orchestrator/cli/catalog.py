@@ -130,14 +130,24 @@ GROUPS = {
 `gateway` is not one: its subcommands go to the agent unless COMMANDS lists them.
 """
 
+GOALS = {
+    "Hand work to subagents": ("run", "fanout", "pair", "runs", "console"),
+    "Run profiles": ("profile", "up", "down", "restart", "ps", "logs", "shell", "dashboard"),
+    "Give agents files and tools": ("mount", "vault", "context", "image", "mcp status"),
+    "Limit what agents spend and reach": ("keys", "budget", "usage", "price", "egress"),
+    "Watch, repair and back up": ("doctor", "service", "page", "snapshot", "store", "debug share"),
+    "Set up and deploy": ("fleet", "compose", "kubernetes", "completion"),
+}
+"""The sections of --help, each with its commands and groups."""
 
-def listed_below(path: str) -> dict[str, str]:
-    """Return the summary of each word that can follow `path`. The top level leaves `gateway` out."""
-    listed = {}
-    for name, known in COMMANDS.items():
-        first, _, rest = name.partition(" ")
-        if first == path and rest:
-            listed[rest] = known.summary
-        elif not path and first != "gateway":
-            listed[first] = GROUPS.get(first, f"{rest}: {known.summary}" if rest else known.summary)
-    return listed
+
+def find_command(words: list[str]) -> str | None:
+    """Return the name of the command that a line starts with."""
+    return next((name for length in (2, 1) if (name := " ".join(words[:length])) in COMMANDS), None)
+
+
+def listed_below(group: str) -> dict[str, str]:
+    """Return the summary of each word that can follow `group`."""
+    return {
+        name.split()[1]: known.summary for name, known in COMMANDS.items() if name.startswith(f"{group} ")
+    }

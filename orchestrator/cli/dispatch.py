@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from orchestrator.agent.layout import LOG_NAMES
-from orchestrator.cli.catalog import COMMANDS, GROUPS
+from orchestrator.cli.catalog import GROUPS, find_command
 from orchestrator.errors import UsageError, command
 
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ _TAKES_VALUE = re.compile(r"-f?n|--(l|se|si|c|po|ho|op)[a-z-]*")
 
 
 def dispatch(arguments: list[str], machine: "Machine | None") -> int:
+    """Run a command line, and return its exit code. What no case returns goes to the agent."""
     profile, words = split_profile(arguments, leading_only=True)
     match words:
         case ["help", *rest]:
@@ -41,7 +42,7 @@ def dispatch(arguments: list[str], machine: "Machine | None") -> int:
             # Typer drops the first --, and `shell` needs it to tell a profile from a command.
             at = words.index("--")
             return _run_ours([*words[:at], "--", *words[at:]], profile, machine)
-        case [first, *_] if first in (*GROUPS, *COMMANDS) or " ".join(words[:2]) in COMMANDS:
+        case [first, *_] if first in GROUPS or find_command(words):
             return _run_ours(words, profile, machine)
         case ["-h" | "--help", *_] if profile is None:
             return _run_ours(words[:1], None, machine)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from orchestrator.cli.catalog import COMMANDS, GROUPS, listed_below
+from orchestrator.cli.catalog import COMMANDS, GOALS, GROUPS, find_command, listed_below
 from orchestrator.cli.dispatch import HELP, call_command, load
 from orchestrator.errors import UsageError, command, did_you_mean
 
@@ -16,28 +16,34 @@ if TYPE_CHECKING:
 
 # What pydantic adds to typer's complaints, and stray arguments, since one may be a key.
 _UNSAID = re.compile(r"Value error, |Input (?=should)|, unable to parse .*|(?<=extra argument)\(s\).*", re.S)
-_EPILOG = """\b
-Any other command goes to the agent in the profile's container:
-  {hermes} -p coder chat
-  {hermes} -p coder --help
-So does whatever follows `agent`, also where we have a command of that name:
-  {hermes} -p coder agent doctor
+# \b keeps typer from wrapping a paragraph.
+_OPENING = """\b
+Hand a task to a throw-away subagent, and land its work:
+  {hermes} run "Fix the date parser" --check "make test"
+  {hermes} runs diff
+  {hermes} runs apply last
 
 \b
-From nothing to a reply:
+Run Hermes Agent profiles side by side, each in a container of its own:
   {hermes} profile create coder --model MODEL --api-key-stdin
   {hermes} up coder
-  {hermes} -p coder chat"""
+  {hermes} -p coder chat
+
+A subagent uses a profile's model and key, so create a profile first."""
+_EPILOG = """\b
+Any other command goes to the agent in the profile's container:
+  {hermes} -p coder --help
+So does whatever follows `agent`, also where we have a command of that name:
+  {hermes} -p coder agent doctor"""
 
 
 class CatalogGroup(TyperGroup):
     """The commands whose names start with `path`, such as "profile". With no path, all of them."""
 
     def __init__(self, path: str = "") -> None:
-        self._path = path
         super().__init__(
             name=path,
-            help=GROUPS.get(path, "Runs Hermes Agent profiles side by side, each in a container of its own."),
+            help=GROUPS.get(path) if path else _OPENING.format(hermes=command("")),
             epilog=None if path else _EPILOG.format(hermes=command("")),
             options_metavar="" if path else "[-p PROFILE]",
             context_settings={"help_option_names": HELP, "max_content_width": 110},
@@ -45,19 +51,24 @@ class CatalogGroup(TyperGroup):
             suggest_commands=False,
         )
 
-    def list_commands(self, ctx: Any) -> list[str]:
-        return list(listed_below(self._path))
-
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        name = f"{self._path} {cmd_name}".strip()
+        name = f"{self.name} {cmd_name}".strip()
         if name in COMMANDS:
             return build_command(name)
         return CatalogGroup(name) if listed_below(name) else None
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         """List the catalog's summaries. Typer would load every command to ask for its own."""
-        with formatter.section("Commands"):
-            formatter.write_dl(list(listed_below(self._path).items()))
+        sections = {"Commands": listed_below(self.name)} if self.name else _by_goal()
+        width = max(len(name) for rows in sections.values() for name in rows)
+        for heading, rows in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, summary in rows.items()])
+
+
+def _by_goal() -> dict[str, dict[str, str]]:
+    summaries = GROUPS | {name: known.summary for name, known in COMMANDS.items()}
+    return {goal: {name: summaries[name] for name in names} for goal, names in GOALS.items()}
 
 
 def build_command(name: str) -> TyperCommand:
@@ -86,12 +97,14 @@ def build_command(name: str) -> TyperCommand:
 
 def run_command(words: list[str], profile: str | None, machine: "Machine | None") -> int:
     """Parse a command line of ours, and run it. Return its exit code."""
-    root, words = CatalogGroup(), words + HELP[:1] * (" ".join(words) in GROUPS)
-    name = next(filter(COMMANDS.__contains__, (" ".join(words[:2]), words[0])), words[0])
-    if name in GROUPS and words[1] not in HELP:
+    name = find_command(words) or words[0]
+    if name in GROUPS and len(words) == 1:
+        words = [name, "--help"]
+    elif name in GROUPS and words[1] not in HELP:
         known = listed_below(name)
         fix = f"{did_you_mean(words[1], known)}Choose from {', '.join(known)}."
         raise UsageError(f"`{name}` has no command {words[1][:80]!r}", fix=fix)
+    root = CatalogGroup()
     try:
         with root.make_context(command(""), words, obj=(profile, machine)) as context:
             return int(root.invoke(context))

@@ -1,9 +1,11 @@
+import re
 import subprocess
+import sys
 
 import pytest
 
 from driver import PROGRAM
-from orchestrator.cli.catalog import COMMANDS, GROUPS
+from orchestrator.cli.catalog import COMMANDS, GOALS, GROUPS
 from orchestrator.cli.parsing import build_command
 from scripts.reference import arguments_of, options_of
 
@@ -23,6 +25,34 @@ def test_help_lists_every_group_and_a_group_its_commands(hermes):
     assert "\n  create " in hermes.ok("profile").stdout
     assert "--clone-all" in hermes.ok("profile", "create", "-h").stdout
     assert hermes.ok("help", "up").stdout.startswith("Usage: hermes up [OPTIONS] [NAME]...\n")
+
+
+def test_help_opens_with_the_two_main_jobs(hermes):
+    opening = hermes.ok("--help").stdout.partition("Options:")[0]
+
+    assert re.findall(r"^    hermes (\S+(?: [a-z]+)?)", opening, re.M) == [
+        *("run", "runs diff", "runs apply"),
+        *("profile create", "up coder", "-p coder"),
+    ]
+
+
+def test_help_lists_each_command_or_its_group_under_one_goal(hermes):
+    sections = re.findall(r"^(\w.*):\n((?:  .*\n)+)", hermes.ok("--help").stdout, re.M)
+    listed = {goal: tuple(re.findall(r"^  (\S.*?)  ", rows, re.M)) for goal, rows in sections[1:]}
+    expected = {name for name in COMMANDS if name.split()[0] not in (*GROUPS, "gateway")} | set(GROUPS)
+
+    assert listed == GOALS
+    assert sorted(name for names in listed.values() for name in names) == sorted(expected)
+
+
+def test_help_loads_no_command():
+    script = "import sys; from orchestrator.cli.entry import run; run(['--help']); print(*sys.modules)"
+
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()[-1].split())
+
+    assert "orchestrator.cli.catalog" in loaded
+    assert not loaded & {f"orchestrator.cli.{known.function.split('.')[0]}" for known in COMMANDS.values()}
+    assert not loaded & {"pydantic", "docker", "orchestrator.machine"}
 
 
 @pytest.mark.parametrize(
