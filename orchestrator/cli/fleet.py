@@ -15,9 +15,8 @@ from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import confirm, say_document
 from orchestrator.files.text import STDIN, listed
-from orchestrator.fleetfile import compare as fleet
-from orchestrator.fleetfile.compare import FleetRequest
-from orchestrator.fleetfile.report import Change, Report
+from orchestrator.fleetfile.export import export_fleet
+from orchestrator.fleetfile.report import Change, Report, compare_fleet
 from orchestrator.fleetfile.schemas import Kind, render_schema
 from orchestrator.machine import Machine
 
@@ -45,7 +44,7 @@ def export(
         say_document(render_schema(schema), output, f"Name it in your file: #:schema {output}", yes=yes)
         return
     file = None if output == STDIN else output
-    exported = fleet.export_fleet(machine.store, file, partial(confirm, yes=yes))
+    exported = export_fleet(machine.store, file, partial(confirm, yes=yes))
     if file is None:
         print(exported.text, end="")
         return
@@ -60,7 +59,7 @@ def export(
 
 def plan(machine: Machine, file: File, prune: Prune = False, as_json: options.AsJson = False) -> None:
     """It runs no command and changes nothing."""
-    found = fleet.compare_fleet(machine, FleetRequest(file=file, prune=prune))
+    found = compare_fleet(machine, file, prune=prune)
     if as_json:
         say_json(asdict(found))
     else:

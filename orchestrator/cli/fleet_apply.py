@@ -9,7 +9,6 @@ from orchestrator.cli.prompts import confirm
 from orchestrator.errors import command
 from orchestrator.files.text import listed
 from orchestrator.fleetfile.apply import apply_fleet
-from orchestrator.fleetfile.compare import FleetRequest
 from orchestrator.fleetfile.report import Report
 from orchestrator.machine import Machine
 
@@ -27,7 +26,7 @@ def apply(
         show_plan(found, note if as_json else say)
         confirm("Apply this?", yes=yes)
 
-    applied = apply_fleet(machine, FleetRequest(file=file, prune=prune), ask)
+    applied = apply_fleet(machine, file, ask, prune=prune)
     for error in applied.failures.values():
         report(error)
     if as_json:

@@ -9,8 +9,8 @@ from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json, say_table
 from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
-from orchestrator.operations import mounts
-from orchestrator.operations.mounts import MountRequest, ProfileMount
+from orchestrator.roster import mounts
+from orchestrator.roster.mounts import ProfileMount
 from orchestrator.store.profile import ExtraMount
 
 
@@ -25,8 +25,7 @@ def add(
     shared: Annotated[bool, Option("--shared", help="Let other profiles read it too.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    request = MountRequest(name=name, folder=folder, at=at, writable=writable, shared=shared)
-    added = mounts.add_mount(machine, request)
+    added = mounts.add_mount(machine, name, folder, at, writable=writable, shared=shared)
     if as_json:
         say_json(_as_json(added))
     else:
@@ -55,7 +54,7 @@ def remove(
     name: options.Name,
     path: Annotated[str, Argument(metavar="PATH", help="The folder, on the host or in the container.")],
 ) -> None:
-    removed = mounts.remove_mount(machine.store, name, path)
+    removed = mounts.remove_mount(machine, name, path)
     say(f"'{name}' no longer has {escaped(removed.mount.source)}.{options.restart_hint(removed.profile)}")
 
 

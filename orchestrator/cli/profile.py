@@ -3,15 +3,15 @@
 from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_fields, say_json, say_table, say_there_is_no_profile
+from orchestrator.gateways.status import describe_profiles
 from orchestrator.knowledge import memory
 from orchestrator.machine import Machine
-from orchestrator.operations import profiles
-from orchestrator.operations.profiles import ProfileDetails
+from orchestrator.roster.show import ProfileDetails, show_profile, use_profile
 from orchestrator.store.store import active_name
 
 
 def list_profiles(machine: Machine, as_json: options.AsJson = False) -> None:
-    rows = profiles.list_profiles(machine)
+    rows = describe_profiles(machine, machine.store.profiles())
     if as_json:
         say_json(rows)
     elif rows:
@@ -34,7 +34,7 @@ def show(
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
-    details = profiles.show_profile(machine, name or profile)
+    details = show_profile(machine, name or profile)
     if as_json:
         say_json(_as_json(details))
     else:
@@ -42,7 +42,7 @@ def show(
 
 
 def use(machine: Machine, name: options.Name) -> None:
-    profiles.use_profile(machine.store, name)
+    use_profile(machine.store, name)
     say(f"Commands now mean '{name}' unless they name another.")
 
 

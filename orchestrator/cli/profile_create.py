@@ -4,7 +4,6 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from orchestrator.agent.providers import ModelChoice
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import key_and_token, offer_secret
@@ -12,9 +11,9 @@ from orchestrator.errors import UsageError, command
 from orchestrator.files.text import escaped
 from orchestrator.gateways.status import Status, describe_profile
 from orchestrator.machine import Machine
-from orchestrator.operations.profile_create import CreateRequest, create_profile, creation_report
 from orchestrator.profiles.create import Clone, template_names
-from orchestrator.profiles.edit import Changes
+from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.roster.create import create_profile, creation_report
 
 
 def create(
@@ -71,9 +70,14 @@ def create(
     api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
     if (model or provider or base_url) and not (api_key or cloning):
         api_key = offer_secret("API key")
-    changes = Changes(
-        model=ModelChoice(model, provider, base_url, api_key, context_length),
-        key_in_profile=key_in_profile,
+    spec = ProfileSpec.given(
+        template=template,
+        model=model,
+        provider=provider,
+        base_url=base_url,
+        api_key=api_key,
+        context_length=context_length,
+        relay=False if key_in_profile else None,
         bot_token=bot_token,
         allowed_users=allowed_users,
         port=port,
@@ -84,14 +88,9 @@ def create(
     how = Clone(
         source=clone_from or profile, everything=clone_all, with_memory=with_memory, with_skills=with_skills
     )
-    request = CreateRequest(
-        name=name,
-        changes=changes,
-        clone=how if cloning else None,
-        template=template,
-        template_skills=not no_skills,
+    created = create_profile(
+        machine, name, spec, clone=how if cloning else None, template_skills=not no_skills
     )
-    created = create_profile(machine, request)
     if as_json:
         row = describe_profile(machine, created.profile, Status("stopped"))
         say_json({**row, "source": created.source, "left_behind": vars(created.left_behind)})

@@ -6,26 +6,25 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator import units
-from orchestrator.agent.providers import ModelChoice
 from orchestrator.cli import options
-from orchestrator.cli.output import say, say_json, say_table, say_there_is_no_profile, successes
+from orchestrator.cli.output import say, say_json, say_table, say_there_is_no_profile
 from orchestrator.cli.prompts import confirm, key_and_token
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
 from orchestrator.gateways.status import describe_profile, describe_profiles, status_of
 from orchestrator.machine import Machine
-from orchestrator.operations import profile_edit
-from orchestrator.operations.bulk_edit import set_all_profiles
-from orchestrator.operations.profile_edit import DescribeRequest
-from orchestrator.profiles.edit import Changes
-from orchestrator.store.profile import Profile
-from orchestrator.store.store import Store, choose_profile
+from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.profiles.trash import trashed
+from orchestrator.roster.edit import set_profiles, update_descriptions
+from orchestrator.roster.remove import delete_profile, purge_trash, rename_profile
+from orchestrator.store.selection import Selection
+from orchestrator.store.store import Store
 from orchestrator.transfer.undelete import undelete_profile
 
 
 def _trashed_names() -> list[str]:
     """List the deleted profiles, for shell completion."""
-    return [item.name for item in profile_edit.list_trash(Store())]
+    return [item.name for item in trashed(Store())]
 
 
 def set_(
@@ -83,40 +82,47 @@ def set_(
     ] = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
-) -> int:
+) -> None:
     options.not_both({"a name": name, "--all": everyone})
     options.not_both({"--no-bot": no_bot, "--bot-token-stdin": bot_token_stdin})
     options.not_both({"--own-memory": own_memory, "--share-memory-with": share_memory_with})
-    chosen = None if everyone else choose_profile(machine.store, name or profile)
+    selection = Selection(everyone=everyone, default=name or profile)
+    selection.resolve(machine.store)  # before the user is asked for a secret
     api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
-    changes = Changes(
-        model=ModelChoice(model, provider, base_url, api_key, context_length),
-        key_in_profile=key_in_profile,
+    spec = ProfileSpec.given(
+        model=model,
+        provider=provider,
+        base_url=base_url,
+        api_key=api_key,
+        context_length=context_length,
+        relay=False if key_in_profile else None,
         bot_token="" if no_bot else bot_token,
         allowed_users=allowed_users,
         port=port,
         timezone=timezone,
         description=description,
         image=image,
-        memory=memory,
-        cpus=cpus,
-        pids=pids,
-        egress=None if egress is None else _egress(egress.lower()),
-        services=None if services is None else options.words(services),
+        limits={"memory": memory, "cpus": cpus, "pids": pids},
+        network={
+            "egress": None if egress is None else _egress(egress.lower()),
+            "services": None if services is None else options.words(services),
+        },
         snapshot_every=snapshot_every,
         nudge_interval=nudge_interval,
         memory_provider=memory_provider,
-        share_memory_with=share_memory_with,
-        own_memory=own_memory,
     )
-    if chosen is None:
-        return _set_all(machine, changes, as_json)
-    changed = profile_edit.set_profile(machine, chosen.name, changes)
-    if as_json:
-        say_json(describe_profile(machine, changed, status_of(machine, changed)))
+    changed = set_profiles(
+        machine, selection, spec, share_memory_with=share_memory_with, own_memory=own_memory
+    )
+    if as_json and everyone:
+        say_json(describe_profiles(machine, changed))
+    elif as_json:
+        say_json(describe_profile(machine, changed[0], status_of(machine, changed[0])))
+    elif changed:
+        for one in changed:
+            say(f"Changed '{one.name}'.{options.restart_hint(one)}")
     else:
-        _say_changed(changed)
-    return 0
+        say_there_is_no_profile()
 
 
 def describe(
@@ -130,8 +136,7 @@ def describe(
     as_json: options.AsJson = False,
 ) -> None:
     selection = options.selection([name] if name else None, everyone, profile)
-    request = DescribeRequest(selection=selection, text=text, auto=auto, overwrite=overwrite)
-    described = profile_edit.update_descriptions(machine, request)
+    described = update_descriptions(machine, selection, text, auto=auto, overwrite=overwrite)
     descriptions = {one.name: one.config.description for one in described}
     if as_json:
         say_json(descriptions)
@@ -146,19 +151,19 @@ def rename(
     new_name: Annotated[str, Argument(metavar="NEW", help="Its new name.")],
 ) -> None:
     """A running profile is started again under its new name."""
-    profile_edit.rename_profile(machine, name, new_name)
+    rename_profile(machine, name, new_name)
     say(f"'{name}' is now '{new_name}'.")
 
 
 def delete(machine: Machine, name: options.Name, yes: options.Yes = False) -> None:
-    folder = profile_edit.delete_profile(machine, name, partial(confirm, yes=yes))
+    folder = delete_profile(machine, name, partial(confirm, yes=yes))
     say(f"Deleted '{name}'. Its data, keys included, is in {escaped(folder)}")
     say(f"  Bring it back: {command(f'profile undelete {name}')}")
     say(f"  Erase it:      {command(f'profile purge {name}')}")
 
 
 def list_trash(machine: Machine, as_json: options.AsJson = False) -> None:
-    items = profile_edit.list_trash(machine.store)
+    items = trashed(machine.store)
     if as_json:
         say_json(
             [{"name": item.name, "deleted": item.deleted.isoformat(), "path": item.folder} for item in items]
@@ -188,25 +193,8 @@ def purge(
     ] = None,
     yes: options.Yes = False,
 ) -> None:
-    erased = profile_edit.purge_trash(machine.store, name, partial(confirm, yes=yes))
+    erased = purge_trash(machine.store, name, partial(confirm, yes=yes))
     say(f"Erased {units.counted(len(erased), 'deleted profile')}.")
-
-
-def _set_all(machine: Machine, changes: Changes, as_json: bool) -> int:
-    failed: list[str] = []
-    changed = [one for _, one in successes(set_all_profiles(machine, changes), failed)]
-    if as_json:
-        say_json(describe_profiles(machine, changed))
-    elif changed or failed:
-        for one in changed:
-            _say_changed(one)
-    else:
-        say_there_is_no_profile()
-    return 1 if failed else 0
-
-
-def _say_changed(profile: Profile) -> None:
-    say(f"Changed '{profile.name}'.{options.restart_hint(profile)}")
 
 
 def _egress(text: str) -> str | tuple[str, ...]:

@@ -11,7 +11,7 @@ from orchestrator.cli.prompts import confirm
 from orchestrator.cli.snapshot import REFERENCE, Identity, keys_from, snapshot_ids
 from orchestrator.errors import command
 from orchestrator.machine import Machine
-from orchestrator.transfer.restoring import RestoreRequest, restore_snapshot
+from orchestrator.transfer.restore import restore_snapshot
 
 DespiteCorruption = Annotated[
     bool, Option("--despite-corruption", help="Accept a database that was corrupt when it was taken.")
@@ -30,13 +30,14 @@ def restore(
     as_json: options.AsJson = False,
 ) -> None:
     """What the profile holds now is kept as a snapshot first. If it ran, it is started again."""
-    request = RestoreRequest(
-        reference=reference,
+    done = restore_snapshot(
+        machine,
+        reference,
+        partial(confirm, yes=yes),
         sibling=sibling,
-        despite_corruption=despite_corruption,
         keys=keys_from(identity),
+        despite_corruption=despite_corruption,
     )
-    done = restore_snapshot(machine, request, partial(confirm, yes=yes))
     name, port, safety = done.profile.name, done.profile.config.port, done.safety and done.safety.id
     if as_json:
         outcome = {"safety_snapshot": safety, "restarted": done.restarted, "notes": done.notes}

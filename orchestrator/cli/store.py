@@ -15,12 +15,7 @@ from orchestrator.cli.snapshot_restore import DespiteCorruption
 from orchestrator.errors import command
 from orchestrator.files.text import escaped, listed
 from orchestrator.machine import Machine
-from orchestrator.transfer.store_snapshots import (
-    StoreRestoreRequest,
-    StoreSnapshot,
-    restore_store,
-    snapshot_store,
-)
+from orchestrator.transfer.store_snapshots import StoreSnapshot, restore_store, snapshot_store
 
 _ONE_MACHINE = "Two machines with one profile take each other's bot messages, and run every job twice."
 
@@ -56,10 +51,9 @@ def restore(
     as_json: options.AsJson = False,
 ) -> None:
     """All of it is restored, or nothing. Profiles keep their ports, bots and spend, and none is started."""
-    request = StoreRestoreRequest(
-        path=file, keys=keys_from(identity), despite_corruption=despite_corruption, dry_run=dry_run
+    restored, notes = restore_store(
+        machine, file, keys_from(identity), despite_corruption=despite_corruption, dry_run=dry_run
     )
-    restored, notes = restore_store(machine, request)
     manifest = restored.manifest
     if as_json:
         say_json(_json(restored) | {"dry_run": dry_run, "notes": notes})

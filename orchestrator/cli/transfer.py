@@ -15,10 +15,11 @@ from orchestrator.errors import command
 from orchestrator.files.text import escaped
 from orchestrator.gateways.status import Status, describe_profile
 from orchestrator.machine import Machine
-from orchestrator.transfer import moving as transfer
-from orchestrator.transfer.export import Contents
-from orchestrator.transfer.register import Imported
-from orchestrator.transfer.upgrade import UpgradeRequest, upgrade_profiles
+from orchestrator.transfer.adopt import adopt_profiles
+from orchestrator.transfer.arrival import Imported
+from orchestrator.transfer.export import Contents, Exported, export_all_profiles, export_profile
+from orchestrator.transfer.importing import import_archive
+from orchestrator.transfer.upgrade import upgrade_profiles
 
 NewName = Annotated[str | None, Option("--name", metavar="NAME", help="Its name here; by default its own.")]
 
@@ -38,9 +39,9 @@ def adopt(
     """Memory, history, keys and the bot come along. The native profile is only read."""
     options.not_both({"a path" if path else "--name": path or name, "--all": everyone})
     image = options.chosen_image(image, agent_version)
-    request = transfer.AdoptRequest(source=path, name=name, everyone=everyone, image=image)
     failed: list[str] = []
-    adopted = [one for _, one in successes(transfer.adopt_profiles(machine, request), failed)]
+    outcomes = adopt_profiles(machine, path, name, image, everyone=everyone)
+    adopted = [one for _, one in successes(outcomes, failed)]
     _say_imported(machine, "Adopted", adopted, as_json)
     return 1 if failed else 0
 
@@ -67,11 +68,10 @@ def export(
     ask = partial(confirm, yes=yes)
     failed: list[str] = []
     if everyone:
-        outcomes = transfer.export_all_profiles(machine, output or Path(), contents, ask)
+        outcomes = export_all_profiles(machine, output or Path(), contents, ask)
         exported = [one for _, one in successes(outcomes, failed)]
     else:
-        request = transfer.ExportRequest(name=name or profile, path=output, contents=contents)
-        exported = [transfer.export_profile(machine, request, ask)]
+        exported = [export_profile(machine, name or profile, output, contents, ask)]
     if as_json:
         rows = [{**asdict(one), "holds_secrets": with_secrets} for one in exported]
         say_json(rows if everyone else rows[0])
@@ -90,8 +90,7 @@ def import_(
     as_json: options.AsJson = False,
 ) -> None:
     """No existing profile is changed. Cron jobs arrive paused."""
-    request = transfer.ImportRequest(archive=archive, name=name, only=only)
-    _say_imported(machine, "Imported", transfer.import_archive(machine, request), as_json)
+    _say_imported(machine, "Imported", import_archive(machine, archive, name, only), as_json)
 
 
 def upgrade(
@@ -106,12 +105,10 @@ def upgrade(
 ) -> int:
     """Checks the image, takes a snapshot, and starts the profile. If that fails, image and data go back."""
     selection = options.selection(names, everyone, profile)
-    request = UpgradeRequest(
-        selection=selection, agent_version=agent_version, image=image, allow_downgrade=allow_downgrade
-    )
+    outcomes = upgrade_profiles(machine, selection, image, agent_version, allow_downgrade=allow_downgrade)
     rows = []
     failed: list[str] = []
-    for name, done in successes(upgrade_profiles(machine, request), failed):
+    for name, done in successes(outcomes, failed):
         snapshot = done.snapshot and done.snapshot.id
         rows.append({"name": name, "old_image": done.old_image, "image": done.image, "snapshot": snapshot})
         if as_json:
@@ -126,7 +123,7 @@ def upgrade(
     return 1 if failed else 0
 
 
-def _say_exported(exported: Sequence[transfer.Exported], with_secrets: bool) -> None:
+def _say_exported(exported: Sequence[Exported], with_secrets: bool) -> None:
     for one in exported:
         say("\n  ".join([f"Exported '{one.name}' to {escaped(one.path)}", *map(escaped, one.notes)]))
     subject, which = ("Each", "--all") if exported[1:] else ("It", exported[0].name)

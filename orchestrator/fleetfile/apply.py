@@ -1,38 +1,35 @@
 """Make the profiles match a fleet file."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.agent import cron, layout
-from orchestrator.agent.memory_identity import first_files
+from orchestrator.agent import layout
 from orchestrator.engines.spec import BOTS_LABEL, PROFILE_LABEL, SHARED_LABEL, Container
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.files.places import Place
-from orchestrator.fleetfile.compare import FleetRequest
 from orchestrator.fleetfile.edit import Editor
-from orchestrator.fleetfile.plan import FleetPlan, ProfilePlan, plan_fleet, unfinished_marker
+from orchestrator.fleetfile.plan import UNFINISHED, FleetPlan, ProfilePlan, plan_fleet, unfinished_marker
 from orchestrator.fleetfile.read import Fleet, Problems, read_fleet
 from orchestrator.fleetfile.report import Report, report_on
 from orchestrator.fleetfile.secrets import Resolver, references_in
-from orchestrator.fleetfile.state import CONFIG_KEYS, State
 from orchestrator.gateways import lifecycle
 from orchestrator.knowledge import vaults
 from orchestrator.knowledge.manage import AttachRequest, attach_vault
 from orchestrator.machine import Machine
-from orchestrator.operations.profile_edit import delete_profile
 from orchestrator.profiles.capture import paused_and_locked
+from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import bot_fingerprints
-from orchestrator.profiles.create import create_profile
-from orchestrator.profiles.edit import Changes, Edit, key_settings, save, save_together
+from orchestrator.profiles.create import Base, blank_folder, new_draft, stage_template
+from orchestrator.profiles.draft import Draft
 from orchestrator.relay import keys
-from orchestrator.relay.keyring import load_keyring, save_keyring
+from orchestrator.relay.keyring import load_keyring
 from orchestrator.relay.own_keys import drop_unused_keys
 from orchestrator.relay.virtual_keys import publish_budget
-from orchestrator.store.selection import Selection, attempt_at_once, attempt_each
-from orchestrator.store.store import Store
-from orchestrator.transfer.upgrade import UpgradeRequest, upgrade_profiles
+from orchestrator.roster.remove import delete_profile
+from orchestrator.store.selection import Selection, for_all_at_once, for_each_profile
+from orchestrator.transfer.upgrade import upgrade_profiles
 
 log = logging.getLogger(__name__)
 
@@ -44,37 +41,41 @@ class Applied:
     """By profile. The next apply tries each again."""
 
 
-def apply_fleet(machine: Machine, request: FleetRequest, confirm: Callable[[Report], None]) -> Applied:
+def apply_fleet(
+    machine: Machine, file: Path, confirm: Callable[[Report], None], *, prune: bool = False
+) -> Applied:
     """Make the profiles match the file. `confirm` is shown the plan first, and raises to refuse.
 
+    With `prune`, the profiles that the file lacks go to the trash.
     The file is read once, so nothing is run or mounted that was not in that plan.
     """
-    fleet, resolver = read_fleet(request.file), Resolver(request.file.absolute().parent)
+    fleet, resolver = read_fleet(file), Resolver(file.absolute().parent)
 
     def plan() -> FleetPlan:
-        return plan_fleet(machine, fleet, resolver, prune=request.prune)
+        return plan_fleet(machine, fleet, resolver, prune=prune)
 
     shown = report_on(plan(), resolver)
     if not shown.has_work:
         return Applied(report=shown, failures={})
     confirm(shown)
     with machine.store.lock("fleet-file"):
-        _require_as_shown(report_on(plan(), resolver), shown)
-        _run_commands(fleet, resolver)
         final = plan()
-        failures = _converge(machine, final, resolver)
-    return Applied(report=report_on(final, resolver), failures=failures)
+        _require_as_shown(report := report_on(final, resolver), shown)
+        if report.commands:
+            _run_commands(fleet, resolver)
+            report = report_on(final := plan(), resolver)
+        return Applied(report=report, failures=_converge(machine, final, resolver))
 
 
 def _require_as_shown(now: Report, shown: Report) -> None:
     """Refuse a plan that has grown. One that has shrunk is fine: another apply did part of the work."""
-    seen = {(change.profile, change.action, change.key) for change in shown.changes}
-    created = {change.profile for change in shown.changes if change.action == "create"}
-    for change in now.changes:
-        is_known = change.action == "finish" or change.profile in created
-        if not is_known and (change.profile, change.action, change.key) not in seen:
+    seen = {(one.profile, one.action, one.key) for one in shown.changes}
+    created = {one.profile for one in shown.changes if one.action == "create"}
+    for one in now.changes:
+        is_known = one.action == "finish" or one.profile in created
+        if not is_known and (one.profile, one.action, one.key) not in seen:
             raise Conflict(
-                f"'{change.profile}' has changed since the plan was made", fix="Run the command again."
+                f"'{one.profile}' has changed since the plan was made", fix="Run the command again."
             )
 
 
@@ -104,18 +105,11 @@ def _converge(machine: Machine, plan: FleetPlan, resolver: Resolver) -> dict[str
     _add_relay_keys(machine, plan)
     for one in (one for one in work.values() if not one.template):
         machine.runtime.synced_profile(one.name, layout.JOBS)
-        unfinished_marker(machine.store, one.name).touch(0o600)
-    editors = {
-        name: Editor(name, one.wanted, resolver, Problems(plan.fleet.path), not machine.runtime.is_remote)
-        for name, one in work.items()
-    }
-    _save_settings(machine.store, [editors[name] for name, one in work.items() if not one.template])
-    _release_claims(machine, plan)
-    # Those that name a port go first, so that no new profile is given it.
-    in_order = sorted(work, key=lambda name: ("port",) not in work[name].wanted)
-    outcomes = dict(attempt_each(in_order, lambda name: _complete(machine, work[name], editors[name])))
+    _save(machine, plan, resolver, work)
+    _release_claims(machine, list(work.values()))
+    outcomes = dict(for_each_profile(work, lambda name: _complete(machine, plan, resolver, work[name])))
     ready = [name for name, outcome in outcomes.items() if outcome is None]
-    outcomes |= attempt_at_once(ready, lambda name: _start_or_stop(machine, work[name]))
+    outcomes |= for_all_at_once(ready, lambda name: _start_or_stop(machine, work[name]))
     drop_unused_keys(machine.store)
     return {name: outcome for name, outcome in outcomes.items() if outcome is not None}
 
@@ -128,46 +122,42 @@ def _add_relay_keys(machine: Machine, plan: FleetPlan) -> None:
         keys.add_keys(machine, account.provider, account.base_url, as_planned, first=True)
 
 
-def _edited(store: Store, editor: Editor) -> tuple[State, State]:
-    """Read a profile anew and edit it, so that what others wrote since the plan stays. Call under a lock."""
-    before = State.of(store.profile(editor.name), load_keyring(store))
-    after = editor.edited(before)
-    editor.problems.raise_any()
-    return before, after
+def _save(machine: Machine, plan: FleetPlan, resolver: Resolver, work: Mapping[str, ProfilePlan]) -> None:
+    """Create and edit the profiles as one change, so that no swap of ports, bots or folders is half done.
+
+    Each is read anew, so what others wrote since the plan stays. `_complete` sets what is held back.
+    """
+    store, problems, bases = machine.store, Problems(plan.fleet.path), dict[str, Base]()
+
+    def edit(draft: Draft) -> Draft:
+        wanted = work[draft.name].wanted
+        if draft.name in bases:
+            draft = new_draft(draft, bases[draft.name], wanted)
+        else:  # its agent may be writing its jobs, and another image for its data takes an upgrade
+            held_back = ("jobs", "image") if draft.has_run else ("jobs",)
+            wanted = {key: value for key, value in wanted.items() if key[0] not in held_back}
+        return Editor(draft.name, wanted, resolver, problems).edited(draft)
+
+    with store.staging() as staging:
+        edits = {}
+        for name, one in work.items():
+            profile = blank_folder(staging, name) if one.template else store.profile(name)
+            if one.template:
+                log.info("Creating '%s' ...", name)
+                bases[name] = stage_template(profile, one.template)
+            (profile.folder / UNFINISHED).touch(0o600)
+            edits[profile] = edit
+        change(machine, edits, problems)
 
 
-def _save_settings(store: Store, editors: Sequence[Editor]) -> None:
-    """Save the profiles as one change, so that no swap of ports, bots or folders is ever half done."""
-    with store.locked():
-        edits = []
-        for editor in editors:
-            profile, (before, after) = store.profile(editor.name), _edited(store, editor)
-            changed = after.changed_since(before)
-            config = {".".join(key): after.values.get(key) for key in changed if key[0] in CONFIG_KEYS}
-            if profile.has_run:
-                config.pop("image", None)  # its agent has data, so that takes an upgrade
-            if after.config.mounts != before.config.mounts:
-                config["mounts"] = [
-                    one.model_dump(exclude_defaults=True) for one in after.config.mounts
-                ] or None
-            config |= key_settings(before.config, after.config)
-            if after.keyring.kept != before.keyring.kept:  # before the profile loses the key
-                save_keyring(store, before.keyring.model_copy(update={"kept": after.keyring.kept}))
-            soul = {layout.SOUL: after.soul} if after.soul != before.soul else {}
-            edits.append(Edit(profile, after.agent_config, dict(sorted(config.items())), soul))
-        save_together(store, edits)
-
-
-def _release_claims(machine: Machine, plan: FleetPlan) -> None:
+def _release_claims(machine: Machine, work: Sequence[ProfilePlan]) -> None:
     """Remove each container that holds a port, bot or folder now another's. Its profile stays wanted."""
-    work = [one for one in plan.profiles if one.has_work]
-    containers = (
-        machine.runtime.engine.containers(machine.runtime.labels()) if machine.store.is_any_wanted() else []
-    )
+    runtime, names = machine.runtime, {one.name for one in work}
+    containers = runtime.engine.containers(runtime.labels()) if machine.store.is_any_wanted() else []
     holders = {
         name
         for container in containers
-        if (name := container.labels.get(PROFILE_LABEL)) in {one.name for one in work}
+        if (name := container.labels.get(PROFILE_LABEL)) in names
         and any(_holds_claim(container, one.after) for one in work if one.name != name)
     }
     for name in sorted(holders):
@@ -175,56 +165,46 @@ def _release_claims(machine: Machine, plan: FleetPlan) -> None:
             pass  # it is started again with the others
 
 
-def _holds_claim(container: Container, state: State) -> bool:
+def _holds_claim(container: Container, draft: Draft) -> bool:
     bots = container.labels.get(BOTS_LABEL, "").split(",")
     shared = container.labels.get(SHARED_LABEL, "").split("\n")
     return (
-        state.config.port in container.ports
-        or any(bot in bots for bot in bot_fingerprints(state.agent_config))
+        draft.config.port in container.ports
+        or any(bot in bots for bot in bot_fingerprints(draft.agent_config))
         or any(
             not (wanted.shared and str(held.target) in shared)
             and Place.of(held.source).overlaps(Place.of(wanted.source))
             for held in container.mounts
-            for wanted in state.config.mounts
+            for wanted in draft.config.mounts
         )
     )
 
 
-def _create(machine: Machine, plan: ProfilePlan, editor: Editor) -> None:
-    log.info("Creating '%s' ...", plan.name)
-    create_profile(machine, plan.name, Changes(port=plan.wanted.get(("port",))), template=plan.template)
-    unfinished_marker(machine.store, plan.name).touch(0o600)
-    _save_settings(machine.store, [editor])
+def _complete(machine: Machine, fleet: FleetPlan, resolver: Resolver, plan: ProfilePlan) -> None:
+    """Make the changes that are more than a write to a profile's settings."""
+    store, name = machine.store, plan.name
 
+    def set_again(group: str) -> None:
+        problems = Problems(fleet.fleet.path)
+        wanted = {key: value for key, value in plan.wanted.items() if key[0] == group}
+        change(machine, {store.profile(name): Editor(name, wanted, resolver, problems).edited}, problems)
 
-def _complete(machine: Machine, plan: ProfilePlan, editor: Editor) -> None:
-    """Create a profile if it is new, and make the changes that are more than a write to its settings."""
-    if plan.template:
-        _create(machine, plan, editor)
-    store, profile = machine.store, machine.store.profile(plan.name)
-    if plan.changes("budget", "api_key", "relay", "base_url") or plan.is_unfinished:
-        publish_budget(store, profile)
+    if plan.is_unfinished:
+        publish_budget(store, store.profile(name))
     if ("vault",) in plan.wanted and (plan.changes("vault") or plan.is_unfinished):
         if vault := plan.wanted["vault",]:
             source = Path(vault.source)
             attach_vault(
-                machine,
-                AttachRequest(name=plan.name, path=source, writable=vault.writable, shared=vault.shared),
+                machine, AttachRequest(name=name, path=source, writable=vault.writable, shared=vault.shared)
             )
-            _save_settings(store, [editor])  # the file's own values win over the vault's variables
-            profile = store.profile(plan.name)
+            set_again("env")  # the file's own values win over the vault's variables
         else:
-            vaults.unlink_context_files(profile)
-    if plan.changes("jobs", "memory_provider") or plan.is_unfinished:
-        with paused_and_locked(machine, profile):
-            before, after = _edited(store, editor)
-            files = first_files(after.agent_config) if ("memory_provider",) in plan.wanted else {}
-            if after.jobs != before.jobs:
-                files[layout.JOBS] = cron.jobs_text(before.agent_config, after.jobs)
-            save(store, profile, more=files)
-    if profile.config.image != plan.after.config.image:
-        request = UpgradeRequest(selection=Selection((plan.name,)), image=plan.after.config.image)
-        for _, outcome in upgrade_profiles(machine, request):
+            vaults.unlink_context_files(store.profile(name))
+    if not plan.template and plan.changes("jobs"):
+        with paused_and_locked(machine, store.profile(name)):
+            set_again("jobs")
+    if store.profile(name).config.image != plan.after.config.image:
+        for _, outcome in upgrade_profiles(machine, Selection((name,)), plan.after.config.image):
             if isinstance(outcome, HermesError):
                 raise outcome
 

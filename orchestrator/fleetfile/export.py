@@ -4,7 +4,7 @@ import logging
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, count
@@ -19,15 +19,17 @@ from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import Key, lookup, with_changes
 from orchestrator.agent.providers import named_entry
 from orchestrator.agent.roads import Road
-from orchestrator.errors import HermesError
+from orchestrator.errors import HermesError, UsageError
+from orchestrator.files.atomic import write_file
 from orchestrator.files.text import listed
-from orchestrator.fleetfile.format import Entry, FleetFile
-from orchestrator.fleetfile.read import Values, dotted
-from orchestrator.fleetfile.secrets import Hidden, named_items
-from orchestrator.fleetfile.state import State
+from orchestrator.fleetfile.read import FleetFile, dotted
+from orchestrator.fleetfile.schemas import render_schema, schema_name
+from orchestrator.fleetfile.secrets import Hidden, concealed, named_items
 from orchestrator.images.recipe import recipe_named
 from orchestrator.profiles.claims import PORT_VARIABLE
-from orchestrator.profiles.create import default_template, template_of
+from orchestrator.profiles.create import default_template, template_base, template_of
+from orchestrator.profiles.draft import Draft, OnClash
+from orchestrator.profiles.spec import ProfileSpec, Values
 from orchestrator.relay.keyring import Keyring, load_keyring
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import Store
@@ -55,7 +57,31 @@ class Export:
     """The variables that the file refers to, each with where its value is now."""
 
 
-def export_profiles(store: Store, *, souls_by_path: bool) -> Export:
+def export_fleet(store: Store, file: Path | None, confirm: Callable[[str], None]) -> Export:
+    """Describe every profile. With a file, write it, and beside it each SOUL.md and the schema.
+
+    `confirm` is asked before any file with other content is replaced, and raises to refuse.
+    """
+    export = _export_profiles(store, souls_by_path=file is not None)
+    if file is None:
+        return export
+    if file.exists() and not file.is_file():
+        raise UsageError(f"{file} is not a plain file", fix="Name one, such as fleet.toml.")
+    beside = {**export.souls, schema_name("fleet"): render_schema("fleet")}
+    files = {file.parent / name: text for name, text in beside.items()}
+    files[file] = f"#:schema ./{schema_name('fleet')}\n{export.text}"
+    files = {
+        path: text for path, text in files.items() if not path.exists() or path.read_bytes() != text.encode()
+    }
+    if replaced := [str(path) for path in files if path.exists()]:
+        confirm(f"Replace {listed(replaced, 20)}? What is there now differs.")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_file(path.resolve(), text, 0o666)
+    return export
+
+
+def _export_profiles(store: Store, *, souls_by_path: bool) -> Export:
     """Describe every profile. One that cannot be read fails the export, since --prune would remove it."""
     keyring, tables, souls = load_keyring(store), {}, {}
     for profile in store.profiles():
@@ -93,31 +119,31 @@ def as_written(key: Key, value: Any) -> Any:
 
 def _values_of(profile: Profile, keyring: Keyring, *, with_usual_soul: bool) -> Values:
     """Return the keys that turn the profile's template into the profile."""
-    state = State.of(profile, keyring)
+    draft = Draft.of(profile, keyring)
     template, blank = _template(profile, keyring)
     values: Values = {("running",): profile.wanted_marker.exists()}
     if template != default_template(profile.name):
         values["template",] = _from_home(template)
-    for key, value in state.values.items():
+    for key, value in draft.values.items():
         is_usual = blank.values.get(key) == value and (
             not value or (key == ("soul",) and not with_usual_soul)
         )
-        if not is_usual and not _follows_from_others(key, state):
-            values |= _exported(profile.name, key, state.concealed(key, value))
-    if state.config.budget.is_set and values.get(("relay",)) is False:
+        if not is_usual and not _follows_from_others(key, draft):
+            values |= _exported(profile.name, key, concealed(draft, key, value))
+    if draft.config.budget.is_set and values.get(("relay",)) is False:
         log.warning(
             "'%s' gets relay = true for its budget, so an apply moves its own key there", profile.name
         )
         values["relay",] = True
-    kept = {key[:2] for key in state.values}
+    kept = {key[:2] for key in draft.values}
     values |= {key[:2]: False for key in blank.values if key[0] in _WITH_HEADERS and key[:2] not in kept}
     for job in {key[:2] for key in values if key[0] == "jobs" and len(key) > 2}:
         if (*job, "schedule") not in values or not values.keys() & {(*job, "prompt"), (*job, "skills")}:
             log.warning("%s of '%s' is left out: it is not a prompt on a schedule", dotted(job), profile.name)
             values = {key: value for key, value in values.items() if key[:2] != job}
-    for name in cron.repeated_names(state.jobs):
+    for name in cron.repeated_names(draft.jobs):
         log.warning("'%s' has several jobs named %r: all but the first are left out", profile.name, name)
-    if unsaid := _unsaid(state.agent_config, blank.agent_config):
+    if unsaid := _unsaid(draft.agent_config, blank.agent_config):
         log.warning(
             "a fleet file cannot say these of '%s', so they are left out: %s",
             profile.name,
@@ -140,16 +166,22 @@ def _unsaid(own: AgentConfig, template: AgentConfig) -> list[str]:
     return [*names, *(f"data/{name}" for row in files.values() for name in row)]
 
 
-def _template(profile: Profile, keyring: Keyring) -> tuple[str, State]:
+def _template(profile: Profile, keyring: Keyring) -> tuple[str, Draft]:
     with suppress(HermesError):  # a folder that served as one may be gone
-        return template_of(profile), State.of_template(template_of(profile), keyring)
-    return default_template(profile.name), State.of_template(default_template(profile.name), keyring)
+        return template_of(profile), _draft_of(template_of(profile), profile, keyring)
+    return default_template(profile.name), _draft_of(default_template(profile.name), profile, keyring)
 
 
-def _follows_from_others(key: Key, state: State) -> bool:
-    is_the_vault = ("vault",) in state.values and state.values[key] == layout.VAULT
+def _draft_of(template: str, profile: Profile, keyring: Keyring) -> Draft:
+    draft = Draft.of(profile, keyring).as_new(*template_base(template), OnClash())
+    _ = draft.values  # a broken file in it is found now
+    return draft
+
+
+def _follows_from_others(key: Key, draft: Draft) -> bool:
+    is_the_vault = ("vault",) in draft.values and draft.values[key] == layout.VAULT
     for_the_vault = layout.VAULT_VARIABLES if is_the_vault else ()
-    is_identity = state.values[key] == state.agent_config.env.get(memory_identity.OWN)
+    is_identity = draft.values[key] == draft.agent_config.env.get(memory_identity.OWN)
     return key[0] == "env" and (is_identity or key[1] in (*_MADE_BY_US, *for_the_vault))
 
 
@@ -164,7 +196,7 @@ def _exported(name: str, key: Key, value: Any) -> Values:
         return {}
     if key[0] in ("jobs", "mcp_servers"):
         try:  # the agent writes these, in any way that it likes
-            Entry.model_validate(
+            ProfileSpec.model_validate(
                 with_changes({}, {key: _with_references(value, defaultdict(lambda: ("X", "")))})
             )
         except ValidationError:
@@ -211,7 +243,7 @@ def _shared(tables: list[Values]) -> Values:
 def _blocks(place: Key, values: Values, variables: Mapping[Hidden, tuple[str, str]]) -> Iterator[str]:
     """Yield a table's text in blocks. Its variables, and each job and server, get a header of their own."""
     blocks: dict[Key, list[str]] = defaultdict(list, {(): []})
-    order = list(Entry.model_fields)
+    order = list(ProfileSpec.model_fields)
     for key in sorted(values, key=lambda key: (order.index(key[0]), len(key) > 2)):
         depth = min(len(key) - 1, 2) if key[0] in _WITH_HEADERS else 0
         blocks[key[:depth]].append(

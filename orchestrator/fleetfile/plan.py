@@ -1,6 +1,6 @@
-"""Compares a fleet file with the store, and checks the fleet as it will be. Nothing is changed or run."""
+"""Compares a fleet file with the store, by the change of an apply without its write. Nothing is run."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -8,26 +8,29 @@ from typing import Literal
 
 from orchestrator.agent.configfile import Key
 from orchestrator.agent.providers import model_name
-from orchestrator.engines.spec import PROFILE_LABEL, SPEC_LABEL, Container, is_live_gateway
+from orchestrator.engines.spec import PROFILE_LABEL, SPEC_LABEL, is_live_gateway
 from orchestrator.errors import NotFound, Unsupported, did_you_mean
 from orchestrator.fleetfile.edit import Editor
-from orchestrator.fleetfile.read import Fleet, Problems, Values
+from orchestrator.fleetfile.read import Fleet, Problems
 from orchestrator.fleetfile.secrets import Resolver
-from orchestrator.fleetfile.state import State
 from orchestrator.gateways.plan import plan_gateway
 from orchestrator.gateways.preflight import inspect_unchecked
 from orchestrator.images.build import agent_image
 from orchestrator.knowledge.vaults import require_checkout
 from orchestrator.machine import Machine
-from orchestrator.profiles import claims, mounts
-from orchestrator.profiles.create import default_template
+from orchestrator.profiles import claims
+from orchestrator.profiles.change import change
+from orchestrator.profiles.create import default_template, port_rule, template_base
+from orchestrator.profiles.draft import Draft
+from orchestrator.profiles.spec import Values
 from orchestrator.relay import usage
 from orchestrator.relay.keyring import Keyring, load_keyring
 from orchestrator.relay.virtual_keys import require_relayed_fallbacks, runs_on_relay
-from orchestrator.store.profile import ExtraMount, Profile
+from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
 Step = Literal["start", "restart", "stop"]
+UNFINISHED = "applying"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,8 +41,8 @@ class ProfilePlan:
     wanted: Values
     template: str | None
     """Set if the profile does not exist yet; `before` is then the template."""
-    before: State
-    after: State
+    before: Draft
+    after: Draft
     is_unfinished: bool
     """An earlier apply was changing it, and did not get to the end."""
     step: Step | None = None
@@ -77,35 +80,45 @@ class FleetPlan:
 
 def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: bool) -> FleetPlan:
     """Plan the changes, or raise one error with every problem of the file."""
-    problems, stored = Problems(fleet.path, list(fleet.problems)), load_keyring(machine.store)
-    present = {profile.name: profile for profile in machine.store.profiles()}
-    from_template = cache(lambda name: State.of_template(name, stored))
-    keyring, plans = stored, []
-    for name, wanted in fleet.profiles.items():
-        template = None if name in present else wanted.get(("template",), default_template(name))
-        with problems.at("profiles", name, *["template"] * bool(template)):
-            before = State.of(present[name], stored) if template is None else from_template(template)
-            start = before if keyring is stored else replace(before, keyring=keyring)
-            after = Editor(name, wanted, resolver, problems, not machine.runtime.is_remote).edited(start)
-            keyring, unfinished = after.keyring, unfinished_marker(machine.store, name).exists()
-            plans.append(
-                ProfilePlan(
-                    name=name,
-                    wanted=wanted,
-                    template=template,
-                    before=before,
-                    after=after,
-                    is_unfinished=unfinished,
-                )
-            )
-    if keyring is not stored:  # a key that a later profile gives the relay also serves the earlier ones
-        plans = [replace(plan, after=replace(plan.after, keyring=keyring)) for plan in plans]
+    store, problems, plans = machine.store, Problems(fleet.path, list(fleet.problems)), list[ProfilePlan]()
+    present = {profile.name: profile for profile in store.profiles()}
     unlisted = tuple(name for name in present if name not in fleet.profiles)
-    containers = (
-        machine.runtime.engine.containers(machine.runtime.labels()) if machine.store.is_any_wanted() else []
-    )
-    _check_fleet(machine, plans, [] if prune else [present[name] for name in unlisted], containers, problems)
+    stored, base_of = load_keyring(store), cache(template_base)
+
+    def edit(draft: Draft) -> Draft:
+        name, wanted = draft.name, fleet.profiles[draft.name]
+        template = None if name in present else wanted.get(("template",), default_template(name))
+        if template:
+            draft = draft.as_new(*base_of(template), port_rule(base_of(template), wanted))
+        after = Editor(name, wanted, resolver, problems).edited(draft)
+        plan = ProfilePlan(
+            name=name,
+            wanted=wanted,
+            template=template,
+            before=draft if draft.keyring == stored else replace(draft, keyring=stored),
+            after=after,
+            is_unfinished=unfinished_marker(store, name).exists(),
+        )
+        _ = plan.changed  # a broken file is a problem of this profile
+        plans.append(plan)
+        return after
+
+    edits = {}
+    for name, wanted in fleet.profiles.items():
+        with problems.of(name, "template"):
+            if name not in present:
+                base_of(wanted.get(("template",), default_template(name)))
+            edits[present.get(name) or Profile(name, store.staging_dir / name)] = edit
+    change(machine, edits, problems, dry_run=True, leaving=unlisted if prune else ())
+    keyring = plans[-1].after.keyring if plans else stored
+    for index, plan in enumerate(plans):  # a key that a later profile gives the relay also serves the earlier
+        if plan.after.keyring.accounts != keyring.accounts:
+            plans[index] = replace(plan, after=replace(plan.after, keyring=keyring))
+    names = {*(plan.name for plan in plans), *(() if prune else unlisted)}
+    for plan in plans:
+        _check_rest(store, plan, names, problems)
     problems.raise_any()
+    containers = machine.runtime.engine.containers(machine.runtime.labels()) if store.is_any_wanted() else []
     live = {container.labels.get(PROFILE_LABEL) for container in containers if is_live_gateway(container)}
     planned = tuple(_with_step(machine, plan, is_live=plan.name in live) for plan in plans)
     return FleetPlan(fleet=fleet, profiles=planned, unlisted=unlisted, prune=prune, keyring=keyring)
@@ -116,73 +129,41 @@ def unfinished_marker(store: Store, name: str) -> Path:
 
     Once the settings are saved, nothing else tells the next apply that a restart is still due.
     """
-    return store.profiles_dir / name / "applying"
+    return store.profiles_dir / name / UNFINISHED
 
 
-def _check_fleet(
-    machine: Machine,
-    plans: Sequence[ProfilePlan],
-    others: Sequence[Profile],
-    containers: Sequence[Container],
-    problems: Problems,
-) -> None:
-    """Run the checks of `profile set` and `mount add` on a view of the store that has the future profiles."""
-    future = machine.reading_once()
-    profiles = {
-        plan.name: plan.after.as_profile(plan.name, future.store.profiles_dir / plan.name) for plan in plans
-    }
-    future.store.once(Profile, lambda: [*profiles.values(), *others])
-    names = {*profiles, *(other.name for other in others)}
-    our_ports = {port for container in containers for port in container.ports}
-    for plan in plans:
-        name, profile = plan.name, profiles[plan.name]
-        with problems.at("profiles", name, "delegation", "profiles"):
-            for other in plan.wanted.get(("delegation", "profiles"), ()):
-                if other not in names:
-                    raise NotFound(f"there will be no profile {other!r}", fix=did_you_mean(other, names))
-        if not (plan.template or plan.changed):
-            continue
-        with problems.at("profiles", name, "port"):
-            if plan.changes("port"):
-                claims.check_port(
-                    future, name, profile.config.port, listening=profile.config.port in our_ports
-                )
-        with problems.at("profiles", name, "bot_token"):
-            claims.check_bots(
-                future.store, name, profile.agent_config, adopted_from=profile.config.adopted_from
-            )
-        with problems.at("profiles", name, "allowed_users"):
-            if plan.wanted.get(("running",), profile.wanted_marker.exists()):
-                claims.check_allowed_users(name, profile.agent_config)
-        with problems.at("profiles", name, "budget"):
-            _check_budget(future, plan, profile)
-        if plan.changes("mounts", "vault"):
-            _check_mounts(future, plan, problems)
-
-
-def _check_mounts(future: Machine, plan: ProfilePlan, problems: Problems) -> None:
-    accepted, vault = list[ExtraMount](), plan.after.values.get(("vault",))
-    for mount in plan.after.config.mounts:
-        with problems.at("profiles", plan.name, "vault" if mount == vault else "mounts"):
-            mounts.check(future, plan.name, [*accepted, mount])
-            accepted.append(mount)
-            if mount == vault and mount.writable:
-                require_checkout(Path(mount.source), "Without one, the agent's changes could not be undone.")
-
-
-def _check_budget(future: Machine, plan: ProfilePlan, profile: Profile) -> None:
-    if not (state := plan.after).config.budget.is_set:
+def _check_rest(store: Store, plan: ProfilePlan, names: Collection[str], problems: Problems) -> None:
+    """Check what is no claim: what `up`, `budget` and `vault attach` would refuse, and the grants."""
+    name, after = plan.name, plan.after
+    with problems.of(name, "delegation", "profiles"):
+        for other in plan.wanted.get(("delegation", "profiles"), ()):
+            if other not in names:
+                raise NotFound(f"there will be no profile {other!r}", fix=did_you_mean(other, names))
+    if not (plan.template or plan.changed):
         return
-    if state.route is None:
+    with problems.of(name, "allowed_users"):
+        if plan.wanted.get(("running",), after.wanted_marker.exists()):
+            claims.check_allowed_users(name, after.agent_config)
+    with problems.of(name, "budget"):
+        _check_budget(store, plan)
+    with problems.of(name, "vault"):
+        if plan.changes("mounts", "vault") and (vault := after.config.vault) and vault.writable:
+            require_checkout(Path(vault.source), "Without one, the agent's changes could not be undone.")
+
+
+def _check_budget(store: Store, plan: ProfilePlan) -> None:
+    if not (draft := plan.after).config.budget.is_set:
+        return
+    if draft.route is None:
         if plan.wanted.get(("relay",)):
             return  # the problem is with its key, and has been recorded
         raise Unsupported(
             "only the relay can hold an agent to a budget",
             fix="Give it an api_key, and take out relay = false. For a key that it has, add relay = true.",
         )
-    require_relayed_fallbacks(profile, state.route)
-    if any(isinstance(limit, str) for _, limit in state.config.budget) and model_name(state.agent_config):
-        usage.require_price(future.store, state.route.account, model_name(state.agent_config))
+    require_relayed_fallbacks(draft, draft.route)
+    if any(isinstance(limit, str) for _, limit in draft.config.budget) and model_name(draft.agent_config):
+        usage.require_price(store, draft.route.account, model_name(draft.agent_config))
 
 
 def _with_step(machine: Machine, plan: ProfilePlan, *, is_live: bool) -> ProfilePlan:
@@ -208,9 +189,8 @@ def _needs_new_container(machine: Machine, plan: ProfilePlan) -> bool:
         return True
     engine, labels = machine.runtime.engine, set()
     image, info = agent_image(engine, plan.before.config.image), engine.info()
-    for state in (plan.before, plan.after):
-        profile = state.as_profile(plan.name, machine.store.profiles_dir / plan.name)
-        inspected = replace(inspect_unchecked(machine, profile, image, info), route=state.route)
+    for draft in (plan.before, plan.after):
+        inspected = replace(inspect_unchecked(machine, draft, image, info), route=draft.route)
         labels.add(plan_gateway(inspected).spec.labels[SPEC_LABEL])
     return len(labels) > 1
 

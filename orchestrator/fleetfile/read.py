@@ -6,22 +6,31 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pydantic import Field, StrictInt
+
 from orchestrator.agent import layout
 from orchestrator.agent.configfile import Key
-from orchestrator.agent.secrets import Redactor
+from orchestrator.agent.secrets import Redactor, holds_token, is_credential
 from orchestrator.errors import HermesError, NotFound, UsageError, command
 from orchestrator.files.schema import Model, check_format, read_toml, refusal
 from orchestrator.files.text import escaped, expand_user, read_text
-from orchestrator.fleetfile.format import REFERENCE_FORMS, Entry, FleetFile, Mount, Vault
-from orchestrator.fleetfile.secrets import Reference, holds_token, is_credential, named_items, references_in
-from orchestrator.gateways.plan import DELEGATION_SERVER
+from orchestrator.fleetfile.secrets import named_items, references_in
 from orchestrator.images.recipe import Recipe
+from orchestrator.profiles.change import Refusals
 from orchestrator.profiles.create import template_names
+from orchestrator.profiles.spec import (
+    DELEGATION_SERVER,
+    REFERENCE_FORMS,
+    Mount,
+    ProfileSpec,
+    Values,
+    flattened,
+)
 from orchestrator.runs.taskfile import valid_part
 from orchestrator.store.profile import ExtraMount, check_name
 from orchestrator.units import counted
@@ -29,14 +38,20 @@ from orchestrator.units import counted
 log = logging.getLogger(__name__)
 MAX_FILE_BYTES = 32 * 2**20
 _LESS_THAN_A_CALL = 1000
-Values = dict[Key, Any]
-"""A profile's settings by their full keys, such as ("limits", "cpus"). None stands for `false`."""
 # Each is another way to give a key, which replaces it once it is read.
 _OTHER_FORMS: dict[Key, Key] = {("agent_version",): ("image",), ("soul_text",): ("soul",)}
 
 
+class FleetFile(Model):
+    """Profiles for `hermes fleet plan` and `hermes fleet apply`."""
+
+    format: StrictInt = Field(1, ge=1, description="The version of this file's format.")
+    defaults: dict[str, Any] = Field({}, description="Keys for every profile that does not set them.")
+    profiles: dict[str, Any] = Field({}, description="One [profiles.NAME] table for each profile.")
+
+
 @dataclass
-class Problems:
+class Problems(Refusals):
     """What is wrong with a file so far, so that all of it can be told at once."""
 
     path: Path
@@ -50,6 +65,9 @@ class Problems:
         except HermesError as error:
             parts = (error.what + ".", error.detail, error.fix if _suits_a_file(error.fix) else "")
             self.lines.append(f"{dotted(key)}: {' '.join(' '.join(parts).split())}")
+
+    def of(self, name: str, *key: str) -> AbstractContextManager[None]:
+        return self.at("profiles", name, *key)
 
     def raise_any(self) -> None:
         if self.lines:
@@ -105,23 +123,12 @@ def dotted(key: Key) -> str:
     )
 
 
-def flattened(table: Mapping[Any, Any], above: Key = ()) -> Iterator[tuple[Key, Any]]:
-    """Yield each value of nested tables with its full key. A pydantic model gives only its set fields."""
-    for name, value in table.items():
-        if isinstance(value, Model) and not isinstance(value, Reference | Vault | ExtraMount):
-            value = {key: inner for key, inner in value if key in value.model_fields_set}
-        if isinstance(value, dict):
-            yield from flattened(value, (*above, str(name)))
-        else:
-            yield (*above, str(name)), list(value) if isinstance(value, tuple) else value
-
-
 def _read_table(place: Key, table: object, problems: Problems, souls: dict[Key, Path]) -> Values:
     if not isinstance(table, dict):
         problems.lines.append(f"{dotted(place)}: should be a table, under a line [{dotted(place)}]")
         return {}
-    valid = valid_part(Entry, table, f"{dotted(place)}.", problems.lines)
-    entry, folder, values = Entry.model_validate(valid), problems.path.absolute().parent, Values()
+    valid = valid_part(ProfileSpec, table, f"{dotted(place)}.", problems.lines)
+    entry, folder, values = ProfileSpec.model_validate(valid), problems.path.absolute().parent, Values()
     for key, value in flattened({name: getattr(entry, name) for name in valid}):
         with problems.at(*place, *key):
             _check(key, value)

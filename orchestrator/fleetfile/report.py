@@ -13,10 +13,12 @@ from orchestrator import units
 from orchestrator.agent.configfile import Key
 from orchestrator.agent.secrets import MASK
 from orchestrator.fleetfile.export import as_written
-from orchestrator.fleetfile.plan import FleetPlan, ProfilePlan, Step
-from orchestrator.fleetfile.read import dotted
-from orchestrator.fleetfile.secrets import Hidden, Reference, Resolver, references_in
-from orchestrator.fleetfile.state import State
+from orchestrator.fleetfile.plan import FleetPlan, ProfilePlan, Step, plan_fleet
+from orchestrator.fleetfile.read import dotted, read_fleet
+from orchestrator.fleetfile.secrets import Hidden, Resolver, concealed, references_in
+from orchestrator.machine import Machine
+from orchestrator.profiles.draft import Draft
+from orchestrator.profiles.spec import Reference
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +59,12 @@ class Report:
     def has_work(self) -> bool:
         """Whether an apply would do anything. An apply runs every secret's command, so those count too."""
         return bool(self.changes or self.commands)
+
+
+def compare_fleet(machine: Machine, file: Path, *, prune: bool) -> Report:
+    """Say what an apply would do. A secret's command is not run, so that secret counts as unchanged."""
+    resolver = Resolver(file.absolute().parent)
+    return report_on(plan_fleet(machine, read_fleet(file), resolver, prune=prune), resolver)
 
 
 def report_on(plan: FleetPlan, resolver: Resolver) -> Report:
@@ -102,8 +110,8 @@ def _changes(plan: ProfilePlan) -> Iterator[Change]:
         yield Change(profile=plan.name, action="finish")
 
 
-def _shown(plan: ProfilePlan, state: State, key: Key) -> str | None:
-    if (value := state.value(key)) is None:
+def _shown(plan: ProfilePlan, draft: Draft, key: Key) -> str | None:
+    if (value := draft.value(key)) is None:
         return None
     if key == ("soul",):
         lines, known = value.splitlines(), set(plan.before.soul.splitlines())
@@ -111,7 +119,7 @@ def _shown(plan: ProfilePlan, state: State, key: Key) -> str | None:
         return f"({units.counted(len(lines), 'line')}{f', {new} new' if new else ''})"
     if references_in(plan.wanted.get(key)):
         return MASK
-    if isinstance(value := state.concealed(key, value), Hidden):
+    if isinstance(value := concealed(draft, key, value), Hidden):
         # Where a key is sent must be seen, even if the rest of the address cannot.
         host = (
             re.match(r"https?://[^/?#@]+(?=[/?#])", value.value) if key[-1] in ("base_url", "url") else None
@@ -138,7 +146,7 @@ def _mcp_commands(plan: ProfilePlan) -> Iterator[Access]:
 
 def _words(plan: ProfilePlan, key: Key) -> list[Any]:
     """Return a part of a command. What the file itself spells out is never masked, so it can hide nothing."""
-    value = plan.wanted.get(key) or plan.after.concealed(key, plan.after.values.get(key, []))
+    value = plan.wanted.get(key) or concealed(plan.after, key, plan.after.values.get(key, []))
     return value if isinstance(value, list) else [value]
 
 

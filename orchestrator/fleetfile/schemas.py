@@ -7,7 +7,8 @@ from pydantic import Field
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from orchestrator.files.schema import Model
-from orchestrator.fleetfile.format import Entry, FleetFile, false_as_none
+from orchestrator.fleetfile.read import FleetFile
+from orchestrator.profiles.spec import ProfileSpec, false_as_none
 from orchestrator.runs.plan import Task
 from orchestrator.runs.taskfile import TaskFile
 from orchestrator.store.profile import NAME
@@ -44,8 +45,8 @@ class _Fleet(Model):
     """Profiles for `hermes fleet plan` and `hermes fleet apply`."""
 
     format: int = Field(1, description=FleetFile.model_fields["format"].description)
-    defaults: Entry | None = Field(None, description=FleetFile.model_fields["defaults"].description)
-    profiles: dict[str, Entry] = Field(
+    defaults: ProfileSpec | None = Field(None, description=FleetFile.model_fields["defaults"].description)
+    profiles: dict[str, ProfileSpec] = Field(
         {},
         description=FleetFile.model_fields["profiles"].description,
         json_schema_extra={"propertyNames": {"pattern": f"^{NAME.pattern}$"}},

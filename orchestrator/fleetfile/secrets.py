@@ -5,38 +5,23 @@ Text that `is_credential` flags is refused in a fleet file, so it must seldom be
 """
 
 import os
-import shlex
+import re
 import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from orchestrator.agent.configfile import Key
 from orchestrator.agent.secrets import holds_token, is_credential, may_be_secret
 from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError, NotFound
-from orchestrator.files.schema import Model
 from orchestrator.files.text import decode, expand_user, read_text
+from orchestrator.profiles.draft import Draft
+from orchestrator.profiles.spec import Reference as Reference
 
-__all__ = ["holds_token", "is_credential", "may_be_secret"]
 _MAX_BYTES = 128 * 1024
 _COMMAND_SECONDS = 120
-
-
-class Reference(Model):
-    """Where a secret is. Exactly one key is given."""
-
-    env: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$", description="An environment variable.")
-    file: str | None = Field(None, min_length=1, description="A file that holds nothing else.")
-    command: tuple[str, ...] | None = Field(
-        None, min_length=1, description="A program that prints it, and its arguments. No shell is used."
-    )
-
-    def __str__(self) -> str:
-        return f"${self.env}" if self.env else self.file or shlex.join(self.command or ())
 
 
 @dataclass(frozen=True)
@@ -103,6 +88,14 @@ class Resolver:
         return text
 
 
+def concealed(draft: Draft, key: Key, value: object) -> Any:
+    """Return a value of a profile with all that may be a secret wrapped in `Hidden`."""
+    items = [
+        Hidden(item) if _is_secret(draft, key, name, item) else item for name, item in named_items(key, value)
+    ]
+    return items if isinstance(value, list) else items[0]
+
+
 def references_in(value: object) -> list[Reference]:
     """Return the references in a value, or in a list of values."""
     return [one for one in (value if isinstance(value, list) else [value]) if isinstance(one, Reference)]
@@ -114,3 +107,15 @@ def named_items(key: Key, value: object) -> Iterator[tuple[str, Any]]:
     for item in value if isinstance(value, list) else [value]:
         yield name, item
         name = item if isinstance(item, str) and item.startswith("-") else ""
+
+
+def _is_secret(draft: Draft, key: Key, name: str, item: object) -> bool:
+    if not isinstance(item, str):
+        return False
+    if key[0] in ("api_key", "bot_token") or draft.mask_known(item) != item:
+        return True
+    if key[0] == "env" or (key[0] == "mcp_servers" and key[2:3] not in (("auth",), ("tools",))):
+        return may_be_secret(name, item)
+    if key[0] == "base_url":  # a server's name is often no plain word
+        return is_credential(name, item) or may_be_secret(name, re.sub(r"//[^/@?]*", "//", item, count=1))
+    return holds_token(item)

@@ -1,92 +1,27 @@
-"""Create a profile: blank, from a template, or as a clone."""
+"""The names that the Python API still imports from here. They forward to `roster.create`."""
 
-import logging
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 
-from orchestrator.agent import cron, layout
-from orchestrator.agent.providers import NO_PROVIDER, lacks_provider, model_name, provider_fix
-from orchestrator.errors import command
-from orchestrator.gateways.agent_data import arrival_notes
 from orchestrator.machine import Machine
-from orchestrator.profiles import create
-from orchestrator.profiles.create import Clone, Created
-from orchestrator.profiles.edit import Changes
-from orchestrator.relay.own_keys import keep_key
-
-log = logging.getLogger(__name__)
+from orchestrator.profiles.create import Clone
+from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.roster import create
 
 
 @dataclass(frozen=True, kw_only=True)
 class CreateRequest:
-    """A new profile: from a template or a clone of another, with `changes` applied on top."""
-
     name: str
-    changes: Changes = field(default_factory=Changes)
+    changes: ProfileSpec | None = None
     clone: Clone | None = None
     template: str | None = None
-    template_skills: bool = True
 
 
-def create_profile(machine: Machine, request: CreateRequest) -> Created:
-    """Create a profile, and warn of anything in a clone's data that will not work in its container."""
-    created = create.create_profile(
+def create_profile(machine: Machine, request: CreateRequest) -> None:
+    spec = ProfileSpec.given(**{**dict(request.changes or ()), "template": request.template})
+    given = {*(request.changes.model_fields_set if request.changes else ()), "template"}
+    create.create_profile(
         machine,
         request.name,
-        request.changes,
+        ProfileSpec.given(**{key: getattr(spec, key) for key in given}),
         clone=request.clone,
-        template=request.template,
-        template_skills=request.template_skills,
-        keep_key=partial(keep_key, machine, request.changes),
     )
-    if created.cloned:
-        for warning in arrival_notes(machine, created.profile):
-            log.warning(warning)
-    return created
-
-
-def creation_report(created: Created, how: Clone) -> Iterator[str]:
-    """Yield the lines that say what was made, what was not copied, and what to do next."""
-    profile, left = created.profile, created.left_behind
-    name = profile.name
-    yield f"Created '{name}' from {created.source}, on port {profile.config.port}."
-    yield f"  Its files: {profile.data_dir}"
-    if profile.config.relay_keys:
-        yield "  The relay keeps its model key, so its agent cannot read it."
-    if left.settings:
-        yield f"  Left behind: {', '.join(left.settings)}"
-    if created.cloned:
-        yield "  A clone has no bot. To give it its own:"
-        yield f"    {command(f'profile set {name} --bot-token-stdin --allowed-users ID')}"
-    if left.pairing:
-        yield "  Left behind: pairing data. Users pair with the new bot anew."
-    if left.logins:
-        yield f"  Left behind: logins ({', '.join(left.logins)}). It needs its own login:"
-        yield f"    {command(f'-p {name} auth add PROVIDER')}"
-    if left.mounts:
-        yield f"  Left behind: mounts ({', '.join(left.mounts)}). To add one:"
-        yield f"    {command(f'mount add {name} PATH')}"
-    if left.special_files:
-        yield f"  Left behind: sockets and pipes ({', '.join(left.special_files[:10])})"
-    yield from (f"  Left behind: {phrase}" for phrase in left.files)
-    if created.cloned and not (how.everything or how.with_memory or how.with_skills):
-        yield "  Memory and skills start empty; --with-memory and --with-skills copy them."
-    if left.paused_jobs:
-        yield f"  Cron jobs are copied and paused ({left.paused_jobs}). To resume one:"
-        yield f"    {command(f'-p {name} cron resume ID')}"
-    for job in () if created.cloned else cron.jobs(profile.agent_config):
-        yield f"  Its cron job '{job.get('name')}' ({job.get('schedule_display')}) runs while it is up."
-        if job.get("workdir") == layout.VAULT:
-            yield f"    Give it a vault: {command(f'vault attach {name} PATH')}"
-        if job.get("deliver") == "telegram" and not profile.agent_config.env.get("TELEGRAM_HOME_CHANNEL"):
-            yield f"    Give it a bot: {command(f'profile set {name} --bot-token-stdin --allowed-users ID')}"
-    if how.everything:
-        yield f"  For a backup that keeps the bot too: {command('snapshot create NAME')}"
-    if not model_name(profile.agent_config):
-        yield f"Next: {command(f'profile set {name} --model MODEL --api-key-stdin')}"
-    elif lacks_provider(profile.agent_config):
-        yield f"  It cannot answer yet: {NO_PROVIDER}."
-        yield from f"Next: {provider_fix(name)}".splitlines()
-    else:
-        yield f"Next: {command(f'up {name}')}"

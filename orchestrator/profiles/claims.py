@@ -8,7 +8,8 @@ import logging
 import os
 import re
 import socket
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 
 import psutil
@@ -26,7 +27,7 @@ from orchestrator.agent.platforms import (
 from orchestrator.engines.spec import BOTS_LABEL, Container
 from orchestrator.errors import Conflict, HermesError, InvalidFile, command
 from orchestrator.files.text import read_text
-from orchestrator.machine import Machine
+from orchestrator.machine import Machine, Runtime
 from orchestrator.store.profile import CONFIG_FILE, Profile
 from orchestrator.store.store import Store
 
@@ -34,30 +35,36 @@ log = logging.getLogger(__name__)
 PORT_VARIABLE = "GATEWAY_PORT"
 _PORTS = range(1024, 65536)
 _ONE_GATEWAY_PER_BOT = "Two gateways polling one bot knock each other offline."
+_Holder = tuple[str, list[str], str]
+"""An owner of bots, their fingerprints, and another way to end a conflict with it."""
 
 
-def first_free_port(first: int, claimed: Collection[int], is_busy: Callable[[int], bool]) -> int:
-    """Return the lowest port from `first` up that is neither claimed nor busy."""
-    for port in range(first, _PORTS.stop):
-        if port not in claimed and not is_busy(port):
-            return port
+class BotTaken(Conflict):
+    """A bot belongs to another."""
+
+
+def free_ports(first: int, claimed: Collection[int], is_busy: Callable[[int], bool]) -> Iterator[int]:
+    """Yield the ports from `first` up that are neither claimed nor busy, and fail when there is no more."""
+    yield from (port for port in range(first, _PORTS.stop) if port not in claimed and not is_busy(port))
     raise Conflict(f"no port from {first} up is free", fix="Lower [network] first_port in settings.toml.")
 
 
-def allocate_port(machine: Machine, requested: int | None = None) -> int:
-    """Return the requested port if it is free, or else the first that is. Call under the store's lock."""
-    owners = machine.store.holders(_ports_of)
-    if requested is not None:
-        if not (holder := _port_holder(requested, owners[requested][0] if requested in owners else None)):
-            return requested
-        log.warning("port %d %s, so another is used", requested, holder)
+def allocate_ports(store: Store, first: int, wishes: Mapping[str, int | None]) -> dict[str, int]:
+    """Give each name the port that it wishes for if that is free, or else the lowest that is."""
 
     def is_busy(port: int) -> bool:
         if found := port_listener(port):
             log.info("Port %d is in use by %s; skipping it.", port, found)
         return bool(found)
 
-    return first_free_port(machine.settings.network.first_port, owners, is_busy)
+    owners, ports = {port: names[0] for port, names in store.holders(_ports_of).items()}, {}
+    for name, wish in wishes.items():
+        if wish and (holder := _port_holder(wish, owners.get(wish))):
+            log.warning("port %d %s, so another is used", wish, holder)
+        elif wish:
+            owners[wish], ports[name] = name, wish
+    free = free_ports(first, owners, is_busy)
+    return {name: ports.get(name) or next(free) for name in wishes}
 
 
 def check_port(machine: Machine, name: str, port: int, *, listening: bool = False) -> None:
@@ -65,8 +72,11 @@ def check_port(machine: Machine, name: str, port: int, *, listening: bool = Fals
 
     `listening` says that whatever listens there is the profile itself.
     """
-    owner = machine.store.other_holder(name, _ports_of, port)
-    if holder := _port_holder(port, owner, listening=listening or machine.runtime.is_remote):
+    require_free_port(machine.store, name, port, listening=listening or machine.runtime.is_remote)
+
+
+def require_free_port(store: Store, name: str, port: int, *, listening: bool) -> None:
+    if holder := _port_holder(port, store.other_holder(name, _ports_of, port), listening=listening):
         raise Conflict(
             f"port {port} {holder}", fix=f"Give it another: {command(f'profile set {name} --port N')}"
         )
@@ -113,11 +123,16 @@ def check_bots(
     agent_config: AgentConfig,
     running: Iterable[Container] = (),
     adopted_from: str | None = None,
+    *,
+    natives: bool = True,
 ) -> None:
-    """Refuse a bot that also belongs to another profile, a native one or a running container."""
+    """Refuse a bot that also belongs to another profile, one of the `natives` or a running container."""
     if not (own := platforms.bots(agent_config)):
         return
-    for holder, fingerprints, other_way in _bot_holders(store, name, agent_config, running, adopted_from):
+    theirs = _native_holders(name, adopted_from) if natives else ()
+    for holder, fingerprints, other_way in chain(
+        _our_holders(store, name, own), theirs, _live_holders(running)
+    ):
         for bot in own:
             if bot.fingerprint in fingerprints:
                 verb = "set" if store.exists(name) else "create"
@@ -126,7 +141,7 @@ def check_bots(
                     if bot.platform == "telegram"
                     else f"Give it its own in {store.profiles_dir / name / 'data/.env'}"
                 )
-                raise Conflict(
+                raise BotTaken(
                     f"its {bot.label} already belongs to {holder}",
                     _ONE_GATEWAY_PER_BOT,
                     f"{fix}\n{other_way}",
@@ -141,6 +156,12 @@ def check_allowed_users(name: str, agent_config: AgentConfig) -> None:
             "Anyone who finds a bot can write to it, and this one runs commands.",
             f"Name yours: {command(f'profile set {name} --allowed-users YOUR_TELEGRAM_ID')}",
         )
+
+
+def running_besides(runtime: Runtime, *names: str) -> list[Container]:
+    """Return every live container on the engine but those of these profiles."""
+    own = set(map(runtime.container_name, names))
+    return [one for one in runtime.engine.containers() if one.is_live and one.name not in own]
 
 
 def bot_fingerprints(agent_config: AgentConfig) -> list[str]:
@@ -192,16 +213,14 @@ def _fingerprints_of(profile: Profile) -> list[str]:
     return bot_fingerprints(profile.agent_config)
 
 
-def _bot_holders(
-    store: Store, name: str, agent_config: AgentConfig, running: Iterable[Container], adopted_from: str | None
-) -> Iterator[tuple[str, list[str], str]]:
-    """Yield each owner of bots, with their fingerprints and another way to end a conflict with it.
+def _our_holders(store: Store, name: str, bots: Iterable[platforms.Bot]) -> Iterator[_Holder]:
+    for bot in bots:
+        if other := store.other_holder(name, _fingerprints_of, bot.fingerprint):
+            yield f"'{other}'", [bot.fingerprint], ""
 
-    Adopting leaves the token in the native files, so the adopted profile counts only while it runs.
-    """
-    for fingerprint in bot_fingerprints(agent_config):
-        if other := store.other_holder(name, _fingerprints_of, fingerprint):
-            yield f"'{other}'", [fingerprint], ""
+
+def _native_holders(name: str, adopted_from: str | None) -> Iterator[_Holder]:
+    """Adopting leaves the token in the native files, so the adopted profile counts only while it runs."""
     natives = {folder.resolve(): other for other, folder in native_profiles().items()}
     for folder, other in (({Path(adopted_from): name} if adopted_from else {}) | natives).items():
         try:
@@ -218,6 +237,9 @@ def _bot_holders(
                 theirs,
                 f"Or stop that gateway (pid {pid}) and its service, and start this one again.",
             )
+
+
+def _live_holders(running: Iterable[Container]) -> Iterator[_Holder]:
     for container in running:
         theirs = container.labels.get(BOTS_LABEL, "").split(",")
         yield f"the running container {container.name}", theirs, "Or stop that container's profile."

@@ -1,4 +1,8 @@
-"""What a clone copies from its source, and what it must leave behind."""
+"""What a clone copies from its source, and what any copy must leave behind.
+
+A bot, a login or a scheduled job can belong to only one profile. The steps that take one out work on a staged
+folder, and append a sentence for the user to `notes`.
+"""
 
 import json
 from collections.abc import Callable
@@ -11,13 +15,18 @@ from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.native import native_profiles
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.agent.roads import Road
-from orchestrator.files.atomic import write_file
+from orchestrator.errors import command
+from orchestrator.files import untrusted
+from orchestrator.files.atomic import remove_tree, write_file
 from orchestrator.files.mirror import Mirror
+from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_native, copy_profile, make_parents
 from orchestrator.profiles.claims import PORT_VARIABLE
 from orchestrator.store.profile import DATA, WORKSPACE, Profile
 from orchestrator.store.store import active_name
+
+_OF_THE_BOT = (fates.PAIRING, fates.CHATS)
 
 
 class Source(NamedTuple):
@@ -99,15 +108,62 @@ def copy_state(
     left.logins += named.pop(fates.LOGINS, [])
     left.pairing = bool(named.pop(fates.PAIRING, None))
     left.files = list(road.describe(named))
-    left.paused_jobs = pause_jobs(target / DATA, f"copied from {source.title}")
+    left.paused_jobs = _pause_jobs(target / DATA, f"copied from {source.title}")
 
 
-def pause_jobs(data_dir: Path, reason: str) -> int:
+def _pause_jobs(data_dir: Path, reason: str) -> int:
     """Pause the cron jobs of a copy, so that they do not run twice. Return how many there are."""
     jobs = [cron.paused(job, reason) for job in cron.jobs(AgentConfig(data_dir))]
     if jobs:
         write_file(data_dir / layout.JOBS, cron.jobs_text(AgentConfig(data_dir), jobs))
     return len(jobs)
+
+
+def drop_bots(agent_config: AgentConfig, name: str, notes: list[str]) -> AgentConfig:
+    """Delete the pairing data, and return the agent's settings without their bots."""
+    agent_config, settings = without_platforms(agent_config)
+    remove_matching(agent_config.folder, lambda path: fates.ENTRIES.find(path)[0] in _OF_THE_BOT)
+    if settings:
+        notes.append(f"Left behind: {escaped(', '.join(settings))}")
+    notes.append(f"It has no bot. To give it one: {command(f'profile set {name} --bot-token-stdin')}")
+    return agent_config
+
+
+def drop_logins(agent_config: AgentConfig, name: str, notes: list[str]) -> None:
+    """Remove OAuth logins from the settings, since refreshing one here would log its original holder out."""
+    keys, logins = auth.static_keys(agent_config)
+    if logins:
+        write_file(agent_config.folder / layout.AUTH, json.dumps(keys, indent=2))
+    files, memory_logins = memory_identity.copied_settings_files(agent_config)
+    for file, text in files.items() if memory_logins else ():
+        write_file(agent_config.folder / file, text)
+    if logins := logins + memory_logins:
+        notes.append(
+            f"Left behind: logins ({escaped(', '.join(logins))}), which only one holder can refresh. "
+            f"To log in: {command(f'-p {name} auth add PROVIDER')}"
+        )
+
+
+def pause_copied_jobs(agent_config: AgentConfig, name: str, why: str, notes: list[str]) -> None:
+    """Pause the cron jobs, so that none runs in two profiles."""
+    if any(job.get("enabled", True) for job in cron.jobs(agent_config)):
+        count = _pause_jobs(agent_config.folder, why)
+        notes.append(
+            f"Cron jobs are paused ({count}): {why}. To resume one: {command(f'-p {name} cron resume ID')}"
+        )
+
+
+def remove_matching(folder: Path, matches: Callable[[str], bool]) -> None:
+    """Delete what matches at any depth in the folder. No link is followed."""
+    outermost = untrusted.walk(
+        folder, lambda entry: "/" not in entry.path or not matches(entry.path.rpartition("/")[0])
+    )
+    found = [entry for entry in outermost if matches(entry.path)]
+    for entry in found:
+        if entry.is_dir:
+            remove_tree(folder / entry.path)
+        else:
+            (folder / entry.path).unlink()
 
 
 def _copy(

@@ -19,17 +19,14 @@ def with_own_identity(store: Store, name: str, agent_config: AgentConfig) -> tup
     own = agent_config.env.get(OWN)
     if own and own not in store.survey(lambda other: other.agent_config.env.get(OWN), besides=name).values():
         agent_config = memory_identity.with_own_identity(agent_config, own)
-    else:
-        agent_config = memory_identity.with_new_memory_identity(agent_config, name)
+        return agent_config, identity_files(agent_config, own)
+    return with_new_identity(name, agent_config)
+
+
+def with_new_identity(name: str, agent_config: AgentConfig) -> tuple[AgentConfig, Files]:
+    """Return the settings and files for an identity that no profile has had."""
+    agent_config = memory_identity.with_new_memory_identity(agent_config, name)
     return agent_config, identity_files(agent_config, agent_config.env[OWN])
-
-
-def initial_files(store: Store, name: str, agent_config: AgentConfig) -> Files:
-    """Return a new profile's settings files, with a unique memory identity unless the user chose one."""
-    if not agent_config.env.get(OWN) or agent_config.env.get(SHARES):
-        return agent_config.files()
-    agent_config, files = with_own_identity(store, name, agent_config)
-    return agent_config.files() | files
 
 
 def shared_with(other: Profile, name: str, agent_config: AgentConfig) -> tuple[AgentConfig, Files]:

@@ -40,12 +40,12 @@ def grants_after_delete(holders: Iterable[Profile], name: str, profile_id: str) 
 
 def grants_after_return(holders: Iterable[Profile], name: str, profile_id: str) -> Files:
     """Return the files to write so that the suspended grants to a profile count again."""
+    return _edited(holders, profile_id, lambda old: lists_after_return(old, name, profile_id))
 
-    def change(old: Delegation) -> Lists:
-        names = (*old.profiles, name) if profile_id in old.suspended else old.profiles
-        return names, [one for one in old.suspended if one != profile_id]
 
-    return _edited(holders, profile_id, change)
+def lists_after_return(old: Delegation, name: str, profile_id: str) -> Lists:
+    names = (*old.profiles, name) if profile_id in old.suspended else old.profiles
+    return names, [one for one in old.suspended if one != profile_id]
 
 
 def changed_keys(old: Delegation, names: Sequence[str], suspended: Sequence[str]) -> dict[str, object]:

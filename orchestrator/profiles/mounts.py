@@ -1,6 +1,7 @@
 """The rules for mounts: no two containers overlap, unless the folder is shared and read-only for both."""
 
 import logging
+import os
 import shlex
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from orchestrator.engines.kubernetes.cluster import no_host_folders
 from orchestrator.engines.spec import PROFILE_LABEL, SHARED_LABEL, STORE_LABEL, Container
 from orchestrator.errors import Conflict, HermesError, InvalidFile, NotFound, command
 from orchestrator.files.places import FolderIndex, Place
+from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import Store
@@ -33,31 +35,47 @@ def check(
     machine: Machine, name: str, mounts: Sequence[ExtraMount], running: Iterable[Container] = ()
 ) -> None:
     """Refuse mounts that are missing or forbidden, or overlap each other, a profile's or a container's."""
-    if not mounts:
-        return
-    if machine.runtime.is_remote:
+    if mounts and machine.runtime.is_remote:
         raise no_host_folders(mounts[-1].source)
     for index, mount in enumerate(mounts):
-        place = _existing_folder(mount)
-        _check_target(mount, mounts[:index])
-        _check_allowed(machine.store, mount, place)
-        for earlier in mounts[:index]:
-            if place.overlaps(Place.of(earlier.source)):
-                raise Conflict(
-                    f"{_describe(mount, place)} overlaps {earlier.source}, which '{name}' already mounts",
-                    fix="Keep one of the two.",
-                )
-        for one in _overlapping(machine.store, place):
-            if not (_is_shareable(mount) and _is_shareable(one)) and (
-                other := machine.store.other_holder(name, _mounts_of, one)
-            ):
-                raise _conflict(_describe(mount, place), one.source, f"'{other}'", _way_to_share(other, one))
-        _check_running(_describe(mount, place), place, _is_shareable(mount), running)
+        check_one(machine.store, name, mount, mounts[:index], running)
+
+
+def check_one(
+    store: Store, name: str, mount: ExtraMount, earlier: Sequence[ExtraMount], running: Iterable[Container]
+) -> None:
+    """Do what `check` does for one mount. `earlier` are those of the same profile that come before it."""
+    place = _existing_folder(mount)
+    described = _describe(mount, place)
+    _check_target(mount, earlier)
+    _check_allowed(store, mount, place)
+    for one in earlier:
+        if place.overlaps(Place.of(one.source)):
+            raise Conflict(
+                f"{described} overlaps {one.source}, which '{name}' already mounts",
+                fix="Keep one of the two.",
+            )
+    for one in _overlapping(store, place):
+        is_shared = _is_shareable(mount) and _is_shareable(one)
+        if not is_shared and (other := store.other_holder(name, _mounts_of, one)):
+            raise _conflict(described, one.source, f"'{other}'", _way_to_share(other, one))
+    _check_running(described, place, _is_shareable(mount), running)
+
+
+def left_behind(name: str, mount: ExtraMount, why: str) -> str:
+    """Return the note for a mount that an arriving profile does not get."""
+    add = command(f"mount add {name} PATH")
+    return escaped(f"Left behind: the mount of {mount.source} ({why}). To add it: {add}")
 
 
 def check_own_folders(profile: Profile, running: Iterable[Container]) -> None:
-    """Refuse a data or workspace folder that is missing, is a link, or is mounted by another container."""
+    """Refuse a data or workspace folder that is missing, is a link, or is mounted by another container.
+
+    A workspace that is simply not there passes: it is made when the profile's lock is next taken.
+    """
     for folder in (profile.data_dir, profile.workspace_dir):
+        if folder == profile.workspace_dir and not os.path.lexists(folder):
+            continue
         if folder.is_symlink() or not folder.is_dir():
             raise InvalidFile(
                 f"{folder} is {'a link' if folder.is_symlink() else 'missing'}",

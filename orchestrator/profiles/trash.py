@@ -6,7 +6,7 @@ from pathlib import Path
 
 from orchestrator.errors import NotFound, command
 from orchestrator.files.atomic import make_private_folder
-from orchestrator.profiles.grants import grants_after_delete, grants_after_return
+from orchestrator.profiles.grants import grants_after_delete
 from orchestrator.store import identity
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store, active_after_delete
@@ -32,7 +32,7 @@ def trashed(store: Store, name: str | None = None) -> list[Trashed]:
     """List the deleted profiles, oldest first. With a name, list only those, and fail if there is none."""
     found = [
         Trashed(folder.stem, datetime.strptime(folder.suffix[1:], _STAMP).replace(tzinfo=UTC), folder)
-        for folder in (store.root / "trash").glob(f"*.{'[0-9]' * 8}T{'[0-9]' * 12}Z")
+        for folder in store.trash_dir.glob(f"*.{'[0-9]' * 8}T{'[0-9]' * 12}Z")
         if name in (None, folder.stem)
     ]
     if name is not None and not found:
@@ -47,7 +47,7 @@ def all_profiles(store: Store) -> list[Profile]:
 
 def move_in(store: Store, profile: Profile) -> Path:
     """Move a stopped profile to the trash and suspend the grants to it. Return its new folder."""
-    folder = make_private_folder(store.root / "trash") / f"{profile.name}.{datetime.now(UTC):{_STAMP}}"
+    folder = make_private_folder(store.trash_dir) / f"{profile.name}.{datetime.now(UTC):{_STAMP}}"
     with store.locked():
         files = grants_after_delete(all_profiles(store), profile.name, identity.id_of(profile))
         files |= active_after_delete(store, profile.name)
@@ -58,12 +58,9 @@ def move_in(store: Store, profile: Profile) -> Path:
     return folder
 
 
-def move_out(store: Store, profile: Profile) -> None:
-    """Move a profile out of the trash, with its grants and incidents. The caller holds the store's lock."""
-    name = profile.name
-    files = grants_after_return(all_profiles(store), name, identity.id_of(profile))
-    incidents = incident_moves(profile.folder / _INCIDENTS, name, store.incidents_dir, name)
-    store.write(files, [*incidents, (profile.folder, store.require_free_name(name))])
+def incidents_back(store: Store, deleted: Profile) -> list[tuple[Path, Path]]:
+    """List the moves that open a deleted profile's incidents again."""
+    return incident_moves(deleted.folder / _INCIDENTS, deleted.name, store.incidents_dir, deleted.name)
 
 
 def incident_moves(source: Path, name: str, target: Path, new_name: str) -> list[tuple[Path, Path]]:

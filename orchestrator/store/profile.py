@@ -122,10 +122,21 @@ class Profile:
             model_url(self.agent_config) if self.config.model_address is None else self.config.model_address
         )
 
-    def with_config(self, profile_config: ProfileConfig) -> "Profile":
-        """Return the profile as it would be with another profile.toml."""
+    @property
+    def is_readable(self) -> bool:
+        """Whether its profile.toml is there and valid."""
+        with suppress(HermesError):
+            return bool(self.config)
+        return False
+
+    def with_config(
+        self, profile_config: ProfileConfig, agent_config: AgentConfig | None = None
+    ) -> "Profile":
+        """Return the profile as it would be with another profile.toml, and other settings of its agent."""
         other = Profile(self.name, self.folder)
         vars(other)["config"] = profile_config
+        if agent_config:
+            vars(other)["agent_config"] = agent_config
         return other
 
     def started_with(self) -> dict[str, str]:

@@ -32,7 +32,9 @@ class Selection:
         return [choose_profile(store, self.default).name]
 
 
-def attempt_each(names: Iterable[str], action: Callable[[str], T]) -> Iterator[tuple[str, T | HermesError]]:
+def for_each_profile(
+    names: Iterable[str], action: Callable[[str], T]
+) -> Iterator[tuple[str, T | HermesError]]:
     """Yield each name with its result or its failure, one at a time. A failure does not stop the rest."""
     for name in names:
         try:
@@ -41,7 +43,10 @@ def attempt_each(names: Iterable[str], action: Callable[[str], T]) -> Iterator[t
             yield name, error
 
 
-def attempt_at_once(names: Iterable[str], action: Callable[[str], T]) -> list[tuple[str, T | HermesError]]:
-    """Do what `attempt_each` does in up to _AT_ONCE threads, and return once all have ended."""
+def for_all_at_once(names: Iterable[str], action: Callable[[str], T]) -> list[tuple[str, T | HermesError]]:
+    """Do what `for_each_profile` does in up to _AT_ONCE threads, and return once all have ended."""
     with thread_pool(_AT_ONCE) as pool:
-        return list(pool.map(lambda name: next(attempt_each([name], action)), names))
+        return list(pool.map(lambda name: next(for_each_profile([name], action)), names))
+
+
+attempt_each, attempt_at_once = for_each_profile, for_all_at_once

@@ -4,7 +4,6 @@ A change is prepared in a staging folder and then renamed into place under the s
 whole or not at all.
 """
 
-import copy
 import logging
 import os
 import threading
@@ -12,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import platformdirs
 
@@ -20,7 +19,7 @@ from orchestrator.errors import Conflict, HermesError, NotFound, command, did_yo
 from orchestrator.files import atomic, locks
 from orchestrator.files.schema import read_toml
 from orchestrator.files.text import expand_user
-from orchestrator.store.profile import NAME, WANTED, Profile, check_name
+from orchestrator.store.profile import NAME, WANTED, WORKSPACE, Profile, check_name
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -36,39 +35,25 @@ class Store:
         self.runs_dir = self.root / "runs"
         self.pieces_dir = self.root / "pieces"
         self.snapshots_dir = self.root / "snapshots"
+        self.trash_dir = self.root / "trash"
+        self.staging_dir = self.root / "staging"
         self.supervisor_dir = self.root / "supervisor"
         self.incidents_dir = self.supervisor_dir / "incidents"
         self.locks_dir = self.root / "locks"
         self.settings_file = self.root / "settings.toml"
         self._journal = self.root / "moves.json"
         self._warned: set[str] = set()
-        self._cache: dict[Hashable, Any] | None = None
-        self._cache_lock = threading.RLock()
 
-    def reading_once(self) -> Self:
-        """Make a view that reads each profile's files once, for a report that compares all with all.
+    def reading_once(self) -> "ProfileSet":
+        return ProfileSet(self)
 
-        It never sees a later change, so nothing may be started or saved through it.
-        """
-        view = copy.copy(self)
-        view._cache = {}
-        return view
-
-    def limited_to(self, *names: str) -> Self:
-        """Make a view as `reading_once` does, in which `profiles` gives only these."""
-        view = self.reading_once()
-        view.once(Profile, lambda: [Profile(name, self.profiles_dir / name) for name in names])
-        return view
+    def limited_to(self, *names: str) -> "ProfileSet":
+        """Return a view that has only these profiles."""
+        return ProfileSet(self, (Profile(name, self.profiles_dir / name) for name in names))
 
     def once(self, key: Hashable, make: Callable[[], T]) -> T:
-        """Call `make`, or in a view from `reading_once`, reuse what it gave for this key."""
-        if self._cache is None:
-            return make()
-        with self._cache_lock:
-            if key not in self._cache:
-                self._cache[key] = make()
-            cached: T = self._cache[key]
-            return cached
+        """Call `make`. A `ProfileSet` keeps what it gave for this key."""
+        return make()
 
     def names(self) -> list[str]:
         self.finish_interrupted_change()
@@ -82,20 +67,13 @@ class Store:
         return bool(NAME.fullmatch(name)) and (self.profiles_dir / name).is_dir()
 
     def profile(self, name: str) -> Profile:
-        """Return the profile of that name, or fail with the closest name.
-
-        A missing workspace is made, since git and many backup tools drop an empty folder.
-        """
+        """Return the profile of that name, or fail with the closest name."""
         if not self.exists(name):
             raise NotFound(
                 f"there is no profile named {name[:80]!r}",
                 fix=f"{did_you_mean(name, self.names())}See them all: {command('profile list')}",
             )
-        profile = Profile(name, self.profiles_dir / name)
-        with suppress(OSError):
-            if profile.folder.stat().st_uid == os.geteuid():  # under sudo, the agent could not write to it
-                profile.workspace_dir.mkdir(mode=0o700)
-        return profile
+        return Profile(name, self.profiles_dir / name)
 
     def profiles(self) -> list[Profile]:
         return self.once(Profile, lambda: [Profile(name, self.profiles_dir / name) for name in self.names()])
@@ -152,7 +130,7 @@ class Store:
                 f"a profile named '{name}' already exists",
                 fix=fix or f"Choose another name, or see it: {command(f'profile show {name}')}",
             )
-        return atomic.make_private_folder(self.profiles_dir) / name
+        return self.profiles_dir / name
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -164,9 +142,18 @@ class Store:
             atomic.finish_moves(self._journal)
             yield
 
-    def profile_locked(self, name: str) -> AbstractContextManager[None]:
-        """Hold a profile's lock, as needed to replace its container or its folder."""
-        return self.lock(f"profile-{check_name(name)}")
+    @contextmanager
+    def profile_locked(self, name: str) -> Iterator[None]:
+        """Hold a profile's lock, as needed to replace its container or its folder.
+
+        A missing workspace is made first, since git and many backup tools drop an empty folder.
+        """
+        with self.lock(f"profile-{check_name(name)}"):
+            folder = self.profiles_dir / name
+            with suppress(OSError):
+                if folder.stat().st_uid == os.geteuid():  # under sudo, the agent could not write to it
+                    (folder / WORKSPACE).mkdir(mode=0o700)
+            yield
 
     def is_busy(self, name: str) -> bool:
         """Tell whether anyone holds the profile's lock."""
@@ -178,7 +165,7 @@ class Store:
 
         Folders that a killed process left are removed first.
         """
-        area = atomic.make_private_folder(self.root / "staging")
+        area = atomic.make_private_folder(self.staging_dir)
         with ExitStack() as stack:
             with self.locked():
                 for abandoned in [left for left in area.iterdir() if not locks.in_use(left)]:
@@ -217,6 +204,26 @@ class Store:
         if self._journal.exists():
             with self.locked():
                 pass
+
+
+class ProfileSet(Store):
+    """A view of a store that reads each profile's files once, for work that compares all with all.
+
+    It never sees a later change, so nothing may be started or saved through it. `profiles` take the place of
+    the store's own: some of them, or all as they will be after a change.
+    """
+
+    def __init__(self, store: Store, profiles: Iterable[Profile] | None = None) -> None:
+        vars(self).update(vars(store))
+        self._kept: dict[Hashable, Any] = {} if profiles is None else {Profile: list(profiles)}
+        self._keeping = threading.RLock()
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        with self._keeping:
+            if key not in self._kept:
+                self._kept[key] = make()
+            kept: T = self._kept[key]
+            return kept
 
 
 def default_root() -> Path:

@@ -6,16 +6,17 @@ arrive are named.
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from typing import Literal
 
 from orchestrator.agent.account import OFFICIAL_URLS
 from orchestrator.errors import HermesError, command
-from orchestrator.files.atomic import write_file
-from orchestrator.files.text import escaped, read_text
-from orchestrator.files.toml_edit import edit_toml
+from orchestrator.files.text import escaped
 from orchestrator.profiles import trash
+from orchestrator.profiles.draft import Draft, OnClash
 from orchestrator.relay.keys import lacking_key
 from orchestrator.store.identity import id_of
-from orchestrator.store.profile import CONFIG_FILE, Profile
+from orchestrator.store.profile import Profile
 from orchestrator.store.settings import Settings
 from orchestrator.store.store import Store
 
@@ -32,17 +33,11 @@ PROFILE_ACCESS = {
 def last_word(store: Store, profile_id: str | None) -> Profile | None:
     """Return the deleted profile of this id, whose settings are newer than those of any of its snapshots."""
     deleted = [item.profile for item in reversed(trash.trashed(store))]
-    return next((one for one in deleted if is_readable(one) and id_of(one) == profile_id), None)
+    return next((one for one in deleted if one.is_readable and id_of(one) == profile_id), None)
 
 
-def is_readable(profile: Profile) -> bool:
-    with suppress(HermesError):
-        return bool(profile.config)
-    return False
-
-
-def keep_access(staged: Profile, today: Profile) -> list[str]:
-    """Write today's access into a staged profile.toml, and return a note if it held any other.
+def keep_access(staged: Draft, today: Profile, *, prefix: str = "") -> Draft:
+    """Give a staged profile today's access, with a note that opens with `prefix` if it had any other.
 
     The ids of the relay's keys are joined, since the older data may name the provider of an older key.
     """
@@ -54,22 +49,29 @@ def keep_access(staged: Profile, today: Profile) -> list[str]:
     keys = tuple(dict.fromkeys((*today.config.relay_keys, *staged.config.relay_keys)))
     if keys != staged.config.relay_keys:
         changes["relay_keys"] = list(keys)
-    edit_config(staged, changes)
     see = command(f"profile show {staged.name}")
-    return [f"It keeps its present {', '.join(kept)}, not the snapshot's. See: {see}"] if kept else []
+    notes = (
+        [f"{prefix}It keeps its present {', '.join(kept)}, not the snapshot's. See: {see}"] if kept else []
+    )
+    return staged.with_settings(changes).noting(*notes)
 
 
-def edit_config(staged: Profile, changes: Mapping[str, object]) -> None:
-    """Set dotted keys in a staged profile.toml. None removes one."""
-    if changes:
-        path = staged.folder / CONFIG_FILE
-        write_file(path, edit_toml(read_text(path), changes))
-        vars(staged).pop("config", None)
+def returning(staged: Draft) -> Draft:
+    """Return a profile that comes back as it was, less the port and the mounts that are no longer free."""
+    return replace(staged, on_clash=OnClash(port="reassign", mounts="drop", wished_port=staged.config.port))
+
+
+def replacing(staged: Draft, live: Profile, bots: Literal["refuse", "keep"] = "refuse") -> Draft:
+    """Return a profile that takes the place of its `live` self, on the port that this has now."""
+    rule = returning(staged).on_clash._replace(bots=bots)
+    if live.is_readable:
+        staged, rule = staged.on_port(live.config.port), OnClash(bots=bots)
+    return replace(staged, replaces=True, on_clash=rule)
 
 
 def named_grants(store: Store, profile: Profile) -> list[str]:
     """Return a sentence for each thing that a profile which has just arrived may reach or use."""
-    if not is_readable(profile):
+    if not profile.is_readable:
         return []
     return [escaped(f"'{profile.name}' {grant}.") for grant in _grants(store, profile)]
 

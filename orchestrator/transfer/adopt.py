@@ -1,31 +1,73 @@
-"""The steps of adopting a native Hermes Agent profile. Nothing is written to the native one."""
+"""Adopts a native Hermes Agent profile. Nothing is written to the native one."""
 
 import logging
 import shlex
+from collections.abc import Iterator
 from pathlib import Path
 
 from orchestrator import units
 from orchestrator.agent import layout
 from orchestrator.agent.config import AgentConfig
-from orchestrator.agent.native import native_profiles, native_root
+from orchestrator.agent.native import gateway_pid, native_profiles, native_root
 from orchestrator.agent.roads import Road
 from orchestrator.errors import Conflict, HermesError, NotFound, command, did_you_mean
+from orchestrator.files.atomic import make_private_folder
 from orchestrator.files.places import Place
 from orchestrator.files.text import escaped, expand_user
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_native
-from orchestrator.profiles.claims import check_bots
+from orchestrator.profiles.claims import bot_fingerprints, check_bots
+from orchestrator.profiles.clone import drop_logins, pause_copied_jobs
+from orchestrator.profiles.create import blank_config
 from orchestrator.snapshots.limits import check_room, measure
-from orchestrator.store.profile import DATA
+from orchestrator.store.profile import DATA, Profile
+from orchestrator.store.selection import for_each_profile
 from orchestrator.store.store import Store
-from orchestrator.transfer.register import Imported, left_behind
+from orchestrator.transfer.arrival import Imported, add_moved_profile, left_behind
 
 log = logging.getLogger(__name__)
 _NAMES_SHOWN = 5
 _HONCHO_HOST = "HERMES_HONCHO_HOST"
 
 
-def find_native(reference: str | None) -> tuple[str, Path]:
+def adopt_profiles(
+    machine: Machine, source: str | None, name: str | None, image: str | None, *, everyone: bool = False
+) -> Iterator[tuple[str, Imported | HermesError]]:
+    """Copy a native profile into the store, or `everyone` that is not here yet, and yield each outcome.
+
+    `source` is its folder or name, by default the main one. `name` is its name here, by default its own.
+    """
+    if everyone:
+        sources = _not_yet_adopted(machine.store)
+    else:
+        native_name, folder = _find_native(source)
+        sources = {name or native_name: folder}
+    return for_each_profile(sources, lambda name: _adopt(machine, sources[name].resolve(), name, image))
+
+
+def _adopt(machine: Machine, source: Path, name: str, image: str | None) -> Imported:
+    try:
+        with_another_name = command(f"profile adopt {shlex.quote(str(source))} --name NAME")
+        machine.store.require_free_name(name, f"Choose another: {with_another_name}")
+        _check_source(machine.store, source)
+        native_pid = gateway_pid(source)
+        with machine.store.staging() as staging:
+            staged = Profile(name, make_private_folder(staging / name))
+            notes = _copy_native_data(machine, source, staged.data_dir, name)
+            agent_config = with_native_memory_identity(staged.agent_config, source)
+            drop_logins(agent_config, name, notes)
+            # A profile with a bot cannot start while the native gateway runs, so its jobs may stay on.
+            if native_pid and not bot_fingerprints(agent_config):
+                pause_copied_jobs(agent_config, name, "the native gateway runs them too", notes)
+            blank = blank_config()
+            config = blank.model_copy(update={"adopted_from": str(source), "image": image or blank.image})
+            adopted = add_moved_profile(machine, staged, config, agent_config, notes)
+    except HermesError as error:
+        raise error.within(f"{source} was not adopted") from None
+    return _with_start_warnings(machine.store, adopted, source, native_pid)
+
+
+def _find_native(reference: str | None) -> tuple[str, Path]:
     """Return a native profile's name and folder, given either one. The default is the main profile."""
     known = native_profiles()
     if reference in known:
@@ -44,7 +86,7 @@ def find_native(reference: str | None) -> tuple[str, Path]:
     return names.get(folder.resolve(), folder.resolve().name.lstrip(".").lower()), folder
 
 
-def not_yet_adopted(store: Store) -> dict[str, Path]:
+def _not_yet_adopted(store: Store) -> dict[str, Path]:
     """Return the folder of each native profile that none of ours was adopted from, by its name."""
     if not (natives := native_profiles()):
         raise NotFound(
@@ -59,7 +101,7 @@ def not_yet_adopted(store: Store) -> dict[str, Path]:
     return remaining
 
 
-def check_source(store: Store, source: Path) -> None:
+def _check_source(store: Store, source: Path) -> None:
     """Refuse a native profile whose settings do not parse, or whose folder overlaps the store."""
     native = AgentConfig.load(source, follow_links=True).checked()
     if Place.of(native.folder).overlaps(Place.of(store.root)):
@@ -69,7 +111,7 @@ def check_source(store: Store, source: Path) -> None:
         )
 
 
-def copy_native_data(machine: Machine, source: Path, data: Path, name: str) -> list[str]:
+def _copy_native_data(machine: Machine, source: Path, data: Path, name: str) -> list[str]:
     """Copy a native profile's files to `data`, and return notes on what was left behind."""
     road = Road("adopt")
     size = measure(source, road.carries, machine.settings.snapshots.max_size).size
@@ -93,7 +135,7 @@ def with_native_memory_identity(agent_config: AgentConfig, source: Path) -> Agen
     return agent_config.edited({_HONCHO_HOST: f"hermes_{source.name}"})
 
 
-def with_start_warnings(store: Store, adopted: Imported, source: Path, native_pid: int | None) -> Imported:
+def _with_start_warnings(store: Store, adopted: Imported, source: Path, native_pid: int | None) -> Imported:
     """Add notes on a bot that the native side still uses, and on a native gateway that still runs."""
     notes, can_start = list(adopted.notes), adopted.can_start
     try:

@@ -1,4 +1,4 @@
-"""The steps of exporting a profile, in the layout that Hermes Agent itself imports.
+"""Exports a profile, in the layout that Hermes Agent itself imports.
 
 Only what the table of fates lets out is copied. Each step returns notes for the user on what it left out.
 """
@@ -6,6 +6,7 @@ Only what the table of fates lets out is copied. Each step returns notes for the
 import gzip
 import json
 import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
@@ -20,11 +21,11 @@ from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.agent.roads import Road
 from orchestrator.agent.secrets import SECRET_NAME, Redactor, holds_secret, is_secret
-from orchestrator.errors import command
-from orchestrator.files.atomic import replacing, sync_folder, write_file
+from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.files.atomic import make_private_folder, replacing, sync_folder, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import Model
-from orchestrator.files.text import MAX_SETTINGS_BYTES
+from orchestrator.files.text import MAX_SETTINGS_BYTES, escaped, listed
 from orchestrator.files.untrusted import Entry, walk
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_profile
@@ -33,7 +34,8 @@ from orchestrator.relay.keys import with_key_put_back
 from orchestrator.snapshots.archive import pack
 from orchestrator.snapshots.limits import check_room, measure
 from orchestrator.store.profile import Profile
-from orchestrator.store.store import Store
+from orchestrator.store.selection import for_each_profile
+from orchestrator.store.store import Store, choose_profile
 
 LABEL = "hermesctl-export.json"
 # At any depth: a skill often keeps its own credentials beside its code.
@@ -68,7 +70,61 @@ class Contents:
         return Road("export", memory=self.memory, history=self.history, secrets=self.secrets)
 
 
-def copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Contents) -> list[str]:
+@dataclass(frozen=True)
+class Exported:
+    name: str
+    path: Path
+    notes: tuple[str, ...]
+    """What was left out."""
+
+
+def export_profile(
+    machine: Machine, name: str | None, path: Path | None, contents: Contents, confirm: Callable[[str], None]
+) -> Exported:
+    """Write a profile to a .tar.gz file, without its secrets unless `contents` has them.
+
+    By default that is the active profile, to NAME.tar.gz. `confirm` is asked before a file is replaced.
+    """
+    profile = choose_profile(machine.store, name)
+    path = (path or Path(f"{profile.name}.tar.gz")).absolute()
+    if path.is_file():
+        confirm(f"Replace {escaped(path)}?")
+    try:
+        if path.is_dir() or not path.parent.is_dir():
+            raise HermesError(f"{path} cannot be a file", fix="Name a file in a folder that exists.")
+        with machine.store.staging() as staging:
+            copy = make_private_folder(staging / "export") / profile.name
+            notes = _copy_contents(machine, profile, copy, contents)
+            label = Label(description=profile.config.description, holds_secrets=contents.secrets)
+            write_file(copy / LABEL, label.model_dump_json(indent=2))
+            if contents.secrets:
+                notes += _add_secrets(machine.store, profile, copy)
+            else:
+                notes += _remove_secrets(machine.store, profile, copy)
+            _write_export(copy, path)
+    except HermesError as error:
+        raise error.within(f"'{profile.name}' was not exported") from None
+    return Exported(profile.name, path, tuple(notes))
+
+
+def export_all_profiles(
+    machine: Machine, folder: Path, contents: Contents, confirm: Callable[[str], None]
+) -> Iterator[tuple[str, Exported | HermesError]]:
+    """Write each profile to NAME.tar.gz in a folder, and yield each outcome. `confirm` is asked once."""
+    if not folder.is_dir() and (folder.exists() or folder.name.endswith((".tar.gz", ".tgz"))):
+        raise UsageError(
+            f"{folder} is not a folder", fix="--all writes a file for each profile: name a folder."
+        )
+    paths = {name: folder / f"{name}.tar.gz" for name in machine.store.names()}
+    if existing := [path.name for path in paths.values() if path.is_file()]:
+        confirm(f"Replace {listed(existing)} in {escaped(folder.absolute())}?")
+    folder.mkdir(parents=True, exist_ok=True)
+    return for_each_profile(
+        paths, lambda name: export_profile(machine, name, paths[name], contents, lambda _: None)
+    )
+
+
+def _copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Contents) -> list[str]:
     """Copy the chosen parts of the profile's data directory to `copy`, without links.
 
     Files named like credentials, such as *.pem, are left out unless `contents.secrets` is set.
@@ -101,7 +157,7 @@ def copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Cont
     ]
 
 
-def add_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
+def _add_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
     """Write the profile's settings and static keys into the copy. OAuth logins are never added.
 
     A key that the relay keeps for this profile goes into its .env. One that profiles share there does not.
@@ -116,7 +172,7 @@ def add_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
     return [*_note("Left out, as logins that only one holder can refresh", logins), *lacking]
 
 
-def remove_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
+def _remove_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
     """Give the copy a config.yaml with no secrets, and blank the profile's and the relay's keys in its text.
 
     A binary or very large file that holds a key, such as a database, is deleted from the copy.
@@ -133,7 +189,7 @@ def remove_secrets(store: Store, profile: Profile, copy: Path) -> list[str]:
     ]
 
 
-def write_export(copy: Path, path: Path) -> None:
+def _write_export(copy: Path, path: Path) -> None:
     """Compress a staged copy, which is alone in its folder, into the file at `path`."""
     with replacing(path) as file, gzip.GzipFile("", "wb", 6, file) as stream:
         pack(walk(copy.parent), stream)

@@ -1,4 +1,4 @@
-"""The steps of importing an archive: our export, or Hermes Agent's `profile export` or `backup`."""
+"""Imports an archive: our export, or Hermes Agent's `profile export` or `backup`."""
 
 import gzip
 from dataclasses import dataclass, replace
@@ -8,30 +8,23 @@ from orchestrator.agent import layout, platforms
 from orchestrator.agent.account import endpoint_of, model_keys
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.roads import Road
-from orchestrator.errors import InvalidFile, NotFound, UsageError, command
+from orchestrator.errors import HermesError, InvalidFile, NotFound, UsageError, command
 from orchestrator.files import databases, untrusted
 from orchestrator.files.atomic import make_private_folder
 from orchestrator.machine import Machine
-from orchestrator.profiles.create import blank_config, register, with_new_identity
-from orchestrator.profiles.edit import Changes
+from orchestrator.profiles.change import change
+from orchestrator.profiles.clone import drop_logins, pause_copied_jobs, remove_matching
+from orchestrator.profiles.create import Base, blank_config, new_draft
 from orchestrator.relay.keyring import route_of
 from orchestrator.snapshots.archive import GZIP, ZIP, ZSTD, parse_manifest, starts_with
 from orchestrator.snapshots.encryption import is_encrypted
 from orchestrator.snapshots.snapshot import Damaged
 from orchestrator.snapshots.unpack import unpack_tar, unpack_zip
-from orchestrator.store.profile import DATA, WORKSPACE, Profile
+from orchestrator.store.profile import DATA, Profile
 from orchestrator.store.store import Store
 from orchestrator.transfer.adopt import with_native_memory_identity
+from orchestrator.transfer.arrival import Imported, add_moved_profile, arrived, left_behind
 from orchestrator.transfer.export import LABEL, Label
-from orchestrator.transfer.register import (
-    Imported,
-    drop_logins,
-    left_behind,
-    pause_imported_jobs,
-    register_imported,
-    remove_matching,
-    with_arrival_notes,
-)
 
 _PROFILE_FILES = (layout.CONFIG, layout.ENV, layout.SOUL, "state.db")
 
@@ -48,7 +41,28 @@ class StagedImport:
     notes: list[str]
 
 
-def unpack_import(path: Path, folder: Path, max_size: int) -> None:
+def import_archive(machine: Machine, archive: Path, name: str | None, only: str | None) -> list[Imported]:
+    """Make a profile of each one in an export or a backup. All are checked before the first is made.
+
+    `only` takes one of several, and `name` is its name here.
+    """
+    with machine.store.staging() as staging:
+        try:
+            unpacked = staging / "unpacked"
+            _unpack_import(archive, unpacked, machine.settings.snapshots.max_size)
+            chosen = _choose_profiles(_find_profiles(unpacked), name, only)
+            # The main profile's folder holds the others, so it moves last.
+            staged = [
+                _stage_import(machine.store, found, source, staging)
+                for found, source in reversed(chosen.items())
+            ]
+            return [_register_staged(machine, one) for one in reversed(staged)]
+        except HermesError as error:
+            cause = error.what.replace(f"{staging}/profiles/", "")
+            raise type(error)(f"{archive} was not imported: {cause}", error.detail, error.fix) from None
+
+
+def _unpack_import(path: Path, folder: Path, max_size: int) -> None:
     """Unpack a .tar.gz or .zip file into a new folder. Refuse anything else, and name the right command."""
     if path.is_dir():
         raise InvalidFile("it is a folder", fix=f"For a folder, use: {command('profile adopt PATH')}")
@@ -67,7 +81,7 @@ def unpack_import(path: Path, folder: Path, max_size: int) -> None:
         )
 
 
-def find_profiles(root: Path) -> dict[str, Path]:
+def _find_profiles(root: Path) -> dict[str, Path]:
     """Return the folder of each profile in an unpacked archive, by its name.
 
     An export has one folder, named for its profile. A backup is the whole of ~/.hermes.
@@ -87,7 +101,7 @@ def find_profiles(root: Path) -> dict[str, Path]:
     return profiles
 
 
-def choose_profiles(profiles: dict[str, Path], name: str | None, only: str | None) -> dict[str, Path]:
+def _choose_profiles(profiles: dict[str, Path], name: str | None, only: str | None) -> dict[str, Path]:
     """Apply `--only` and `--name`, and return the folders to import by their new names."""
     chosen = {found: folder for found, folder in profiles.items() if only in (None, found)}
     if not chosen or (name and len(chosen) > 1):
@@ -95,7 +109,7 @@ def choose_profiles(profiles: dict[str, Path], name: str | None, only: str | Non
     return {name or found: folder for found, folder in chosen.items()}
 
 
-def stage_import(store: Store, name: str, source: Path, staging: Path) -> StagedImport:
+def _stage_import(store: Store, name: str, source: Path, staging: Path) -> StagedImport:
     """Move one profile's files into a staged profile folder, and check them.
 
     What an import does not carry is removed, and its cron jobs are paused.
@@ -103,7 +117,6 @@ def stage_import(store: Store, name: str, source: Path, staging: Path) -> Staged
     store.require_free_name(name, "Choose another with --name.")
     source.chmod(0o700)
     data = source.rename(make_private_folder(staging / "profiles" / name) / DATA)
-    make_private_folder(data.with_name(WORKSPACE))
     raw = untrusted.read_bytes(data, LABEL)
     description = "" if raw is None else parse_manifest(Label, raw, LABEL).description
     road, here = Road("import"), store.profiles_dir / name / DATA
@@ -119,29 +132,24 @@ def stage_import(store: Store, name: str, source: Path, staging: Path) -> Staged
             )
     agent_config = AgentConfig.load(data).checked()
     drop_logins(agent_config, name, notes)
-    pause_imported_jobs(agent_config, name, "they came from an archive", notes)
+    pause_copied_jobs(agent_config, name, "they came from an archive", notes)
     return StagedImport(name, source, agent_config, description, notes)
 
 
-def register_staged(machine: Machine, staged: StagedImport) -> Imported:
+def _register_staged(machine: Machine, staged: StagedImport) -> Imported:
     """Add a staged profile to the store. With no .env or bot, it gets a new API key and memory identity."""
     name, agent_config, notes = staged.name, staged.agent_config, staged.notes
-    profile_config = blank_config().model_copy(update={"description": staged.description})
+    profile = Profile(name, agent_config.folder.parent)
+    config = blank_config().model_copy(update={"description": staged.description})
     if agent_config.env_text or platforms.bots(agent_config):
         agent_config = with_native_memory_identity(agent_config, staged.source)
-        imported = register_imported(machine, name, agent_config, profile_config, notes)
+        imported = add_moved_profile(machine, profile, config, agent_config, notes)
         return replace(imported, notes=(*imported.notes, *_lacking_key(machine.store, imported.profile)))
     # An archive with no keys is a template, not a profile being moved, so it gets a new identity.
     notes.append(f"It came without keys. To set one: {command(f'profile set {name} --api-key-stdin')}")
-    profile = register(
-        machine,
-        name,
-        agent_config.folder.parent,
-        with_new_identity(agent_config, name),
-        profile_config,
-        Changes(),
-    )
-    return with_arrival_notes(machine, profile, notes)
+    base = Base(config, agent_config)
+    change(machine, {profile: lambda draft: new_draft(draft, base, {})})
+    return arrived(machine, name, notes)
 
 
 def _lacking_key(store: Store, profile: Profile) -> list[str]:

@@ -1,137 +1,189 @@
-"""The steps of a restore: fitting an unpacked snapshot to this machine, and swapping it in.
+"""Restores a snapshot. The profile is touched only once the snapshot is unpacked and checked.
 
-Ports, bots and folders may have changed hands since the snapshot was taken. A snapshot from outside
-the store is not trusted to grant access to anything here.
+Ports, bots and folders may have changed hands since it was taken. A snapshot from outside the store is not
+trusted to grant access to anything here.
 """
 
 import logging
-import os
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 
-from orchestrator.agent import layout
-from orchestrator.agent.config import AgentConfig
+from orchestrator import units
 from orchestrator.errors import Conflict, HermesError, command
-from orchestrator.files.atomic import write_file
-from orchestrator.files.text import escaped
+from orchestrator.gateways.agent_data import arrival_notes, would_refuse
+from orchestrator.gateways.lifecycle import stopped, up
 from orchestrator.machine import Machine
-from orchestrator.profiles import mounts
-from orchestrator.profiles.claims import PORT_VARIABLE, allocate_port, check_bots
-from orchestrator.profiles.grants import Lists, changed_keys
-from orchestrator.profiles.replay import prevent_replay
-from orchestrator.relay.keyring import load_keyring
+from orchestrator.profiles import mounts, trash
+from orchestrator.profiles.change import change
+from orchestrator.profiles.claims import PORT_VARIABLE, BotTaken
+from orchestrator.profiles.clone import drop_bots, drop_logins, pause_copied_jobs
+from orchestrator.profiles.create import Base, inherited_config, new_draft
+from orchestrator.profiles.draft import Draft
+from orchestrator.profiles.grants import Lists, changed_keys, grants_after_return
 from orchestrator.snapshots.archive import Manifest
+from orchestrator.snapshots.catalog import find_snapshot
+from orchestrator.snapshots.encryption import NO_KEYS, Keys
 from orchestrator.snapshots.snapshot import Snapshot
-from orchestrator.snapshots.take import PARTS
-from orchestrator.store.identity import ProfileIndex, id_of
-from orchestrator.store.profile import DATA, ExtraMount, NetworkOverride, Profile, ProfileConfig
+from orchestrator.snapshots.take import take_snapshot
+from orchestrator.snapshots.verify import stage_snapshot
+from orchestrator.store.identity import ProfileIndex, id_of, save_id
+from orchestrator.store.profile import NetworkOverride, Profile, ProfileConfig
 from orchestrator.store.store import Store
-from orchestrator.transfer.access import edit_config, is_readable, keep_access, last_word
+from orchestrator.transfer.access import (
+    keep_access,
+    last_word,
+    named_grants,
+    named_lack,
+    replacing,
+    returning,
+)
 
 log = logging.getLogger(__name__)
 
 
-def swap_folders(store: Store, staged: Profile) -> None:
-    """Replace a stopped profile's data, workspace and profile.toml with the staged ones, in one transaction.
+@dataclass(frozen=True)
+class Restored:
+    snapshot: Snapshot
+    profile: Profile
+    notes: tuple[str, ...]
+    """What was left behind, and what will not work yet."""
+    safety: Snapshot | None = None
+    """A snapshot of what the profile held before."""
+    restarted: bool = False
 
-    The folders are exchanged whole, so that no old -wal file meets a restored database. Pending turns in the
-    restored data are marked as over.
+
+def restore_snapshot(
+    machine: Machine,
+    reference: str,
+    confirm: Callable[[str], None],
+    *,
+    sibling: str | None = None,
+    keys: Keys = NO_KEYS,
+    despite_corruption: bool = False,
+) -> Restored:
+    """Restore a snapshot over its own profile, in place of that profile if it is gone, or as a sibling.
+
+    `reference` is its id or file, or a profile's name for its latest. A `sibling` gets a new port and no bot.
+    `confirm` is asked before a profile's data is replaced, and raises to refuse. That profile is stopped,
+    saved in a snapshot of its own, and started again if it ran.
     """
-    folder, old = store.profile(staged.name).folder, staged.folder.with_name("replaced")
-    old.mkdir()
-    prevent_replay(staged.data_dir)
-    store.profile(staged.name).own_values_file.unlink(missing_ok=True)  # they were the old settings'
-    moves = [(folder / part, old / part) for part in PARTS if os.path.lexists(folder / part)]
-    store.move([*moves, *((staged.folder / part, folder / part) for part in PARTS)])
+    snapshot = find_snapshot(machine, reference, keys.or_configured(machine))
+    if sibling is not None:
+        machine.store.require_free_name(sibling)
+    elif snapshot.owner:
+        taken = units.local_time(snapshot.created)
+        confirm(f"Replace all that '{snapshot.owner}' holds with its snapshot of {taken}?")
+    name = sibling or snapshot.owner or _last_name(machine.store, snapshot)
+    with machine.store.staging() as staging, machine.store.profile_locked(name):
+        try:
+            if not sibling:
+                _require_own_profile(machine.store, snapshot, name)
+            folder, manifest = stage_snapshot(
+                machine, snapshot, staging, keys, despite_corruption=despite_corruption
+            )
+            snapshot = replace(snapshot, profile_id=snapshot.profile_id or manifest.profile_id)
+            staged = Profile(name, folder)
+            if sibling:
+                restored = _create_sibling(machine, snapshot, staged, manifest)
+            elif machine.store.exists(name):
+                restored = _replace_existing(machine, snapshot, staged, manifest)
+            else:
+                restored = _recreate(machine, snapshot, staged, manifest)
+        except HermesError as error:
+            raise error.within(f"{snapshot.id} was not restored") from None
+        store, profile = machine.store, restored.profile
+        granted = [] if restored.safety else named_grants(store, profile)
+        notes = (*restored.notes, *granted, *named_lack(store, profile), *arrival_notes(machine, profile))
+        return replace(restored, notes=notes, restarted=_restart(machine, restored))
 
 
-def fit_to_machine(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> list[str]:
-    """Edit the staged settings to fit this machine as it is now, and return notes on what changed.
+def _replace_existing(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> Restored:
+    """Stop the profile, take a snapshot of its present data, and swap the staged data in."""
+    store, profile = machine.store, machine.store.profile(staged.name)
 
-    It refuses if another profile now has one of the snapshot's bots. The caller holds the store's lock.
-    """
+    def edit(draft: Draft) -> Draft:
+        live = store.profile(draft.name)
+        return replacing(_with_access(store, snapshot, manifest, draft, live), live)
+
+    with _advising_a_sibling(snapshot):
+        change(machine, {staged: edit}, dry_run=True)  # so as not to stop it in vain
+        try:
+            with stopped(machine, profile) as ran:
+                safety = take_snapshot(machine, profile.name, "before-restore", as_file=True).snapshot
+                [draft] = change(machine, {staged: edit})
+        except KeyboardInterrupt:
+            outcome = "is as it was" if staged.data_dir.exists() else "had been restored by then"
+            log.info("Interrupted. '%s' %s.", profile.name, outcome)
+            raise
+    return Restored(snapshot, store.profile(profile.name), draft.notes, safety, restarted=ran)
+
+
+def _recreate(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> Restored:
+    """Bring back a profile that is not in the store, with the id that it had."""
     store = machine.store
-    require_free_bots(store, snapshot, staged)
-    live = store.profile(staged.name) if store.exists(staged.name) else None
-    is_in_place = bool(live and is_readable(live))
-    notes = settle_access(store, snapshot, staged, manifest, live)
-    if not is_in_place:
-        notes += drop_unusable_mounts(machine, staged)
-    port = live.config.port if live and is_in_place else allocate_port(machine, staged.config.port)
-    if port != staged.config.port:
-        edit_config(staged, {"port": port})
-        _update_port_variable(staged, port)
-    return notes
+    save_id(staged.folder, snapshot.profile_id)
+    with store.locked(), _advising_a_sibling(snapshot):
+        _require_own_profile(store, snapshot, staged.name)
+        granted = grants_after_return(trash.all_profiles(store), staged.name, id_of(staged))
+        [draft] = change(
+            machine,
+            {staged: lambda draft: returning(_with_access(store, snapshot, manifest, draft, None))},
+            files=granted if snapshot.own else {},
+        )
+    return Restored(snapshot, store.profile(staged.name), draft.notes)
 
 
-def settle_access(
-    store: Store, snapshot: Snapshot, staged: Profile, manifest: Manifest, live: Profile | None
-) -> list[str]:
+def _create_sibling(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> Restored:
+    """Make a new profile of the staged data, with its own port, paused jobs, and no bot, login or mount."""
+    store, name, notes = machine.store, staged.name, list[str]()
+    agent_config = drop_bots(staged.agent_config, name, notes).edited({PORT_VARIABLE: None})
+    drop_logins(agent_config, name, notes)
+    pause_copied_jobs(agent_config, name, f"copied from '{snapshot.profile}'", notes)
+
+    def edit(draft: Draft) -> Draft:
+        original = store.profile(snapshot.owner) if snapshot.owner else None
+        draft = _with_access(store, snapshot, manifest, draft, original)
+        lost = (mounts.left_behind(name, mount, "a sibling gets no mounts") for mount in draft.config.mounts)
+        return new_draft(draft.noting(*lost, *notes), Base(inherited_config(draft.config), agent_config), {})
+
+    [draft] = change(machine, {staged: edit})
+    return Restored(snapshot, store.profile(name), draft.notes)
+
+
+@contextmanager
+def _advising_a_sibling(snapshot: Snapshot) -> Iterator[None]:
+    try:
+        yield
+    except BotTaken as error:
+        sibling = command(f"snapshot restore {snapshot.reference} --as NEW")
+        fix = f"Take the bot from its holder first, or restore without it: {sibling}"
+        raise Conflict(error.what, error.detail, fix) from None
+
+
+def _with_access(
+    store: Store, snapshot: Snapshot, manifest: Manifest, staged: Draft, live: Profile | None
+) -> Draft:
     """Give a staged profile the access that its `live` or deleted self has, or else what the snapshot may.
 
     A snapshot from elsewhere may grant nothing here. Nor may one whose profile has an unreadable
     profile.toml, since what the user has taken away is then unknown.
     """
     today = live or last_word(store, snapshot.profile_id)
-    notes = [] if snapshot.own else _drop_keys_of_others(store, staged, today)
-    if today and is_readable(today):
-        return notes + keep_access(staged, today)
+    staged = staged if snapshot.own else _drop_keys_of_others(staged, today)
+    if today and today.is_readable:
+        return keep_access(staged, today)
     if snapshot.own and not today:
         names, suspended = _delegation_by_present_names(store, snapshot, manifest, staged.config)
-        edit_config(staged, changed_keys(staged.config.delegation, names, suspended))
-        return notes
+        return staged.with_settings(changed_keys(staged.config.delegation, names, suspended))
     why = "a snapshot from elsewhere opens no folder of this machine"
-    return notes + _drop_grants(staged, "the profile.toml that it replaced is broken" if today else why)
+    return _drop_grants(staged, "the profile.toml that it replaced is broken" if today else why)
 
 
-def drop_unusable_mounts(machine: Machine, staged: Profile) -> list[str]:
-    """Drop the mounts that this machine lacks or forbids, and return a note for each."""
-    kept: list[ExtraMount] = []
-    notes = []
-    for mount in staged.config.mounts:
-        try:
-            mounts.check(machine, staged.name, [*kept, mount])
-            kept.append(mount)
-        except HermesError as error:
-            notes.append(mount_note(staged.name, mount, error.what))
-    if notes:
-        edit_config(staged, {"mounts": [mount.model_dump(exclude_defaults=True) for mount in kept] or None})
-    return notes
-
-
-def require_free_bots(store: Store, snapshot: Snapshot, staged: Profile) -> None:
-    """Refuse if another profile now has one of the snapshot's bots."""
-    try:
-        agent_config = AgentConfig.load(staged.folder / DATA).checked()
-    except HermesError as error:
-        cause = error.what.replace(str(staged.folder), staged.name)
-        log.warning("it will not start until this is corrected: %s", cause)
-        return
-    try:
-        check_bots(store, staged.name, agent_config, adopted_from=staged.config.adopted_from)
-    except HermesError as error:
-        sibling = command(f"snapshot restore {snapshot.reference} --as NEW")
-        fix = f"Take the bot from its holder first, or restore without it: {sibling}"
-        raise Conflict(error.what, error.detail, fix) from None
-
-
-def mount_note(name: str, mount: ExtraMount, why: str) -> str:
-    """Return the note for a mount that was not restored."""
-    add = command(f"mount add {name} PATH")
-    return escaped(f"Left behind: the mount of {mount.source} ({why}). To add it: {add}")
-
-
-def _update_port_variable(staged: Profile, port: int) -> None:
-    """Update the port in .env if it is set there: a stale value would change it at the next start."""
-    with suppress(HermesError):  # `up` reports a file that does not parse
-        if PORT_VARIABLE in staged.agent_config.env:
-            edited = staged.agent_config.edited({PORT_VARIABLE: str(port)})
-            write_file(staged.data_dir / layout.ENV, edited.env_text)
-
-
-def _drop_grants(staged: Profile, why: str) -> list[str]:
+def _drop_grants(staged: Draft, why: str) -> Draft:
     """Drop the mounts, network and delegation. It gets the machine's egress, or none if it had limited it."""
     config = staged.config
-    notes = [mount_note(staged.name, mount, why) for mount in config.mounts]
+    notes = [mounts.left_behind(staged.name, mount, why) for mount in config.mounts]
     changes = changed_keys(config.delegation, (), ()) | ({"mounts": None} if config.mounts else {})
     egress = config.network.egress
     is_limited = egress not in (None, "open", "internet") and "internet" not in (egress or ())
@@ -142,19 +194,20 @@ def _drop_grants(staged: Profile, why: str) -> list[str]:
         notes.append(
             "Left behind: the other profiles that its subagents may work as, and so use the keys of."
         )
-    edit_config(staged, changes)
-    return notes
+    return staged.with_settings(changes).noting(*notes)
 
 
-def _drop_keys_of_others(store: Store, staged: Profile, today: Profile | None) -> list[str]:
+def _drop_keys_of_others(staged: Draft, today: Profile | None) -> Draft:
     """Drop the ids of keys that this relay keeps for other profiles. An id is no secret, and so no proof."""
-    own = today.config.relay_keys if today and is_readable(today) else ()
-    others = {key.id for account in load_keyring(store).kept for key in account.keys}.difference(own)
+    own = today.config.relay_keys if today and today.is_readable else ()
+    others = {key.id for account in staged.keyring.kept for key in account.keys}.difference(own)
     if others.isdisjoint(listed := staged.config.relay_keys):
-        return []
-    edit_config(staged, {"relay_keys": [one for one in listed if one not in others] or None})
+        return staged
+    staged = staged.with_settings({"relay_keys": [one for one in listed if one not in others] or None})
     give = command(f"profile set {staged.name} --api-key-stdin")
-    return [f"Left behind: a model key that the relay keeps for another profile. To give it one: {give}"]
+    return staged.noting(
+        f"Left behind: a model key that the relay keeps for another profile. To give it one: {give}"
+    )
 
 
 def _delegation_by_present_names(
@@ -169,3 +222,39 @@ def _delegation_by_present_names(
         ids = {name: id_of(profile) for name, profile in found.items() if profile}
     names = {one: index.name_of(one) for one in (*ids.values(), *profile_config.delegation.suspended)}
     return [name for name in names.values() if name], [one for one, name in names.items() if not name]
+
+
+def _last_name(store: Store, snapshot: Snapshot) -> str:
+    """Return the name that a snapshot's profile was deleted under, or else the one in the snapshot."""
+    deleted = ProfileIndex(item.profile for item in trash.trashed(store))
+    return deleted.name_of(snapshot.profile_id or "") or snapshot.profile
+
+
+def _require_own_profile(store: Store, snapshot: Snapshot, name: str) -> None:
+    """Refuse unless `name` is the snapshot's own profile, or that profile is gone and the name is free."""
+    owner = ProfileIndex(store.profiles()).find(snapshot.profile_id, snapshot.profile, snapshot.created)
+    if owner and owner.name != name:
+        raise Conflict(f"its profile has just become '{owner.name}'", fix="Run the command again.")
+    if owner is None and store.exists(name):
+        raise Conflict(
+            f"it was taken of another profile than the one that is now called '{name}'",
+            "A snapshot only ever replaces its own profile.",
+            f"Restore it beside that one: {command(f'snapshot restore {snapshot.reference} --as NEW')}\n"
+            f"Or, to get its bot back too, first free the name: {command(f'profile rename {name} NEW')}",
+        )
+
+
+def _restart(machine: Machine, restored: Restored) -> bool:
+    """Start a profile that ran before, unless its data is now too new for its agent. Tell if it runs."""
+    if not (restored.restarted and restored.safety):
+        return False
+    if would_refuse(machine, restored.profile):
+        restored.profile.wanted_marker.unlink(missing_ok=True)
+        return False
+    try:
+        up(machine, restored.profile.name)
+    except HermesError as error:
+        undo = f"Or undo the restore: {command(f'snapshot restore {restored.safety.id}')}"
+        what = f"{restored.snapshot.id} was restored, but {error.what}"
+        raise HermesError(what, error.detail, f"{error.fix}\n{undo}") from None
+    return True

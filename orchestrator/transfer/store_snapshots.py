@@ -7,7 +7,7 @@ profile's snapshot from elsewhere. Nothing is started: the old machine may still
 import json
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -19,21 +19,21 @@ from orchestrator.files.toml_edit import edit_toml
 from orchestrator.gateways.agent_data import arrival_notes
 from orchestrator.images.recipe import recipe_named
 from orchestrator.machine import Machine
+from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import check_bots, check_port
-from orchestrator.profiles.replay import prevent_replay
+from orchestrator.profiles.draft import Draft, OnClash
 from orchestrator.relay.keyring import ledger_dir, load_keyring, prices_file
 from orchestrator.relay.ledger import day_files
 from orchestrator.snapshots.archive import StoreManifest, read_manifest
-from orchestrator.snapshots.encryption import NO_KEYS, Keys, choose_recipients, is_encrypted
+from orchestrator.snapshots.encryption import Keys, choose_recipients, is_encrypted
 from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, SUFFIX, make_id
 from orchestrator.snapshots.take import PROFILES, RELAY, SETTINGS, STORE_FILES, take_store_snapshot
 from orchestrator.snapshots.verify import stage_store
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import load_settings
-from orchestrator.store.store import Store
+from orchestrator.store.store import ProfileSet, Store
 from orchestrator.transfer import access
-from orchestrator.transfer.restore import drop_unusable_mounts
 
 _LEFT_BEHIND = "Left behind: runs, earlier snapshots, the trash, images and the supervisor's service."
 _UNREPORTED = "restoring.json"
@@ -45,15 +45,6 @@ class StoreSnapshot:
     path: Path
     manifest: StoreManifest
     encrypted: bool
-
-
-@dataclass(frozen=True, kw_only=True)
-class StoreRestoreRequest:
-    path: Path
-    keys: Keys = NO_KEYS
-    despite_corruption: bool = False
-    dry_run: bool = False
-    """Only unpack and check the file. The store need not be empty."""
 
 
 def snapshot_store(
@@ -75,46 +66,36 @@ def snapshot_store(
     return StoreSnapshot(path.absolute(), take_store_snapshot(machine, path, recipients), bool(recipients))
 
 
-def restore_store(machine: Machine, request: StoreRestoreRequest) -> tuple[StoreSnapshot, list[str]]:
-    """Restore a snapshot into an empty store, as one change. Also return notes on what is missing here."""
-    store, path, keys = machine.store, expand_user(request.path), request.keys.or_configured(machine)
+def restore_store(
+    machine: Machine, path: Path, keys: Keys, *, despite_corruption: bool = False, dry_run: bool = False
+) -> tuple[StoreSnapshot, list[str]]:
+    """Restore a snapshot into an empty store, as one change. Also return notes on what is missing here.
+
+    A dry run only unpacks and checks the file, and the store need not be empty.
+    """
+    store, path, keys = machine.store, expand_user(path), keys.or_configured(machine)
     try:
         if not path.is_file():
             raise NotFound("there is no such file", fix="Check the path.")
         manifest = read_manifest(StoreManifest, path, keys)
         snapshot = StoreSnapshot(path.absolute(), manifest, is_encrypted(path))
-        if request.dry_run or (notes := _unreported_notes(store, manifest)) is None:
-            notes = _stage_and_move_in(machine, snapshot, keys, request)
+        if dry_run or (notes := _unreported_notes(store, manifest)) is None:
+            if not dry_run:
+                _require_empty(store)
+            with store.staging() as staging:
+                folder = stage_store(
+                    machine, snapshot.path, manifest, staging, keys, despite_corruption=despite_corruption
+                )
+                if dry_run:
+                    return snapshot, []
+                notes = _move_in(machine, folder, manifest)
     except HermesError as error:
         raise error.within(f"{escaped(path)} was not restored") from None
-    if not request.dry_run:
-        view = store.reading_once()
-        notes += [note for profile in view.profiles() for note in access.named_grants(view, profile)]
-        notes += _missing_here(machine.reopened())
-        (store.root / _UNREPORTED).unlink()
+    view = ProfileSet(store)
+    notes += [note for profile in view.profiles() for note in access.named_grants(view, profile)]
+    notes += _missing_here(machine.reopened().reading_once())
+    (store.root / _UNREPORTED).unlink()
     return snapshot, notes
-
-
-def _stage_and_move_in(
-    machine: Machine, snapshot: StoreSnapshot, keys: Keys, request: StoreRestoreRequest
-) -> list[str]:
-    store, manifest = machine.store, snapshot.manifest
-    if not request.dry_run:
-        _require_empty(store)
-    with store.staging() as staging:
-        folder = stage_store(
-            machine, snapshot.path, manifest, staging, keys, despite_corruption=request.despite_corruption
-        )
-        if request.dry_run:
-            return []
-        notes = [_LEFT_BEHIND, *_merge_settings(store, folder / SETTINGS)]
-        for name in manifest.profiles:
-            notes += _fit_profile(machine, Profile(name, folder / PROFILES / name))
-        write_file(
-            folder / _UNREPORTED, json.dumps({"format": 1, "of": str(manifest.created), "notes": notes})
-        )
-        _move_in(store, folder)
-    return notes
 
 
 def _unreported_notes(store: Store, manifest: StoreManifest) -> list[str] | None:
@@ -170,28 +151,31 @@ def _dotted(table: dict[str, object], prefix: str = "") -> dict[str, object]:
     return flat
 
 
-def _fit_profile(machine: Machine, staged: Profile) -> list[str]:
-    """End a staged profile's pending turns, and drop the mounts that this machine lacks or forbids.
+def _move_in(machine: Machine, folder: Path, manifest: StoreManifest) -> list[str]:
+    """Move a staged store's parts into the store, the profiles last. Return notes on what had to change.
 
-    One that is in this store's trash keeps the access that it has there.
+    Ports and bots come along as they are, as does a broken profile.toml, and `_missing_here` names each
+    clash. A profile that is in this store's trash keeps the access that it has there.
     """
-    prevent_replay(staged.data_dir)
-    if not access.is_readable(staged):  # a broken file comes along as it is, and `_missing_here` names it
-        return []
-    today = access.last_word(machine.store, id_of(staged))
-    kept = [f"'{staged.name}': {note}" for note in access.keep_access(staged, today)] if today else []
-    return kept + drop_unusable_mounts(machine, staged)
+    store = machine.store
 
+    def edit(draft: Draft) -> Draft:
+        if draft.is_readable and (today := access.last_word(store, id_of(draft))):
+            draft = access.keep_access(draft, today, prefix=f"'{draft.name}': ")
+        return replace(draft, on_clash=OnClash(port="keep", bots="keep", mounts="drop"))
 
-def _move_in(store: Store, folder: Path) -> None:
-    """Move a staged store's parts into the store. The settings go first, and the profiles last."""
-    parts = [folder / name for name in (_UNREPORTED, *STORE_FILES, RELAY) if (folder / name).exists()]
-    parts += sorted((folder / PROFILES).iterdir())
+    edits = {Profile(name, folder / PROFILES / name): edit for name in manifest.profiles}
+    notes = [_LEFT_BEHIND, *_merge_settings(store, folder / SETTINGS)]
     with store.locked():
         _require_empty(store)
+        notes += [note for draft in change(machine, edits, dry_run=True) for note in draft.notes]
+        write_file(
+            folder / _UNREPORTED, json.dumps({"format": 1, "of": str(manifest.created), "notes": notes})
+        )
+        parts = [name for name in (_UNREPORTED, *STORE_FILES, RELAY) if (folder / name).exists()]
         remove_tree(store.root / RELAY)
-        make_private_folder(store.profiles_dir)
-        store.move([(part, store.root / part.relative_to(folder)) for part in parts])
+        change(machine, edits, moves=[(folder / name, store.root / name) for name in parts])
+    return notes
 
 
 def _missing_here(machine: Machine) -> Iterator[str]:

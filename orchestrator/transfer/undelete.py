@@ -1,49 +1,51 @@
 """Brings a deleted profile back from the trash."""
 
-import logging
 from datetime import UTC, datetime
 
 from orchestrator.agent import layout
-from orchestrator.errors import Conflict, HermesError
-from orchestrator.files.atomic import write_file
+from orchestrator.errors import Conflict
 from orchestrator.machine import Machine
 from orchestrator.profiles import trash
-from orchestrator.profiles.claims import allocate_port, check_bots
-from orchestrator.profiles.edit import edited_config_file
+from orchestrator.profiles.change import change
+from orchestrator.profiles.claims import BotTaken
+from orchestrator.profiles.draft import Draft
+from orchestrator.profiles.grants import changed_keys, grants_after_return, lists_after_return
 from orchestrator.store import identity
-from orchestrator.store.profile import CONFIG_FILE, Profile
-from orchestrator.store.store import Store
-from orchestrator.transfer.access import named_grants, named_lack
-
-log = logging.getLogger(__name__)
+from orchestrator.store.profile import Profile
+from orchestrator.transfer.access import named_grants, named_lack, returning
 
 
 def undelete_profile(machine: Machine, name: str) -> tuple[Profile, list[str]]:
     """Bring back the latest deleted profile of this name, on its old port if that is still free.
 
-    Also return notes on what it is granted again, and on a model key that it lacks.
+    Also return notes on what it has lost, on what it is granted again, and on a model key that it lacks.
     """
     store = machine.store
     with store.locked():
-        profile = trash.trashed(store, name)[-1].profile
+        deleted = trash.trashed(store, name)[-1].profile
         store.require_free_name(name)
-        _require_free_bots(store, name, profile)
-        port = allocate_port(machine, profile.config.port)
-        write_file(profile.folder / CONFIG_FILE, edited_config_file(profile, {"port": port}))
-        if identity.ProfileIndex(store.profiles()).name_of(identity.id_of(profile)):
+        profile_id, files = identity.id_of(deleted), {}
+        if identity.ProfileIndex(store.profiles()).name_of(profile_id):
             # It has been restored from a snapshot meanwhile, and two profiles never share an id.
-            identity.save_id(profile.folder, identity.id_for(datetime.now(UTC)))
-        trash.move_out(store, profile)
+            profile_id = str(identity.id_for(datetime.now(UTC)))
+            files[deleted.folder / identity.FILE] = identity.Identity(id=profile_id).text()
+        files |= grants_after_return(
+            (one for one in trash.all_profiles(store) if one != deleted), name, profile_id
+        )
+
+        def edit(draft: Draft) -> Draft:
+            own = draft.config.delegation
+            return returning(
+                draft.with_settings(changed_keys(own, *lists_after_return(own, name, profile_id)))
+            )
+
+        try:
+            [draft] = change(
+                machine, {deleted: edit}, files=files, moves=trash.incidents_back(store, deleted)
+            )
+        except BotTaken as error:
+            env = deleted.data_dir / layout.ENV
+            fix = f"Take the bot from its holder first, or take its token out of {env}"
+            raise Conflict(f"'{name}' stays in the trash: {error.what}", error.detail, fix) from None
     profile = store.profile(name)
-    return profile, [*named_grants(store, profile), *named_lack(store, profile)]
-
-
-def _require_free_bots(store: Store, name: str, deleted: Profile) -> None:
-    """Refuse to bring back a bot that another profile has taken, since neither of the two would start."""
-    try:
-        check_bots(store, name, deleted.agent_config, adopted_from=deleted.config.adopted_from)
-    except Conflict as error:
-        fix = f"Take the bot from its holder first, or take its token out of {deleted.data_dir / layout.ENV}"
-        raise Conflict(f"'{name}' stays in the trash: {error.what}", error.detail, fix) from None
-    except HermesError as error:
-        log.warning("it will not start until this is corrected: %s", error.what)
+    return profile, [*draft.notes, *named_grants(store, profile), *named_lack(store, profile)]

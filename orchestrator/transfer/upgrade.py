@@ -16,28 +16,19 @@ from orchestrator.gateways.status import status_of
 from orchestrator.images.build import agent_image
 from orchestrator.images.recipe import Recipe, recipe_named
 from orchestrator.machine import Machine
-from orchestrator.profiles.edit import save
+from orchestrator.profiles.change import change, change_profile
+from orchestrator.profiles.draft import Draft
 from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.snapshots.take import capture, take_snapshot
 from orchestrator.snapshots.verify import stage_snapshot
 from orchestrator.store.profile import Profile
-from orchestrator.store.selection import Selection, attempt_each
-from orchestrator.transfer.access import is_readable, keep_access
-from orchestrator.transfer.restore import swap_folders
+from orchestrator.store.selection import Selection, for_each_profile
+from orchestrator.store.store import Store
+from orchestrator.transfer.access import keep_access, replacing
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 45
-
-
-@dataclass(frozen=True, kw_only=True)
-class UpgradeRequest:
-    """Which profiles to move, and either the agent version or the image to move them to."""
-
-    selection: Selection
-    agent_version: str | None = None
-    image: str | None = None
-    allow_downgrade: bool = False
 
 
 @dataclass(frozen=True)
@@ -49,25 +40,30 @@ class Upgraded:
 
 
 def upgrade_profiles(
-    machine: Machine, request: UpgradeRequest
+    machine: Machine,
+    selection: Selection,
+    image: str | None,
+    agent_version: str | None = None,
+    *,
+    allow_downgrade: bool = False,
 ) -> Iterator[tuple[str, Upgraded | HermesError]]:
     """Upgrade the profiles one at a time, and yield each outcome. Each image is checked only once.
 
     A profile gets a snapshot, is started on the new image even if it was down, and is rolled back on failure.
     """
-    if bool(request.agent_version) == bool(request.image):
+    if bool(agent_version) == bool(image):
         raise UsageError(
             "give either --agent-version or --image",
             fix=f"For example: {command('profile upgrade --all --agent-version latest')}",
         )
-    recipe = Recipe(request.agent_version) if request.agent_version else None
+    recipe = Recipe(agent_version) if agent_version else None
     prove = cache(partial(prove_image, machine))
 
     def upgrade_one(name: str) -> Upgraded:
-        image = _default_image(machine.store.profile(name), recipe) if recipe else str(request.image)
-        return _upgrade(machine, name, image, prove, allow_downgrade=request.allow_downgrade)
+        new = _default_image(machine.store.profile(name), recipe) if recipe else str(image)
+        return _upgrade(machine, name, new, prove, allow_downgrade=allow_downgrade)
 
-    return attempt_each(request.selection.resolve(machine.store), upgrade_one)
+    return for_each_profile(selection.resolve(machine.store), upgrade_one)
 
 
 def _upgrade(
@@ -136,24 +132,26 @@ def _start_or_roll_back(
             folder = stage_snapshot(machine, snapshot, staging, despite_corruption=True).folder
         before = Profile(profile.name, folder)
         try:
-            with machine.store.locked():
-                changed = save(machine.store, profile, profile_config=changes)
+            changed = change_profile(machine, profile.name, lambda draft: draft.with_settings(changes))
             lifecycle.up(machine, profile.name)
             if was_healthy:
                 _await_health(machine, changed)
         except BaseException as error:
             log.info("Putting back %s and the data of %s ...", old_image, snapshot.id)
             lifecycle.remove_container(machine, profile.name, None)
-            with machine.store.locked():
-                if is_readable(today := machine.store.profile(profile.name)):
-                    keep_access(before, today)  # the user may have taken something away meanwhile
-                swap_folders(machine.store, before)
+            change(machine, {before: partial(_rolled_back, machine.store)})
             if not was_wanted:
                 profile.wanted_marker.unlink(missing_ok=True)
             if isinstance(error, HermesError):
                 fix = f"It was rolled back to {old_image} and the data that it had before."
                 raise HermesError(f"on {changes['image']}, {error.what}", error.detail, fix) from None
             raise
+
+
+def _rolled_back(store: Store, before: Draft) -> Draft:
+    """The user may have taken some access away meanwhile. No clash may stop a rollback."""
+    today = store.profile(before.name)
+    return replacing(keep_access(before, today) if today.is_readable else before, today, bots="keep")
 
 
 def _await_health(machine: Machine, profile: Profile) -> None:

@@ -13,7 +13,6 @@ from driver import MODEL_KEY, bot_token, holds, plant
 from fake.command import MODEL_URL
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.fleetfile import apply as fleet_apply
-from orchestrator.fleetfile import compare as fleet
 from orchestrator.relay.keyring import key_id
 from orchestrator.relay.virtual_keys import started_on_relay
 from orchestrator.store import store
@@ -207,11 +206,11 @@ def test_two_applies_at_once_both_succeed(fake, file):
 
 
 def test_what_was_not_in_the_confirmed_plan_is_not_done(fake, file):
-    request = fleet.FleetRequest(file=file("[profiles]"), prune=True)
+    path = file("[profiles]")
     fake.create("old")
 
     with pytest.raises(Conflict, match="'late' has changed since the plan was made"):
-        fleet_apply.apply_fleet(fake.machine, request, lambda report: fake.create("late"))
+        fleet_apply.apply_fleet(fake.machine, path, lambda report: fake.create("late"), prune=True)
 
     assert fake.names() == ["late", "old"]
 
@@ -304,7 +303,7 @@ def test_a_file_or_link_that_changes_after_the_plan_changes_nothing(fake, file):
     (link := fake.folder / "link").symlink_to(fake.home / "shown")
     path = plant(fake.folder, {"fleet.toml": '[profiles.a]\nmounts = [{ source = "link" }]'}) / "fleet.toml"
 
-    fleet_apply.apply_fleet(fake.machine, fleet.FleetRequest(file=path), change_both)
+    fleet_apply.apply_fleet(fake.machine, path, change_both)
 
     assert [mount["source"] for mount in fake.show("a")["mounts"]] == [str(fake.home / "shown")]
     assert not (fake.folder / "ran").exists()

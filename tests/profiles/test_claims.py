@@ -1,5 +1,6 @@
 import os
 import shlex
+from itertools import islice
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,7 @@ from driver import bot_token, plant
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.platforms import PLATFORMS, bots, without_platforms
 from orchestrator.files.places import Place
-from orchestrator.profiles.claims import first_free_port
+from orchestrator.profiles.claims import free_ports
 
 
 @pytest.fixture
@@ -86,9 +87,7 @@ ports = st.sets(st.integers(8080, 8120))
 
 @given(claimed=ports, busy=ports, count=st.integers(1, 10))
 def test_allocation_gives_the_lowest_ports_that_nobody_has(claimed, busy, count):
-    given_out = []
-    for _ in range(count):
-        given_out.append(first_free_port(8080, claimed | set(given_out), busy.__contains__))
+    given_out = list(islice(free_ports(8080, claimed, busy.__contains__), count))
 
     assert given_out == sorted(set(range(8080, 8200)) - claimed - busy)[:count]
 

@@ -10,7 +10,7 @@ import pytest
 from driver import MODEL_KEY, plant, tree
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.host.incidents import is_alerted, set_alerted
-from orchestrator.operations.profile_edit import delete_profile, rename_profile
+from orchestrator.roster.remove import delete_profile, rename_profile
 from orchestrator.runs.folder import Run, new_run_id, run_locked
 from orchestrator.runs.inputs.inherit import inherited_configs
 from orchestrator.snapshots.catalog import latest_snapshot_times
@@ -183,7 +183,7 @@ def test_a_run_that_begins_while_the_profile_stops_prevents_its_deletion(work, m
     run = record_run(work)
     claim = run_locked(work.machine.store, run)
     request.addfinalizer(lambda: claim.__exit__(None, None, None))
-    monkeypatch.setattr("orchestrator.operations.profile_edit.down", lambda *_: claim.__enter__())
+    monkeypatch.setattr("orchestrator.roster.remove.down", lambda *_: claim.__enter__())
 
     with pytest.raises(HermesError, match="at work in run"):
         delete_profile(work.machine, "work", confirm=lambda question: None)

@@ -127,12 +127,9 @@ def test_a_rollback_keeps_what_was_taken_away_during_the_upgrade(wide, monkeypat
     monkeypatch.setattr(upgrade, "prove_image", lambda _, image: image)
     monkeypatch.setattr(upgrade, "_accepted_schema", lambda *_: None)
     monkeypatch.setattr(upgrade.lifecycle, "up", fail)
-    image, request = (
-        config_of(wide)["image"],
-        upgrade.UpgradeRequest(selection=Selection(("coder",)), image="new"),
-    )
+    image = config_of(wide)["image"]
 
-    ((_, error),) = upgrade.upgrade_profiles(wide.machine, request)
+    ((_, error),) = upgrade.upgrade_profiles(wide.machine, Selection(("coder",)), "new")
 
     assert "rolled back" in str(error)
     assert (access_of(wide), config_of(wide)["image"]) == (today, image)

@@ -8,13 +8,12 @@ from urllib.parse import urlencode, urlsplit
 from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
-from orchestrator.agent.providers import ModelChoice
 from orchestrator.errors import HermesError, UsageError
 from orchestrator.gateways.browse import BrowseRequest, FleetReader, Group
 from orchestrator.gateways.up_down import StartRequest, start_profiles, stop_profiles
-from orchestrator.operations.profile_create import CreateRequest, create_profile, creation_report
 from orchestrator.profiles.create import Clone, template_names
-from orchestrator.profiles.edit import Changes
+from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.roster.create import create_profile, creation_report
 from orchestrator.store.selection import Selection
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, kept
@@ -62,21 +61,21 @@ def form() -> str:
 @blueprint.post("/new-profile")
 def create() -> Response | tuple[str, int]:
     try:
-        asked = _create_request(request.form)
+        name, spec, clone = _read_form(request.form)
     except HermesError as error:
         return _form(request.form, error), HTTPStatus.BAD_REQUEST
 
     def work(action: Action) -> str:
         try:
-            created = create_profile(current_machine(), asked)
+            created = create_profile(current_machine(), name, spec, clone=clone)
         except HermesError:
             harmless = {key: value for key, value in request.form.items() if key in _KEPT_FIELDS}
             action.link = Link("Back to the form", f"{url_for('.form')}?{urlencode(harmless)}")
             raise
-        action.link = Link("Open it", url_for("profile.overview", name=asked.name))
-        return "\n".join(creation_report(created, asked.clone or Clone()))
+        action.link = Link("Open it", url_for("profile.overview", name=name))
+        return "\n".join(creation_report(created, clone or Clone()))
 
-    return start_action(f"Create {asked.name}", work)
+    return start_action(f"Create {name}", work)
 
 
 def _form(values: Mapping[str, str], error: HermesError | None = None) -> str:
@@ -86,15 +85,14 @@ def _form(values: Mapping[str, str], error: HermesError | None = None) -> str:
     )
 
 
-def _create_request(form: Mapping[str, str]) -> CreateRequest:
+def _read_form(form: Mapping[str, str]) -> tuple[str, ProfileSpec, Clone | None]:
     """Read the form. The command also takes folders as templates and sources, which the console may not."""
     store, given = (
         current_machine().store,
         {key: value.strip() for key, value in form.items() if value.strip()},
     )
     store.require_free_name(name := given.get("name", ""))
-    model = ModelChoice(given.get("model"), base_url=given.get("base_url"), api_key=given.get("api_key"))
-    changes = Changes(model=model, description=given.get("description"))
+    keys = {key: given.get(key) for key in ("model", "base_url", "api_key", "description")}
     if given.get("mode") in ("clone", "clone-all"):
         clone = Clone(
             source=store.profile(given.get("source", "")).name,
@@ -102,10 +100,10 @@ def _create_request(form: Mapping[str, str]) -> CreateRequest:
             with_memory="with_memory" in given,
             with_skills="with_skills" in given,
         )
-        return CreateRequest(name=name, changes=changes, clone=clone)
+        return name, ProfileSpec.given(**keys), clone
     if (template := given.get("template")) not in (None, *template_names()):
         raise UsageError("the console uses only bundled templates", fix="Choose one from the list.")
-    return CreateRequest(name=name, changes=changes, template=template)
+    return name, ProfileSpec.given(**keys, template=template), None
 
 
 def _page_of_the_button() -> str:

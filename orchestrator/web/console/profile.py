@@ -15,12 +15,12 @@ from orchestrator.gateways.dashboard import find_dashboard
 from orchestrator.gateways.logs import LogsRequest, read_logs
 from orchestrator.knowledge.memory import ADVICE
 from orchestrator.knowledge.skills_and_jobs import list_jobs, list_skills
-from orchestrator.operations.profiles import show_profile
 from orchestrator.operations.usage import spend_by_day_and_model
+from orchestrator.roster.show import show_profile
 from orchestrator.snapshots.manage import create_snapshots, list_snapshots
 from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.store.selection import Selection
-from orchestrator.transfer.restoring import RestoreRequest, restore_snapshot
+from orchestrator.transfer.restore import restore_snapshot
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, kept, redact
 
@@ -117,10 +117,12 @@ def confirm_restore(name: str, id: str) -> str:
 
 @blueprint.post("/snapshots/<id>/restore")
 def restore(name: str, id: str) -> Response:
-    asked = RestoreRequest(reference=_own_snapshot(name, id).id)
+    reference = _own_snapshot(name, id).id
 
     def work(action: Action) -> str:
-        done = restore_snapshot(current_machine(), asked, confirm=lambda question: None)  # the page has asked
+        done = restore_snapshot(
+            current_machine(), reference, confirm=lambda question: None
+        )  # the page has asked
         if done.safety:
             action.link = Link("Undo", url_for(".confirm_restore", name=name, id=done.safety.id))
         now = "It is running again." if done.restarted else "It is not running."

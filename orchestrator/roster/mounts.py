@@ -9,21 +9,10 @@ from orchestrator.errors import NotFound, command
 from orchestrator.files.text import expand_user
 from orchestrator.knowledge import vaults
 from orchestrator.machine import Machine
-from orchestrator.profiles.edit import check_mounts, save_mounts
+from orchestrator.profiles.change import change_profile
+from orchestrator.profiles.draft import Draft
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import Store
-
-
-@dataclass(frozen=True, kw_only=True)
-class MountRequest:
-    """A folder of the host to give to the profile `name`."""
-
-    name: str
-    folder: Path
-    at: str | None = None
-    """Where the agent sees it; by default in /mnt."""
-    writable: bool = False
-    shared: bool = False
 
 
 @dataclass(frozen=True)
@@ -34,17 +23,18 @@ class ProfileMount:
     mount: ExtraMount
 
 
-def add_mount(machine: Machine, request: MountRequest) -> ProfileMount:
-    """Give a profile a folder. If it has that folder already, change how it is mounted."""
-    source = Path(os.path.realpath(request.folder))
-    target = PurePosixPath(request.at or f"/mnt/{source.name}")
-    mount = ExtraMount(source=str(source), at=str(target), writable=request.writable, shared=request.shared)
-    with machine.store.locked():
-        profile = machine.store.profile(request.name)
-        mounts = [*(one for one in profile.config.mounts if one.source != mount.source), mount]
-        check_mounts(machine, request.name, mounts)
-        save_mounts(machine.store, profile, mounts)
-        return ProfileMount(machine.store.profile(request.name), mount)
+def add_mount(
+    machine: Machine, name: str, folder: Path, at: str | None, *, writable: bool, shared: bool
+) -> ProfileMount:
+    """Give a profile a folder, by default in /mnt. If it has it already, change how it is mounted."""
+    source = Path(os.path.realpath(folder))
+    target = PurePosixPath(at or f"/mnt/{source.name}")
+    mount = ExtraMount(source=str(source), at=str(target), writable=writable, shared=shared)
+
+    def edit(draft: Draft) -> Draft:
+        return draft.with_mounts([*(one for one in draft.config.mounts if one.source != mount.source), mount])
+
+    return ProfileMount(change_profile(machine, name, edit), mount)
 
 
 def list_mounts(store: Store, name: str | None = None) -> list[ProfileMount]:
@@ -54,15 +44,17 @@ def list_mounts(store: Store, name: str | None = None) -> list[ProfileMount]:
     return [mount for mounts in store.survey(_mounts_of).values() for mount in mounts]
 
 
-def remove_mount(store: Store, name: str, path: str) -> ProfileMount:
+def remove_mount(machine: Machine, name: str, path: str) -> ProfileMount:
     """Take a folder away from a profile. `path` is the folder on the host, or where the agent sees it."""
+    store = machine.store
     with store.locked():
         profile = store.profile(name)
         mount = _find_mount(profile, path)
         if mount.at == layout.VAULT:
             vaults.detach(store, name)
         else:
-            save_mounts(store, profile, [one for one in profile.config.mounts if one != mount])
+            others = [one for one in profile.config.mounts if one != mount]
+            change_profile(machine, name, lambda draft: draft.with_mounts(others))
         return ProfileMount(store.profile(name), mount)
 
 

@@ -1,61 +1,120 @@
-"""A profile's settings under the keys of a fleet file, which both an export and a plan are made from."""
+"""A profile's files in memory, as they will be after a change. Each edit gives a new draft."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple, Self
 
 from orchestrator.agent import cron, layout, platforms, providers
 from orchestrator.agent.account import API_MODES, endpoint_of, model_keys, provider_name
 from orchestrator.agent.config import AgentConfig
-from orchestrator.agent.configfile import Key, lookup
+from orchestrator.agent.configfile import Key, lookup, with_changes
 from orchestrator.agent.memory_identity import provider_of
 from orchestrator.agent.registry import dedicated_key_variables
 from orchestrator.agent.secrets import Redactor
-from orchestrator.fleetfile.format import Job
-from orchestrator.fleetfile.read import Values, flattened
-from orchestrator.fleetfile.secrets import Hidden, holds_token, is_credential, may_be_secret, named_items
-from orchestrator.gateways.plan import DELEGATION_SERVER
-from orchestrator.profiles.create import load_template, template_config
+from orchestrator.errors import HermesError
+from orchestrator.files.schema import validate
+from orchestrator.profiles.claims import with_port
+from orchestrator.profiles.spec import CONFIG_KEYS, DELEGATION_SERVER, Job, Values, flattened
 from orchestrator.relay.keyring import Keyring, Route, known_secrets, route_with
 from orchestrator.relay.own_keys import Holding
-from orchestrator.store.profile import Profile, ProfileConfig
+from orchestrator.store.profile import ExtraMount, Profile, ProfileConfig
 
-CONFIG_KEYS = {"description", "port", "image", "snapshot_every", "limits", "budget", "network", "delegation"}
-"""The keys that profile.toml has under the same names."""
+
+class OnClash(NamedTuple):
+    """What happens to a claim that is not free. One that is kept is refused at the profile's start."""
+
+    port: Literal["refuse", "reassign", "keep"] = "refuse"
+    bots: Literal["refuse", "drop", "keep"] = "refuse"
+    mounts: Literal["refuse", "drop"] = "refuse"
+    wished_port: int | None = None
+    """The port that "reassign" tries first."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class State:
-    """All that a fleet file can say of a profile, as it is or as it will be."""
+class Draft(Profile):
+    """A profile with the edits that are not written yet. Its folder is in the store, the trash or staging.
 
-    config: ProfileConfig
-    agent_config: AgentConfig
-    soul: str
-    jobs: list[dict[str, Any]]
-    keyring: Keyring
+    A file is read only when it is needed, so a broken one stands in the way of no other's edit.
+    """
+
+    original: Profile
+    """The profile before any edit."""
+    keyring: Keyring = field(repr=False)
+    has_relay: bool = True
+    """False on a cluster, where a profile holds its own key."""
+    settings: Mapping[str, object] = field(default_factory=dict)
+    """The dotted keys to set in profile.toml. None removes one."""
+    edited_agent_config: AgentConfig | None = field(default=None, repr=False)
+    edited_jobs: list[dict[str, Any]] | None = None
+    texts: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Further files of the data directory, by path."""
+    is_new: bool = False
+    """Whether it gets an id, and a profile.toml from scratch."""
+    replaces: bool = False
+    """Whether its staged folder takes the place of the profile of its name."""
+    on_clash: OnClash = field(default_factory=OnClash)
+    notes: tuple[str, ...] = ()
+    """Sentences for the user, on what had to be left behind or changed."""
 
     @classmethod
-    def of(cls, profile: Profile, keyring: Keyring) -> "State":
-        return cls._read(profile.config, profile.agent_config.checked(), keyring)
+    def of(cls, profile: Profile, keyring: Keyring, *, has_relay: bool = True) -> Self:
+        """Return a draft of the files as they are now."""
+        name, folder = profile.name, profile.folder
+        return cls(name, folder, original=Profile(name, folder), keyring=keyring, has_relay=has_relay)
 
-    @classmethod
-    def of_template(cls, name: str, keyring: Keyring) -> "State":
-        template = load_template(name)
-        return cls._read(template_config(template), template, keyring)
+    def as_new(self, config: ProfileConfig, agent_config: AgentConfig, on_clash: OnClash) -> Self:
+        """Return the draft of a new profile that starts out with these settings."""
+        original = self.original.with_config(config, agent_config)
+        return replace(self, original=original, settings={}, is_new=True, on_clash=on_clash)
 
-    @classmethod
-    def _read(cls, config: ProfileConfig, agent_config: AgentConfig, keyring: Keyring) -> "State":
-        soul, jobs = agent_config.read(layout.SOUL) or "", cron.jobs(agent_config)
-        return cls(config=config, agent_config=agent_config, soul=soul, jobs=jobs, keyring=keyring)
+    def with_settings(self, settings: Mapping[str, object]) -> Self:
+        return replace(self, settings={**self.settings, **settings}) if settings else self
 
-    def as_profile(self, name: str, folder: Path) -> Profile:
-        """Return a profile that has these settings, whatever its folder holds."""
-        profile = Profile(name, folder).with_config(self.config)
-        vars(profile)["agent_config"] = self.agent_config
-        return profile
+    def with_mounts(self, mounts: Sequence[ExtraMount]) -> Self:
+        return self.with_settings(
+            {"mounts": [one.model_dump(exclude_defaults=True) for one in mounts] or None}
+        )
+
+    def with_agent(self, agent_config: AgentConfig, texts: Mapping[str, str] | None = None) -> Self:
+        """Return it with other settings of its agent, and with further files of the data directory."""
+        return replace(self, edited_agent_config=agent_config, texts={**self.texts, **(texts or {})})
+
+    def on_port(self, port: int) -> Self:
+        draft = self if port == self.config.port else self.with_settings({"port": port})
+        with suppress(HermesError):  # `up` reports a file that does not parse
+            return draft.with_agent(with_port(draft.agent_config, port))
+        return draft
+
+    def noting(self, *notes: str) -> Self:
+        return replace(self, notes=(*self.notes, *notes))
+
+    def checked(self) -> Self:
+        """Return self, or raise if its `settings` do not make a valid profile.toml."""
+        _ = self.settings and self.config
+        return self
+
+    @cached_property
+    def config(self) -> ProfileConfig:
+        if not self.settings:
+            return self.original.config
+        changes = {tuple(key.split(".")): value for key, value in self.settings.items()}
+        written = self.original.config.model_dump(exclude_defaults=True)
+        return validate(ProfileConfig, with_changes(written, changes), "the request")
+
+    @cached_property
+    def agent_config(self) -> AgentConfig:
+        return self.edited_agent_config or self.original.agent_config
+
+    @cached_property
+    def soul(self) -> str:
+        return self.texts.get(layout.SOUL, self.agent_config.read(layout.SOUL) or "")
+
+    @cached_property
+    def jobs(self) -> list[dict[str, Any]]:
+        return cron.jobs(self.agent_config) if self.edited_jobs is None else self.edited_jobs
 
     @cached_property
     def route(self) -> Route | None:
@@ -75,11 +134,11 @@ class State:
 
     @cached_property
     def values(self) -> Values:
-        """Its settings, secrets included. What is not set is left out."""
+        """Its whole spec, secrets included. What is not set is left out."""
         config, agent_config = self.config, self.agent_config
         token = platforms.token_keys(agent_config, "telegram")
         tables = {
-            **config.model_dump(include=CONFIG_KEYS, exclude={"delegation": {"suspended"}}),
+            **config.model_dump(include={*CONFIG_KEYS}, exclude={"delegation": {"suspended"}}),
             **self._model(),
             "bot_token": agent_config.env.get(platforms.TELEGRAM_TOKEN)
             or (agent_config.setting(*token[0]) if token else None),
@@ -91,7 +150,7 @@ class State:
             "nudge_interval": _number(agent_config.setting("memory", "nudge_interval")),
             "memory_provider": provider_of(agent_config) or None,
             "mounts": [mount for mount in config.mounts if mount.at != layout.VAULT],
-            "vault": next((mount for mount in config.mounts if mount.at == layout.VAULT), None),
+            "vault": config.vault,
             "env": self._variables(),
             "jobs": {name: _job_fields(job) for name, job in cron.recurring(self.jobs).items()},
         }
@@ -102,32 +161,14 @@ class State:
         """Return one setting or None. Unlike `values`, it has all of .env, such as the bot's token."""
         return self.agent_config.env.get(key[1]) if key[0] == "env" else self.values.get(key)
 
-    def changed_since(self, before: "State") -> list[Key]:
+    def changed_since(self, before: "Draft") -> list[Key]:
         """Return the keys whose values differ."""
         return [key for key in self.values | before.values if self.value(key) != before.value(key)]
 
-    def concealed(self, key: Key, value: object) -> Any:
-        """Return a value with all that may be a secret wrapped in `Hidden`."""
-        items = [
-            Hidden(item) if self._is_secret(key, name, item) else item
-            for name, item in named_items(key, value)
-        ]
-        return items if isinstance(value, list) else items[0]
-
     @cached_property
-    def _mask_known(self) -> Redactor:
+    def mask_known(self) -> Redactor:
+        """Masks its own secrets and the relay's keys."""
         return Redactor(known_secrets(self.keyring, self.agent_config), lookalikes=False)
-
-    def _is_secret(self, key: Key, name: str, item: object) -> bool:
-        if not isinstance(item, str):
-            return False
-        if key[0] in ("api_key", "bot_token") or self._mask_known(item) != item:
-            return True
-        if key[0] == "env" or (key[0] == "mcp_servers" and key[2:3] not in (("auth",), ("tools",))):
-            return may_be_secret(name, item)
-        if key[0] == "base_url":  # a server's name is often no plain word
-            return is_credential(name, item) or may_be_secret(name, re.sub(r"//[^/@?]*", "//", item, count=1))
-        return holds_token(item)
 
     def _model(self) -> dict[str, object]:
         agent_config = self.agent_config

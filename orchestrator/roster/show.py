@@ -1,4 +1,4 @@
-"""List, show and choose profiles. `profile_create` and `profile_edit` have what changes them."""
+"""Shows a profile, and chooses the active one."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,6 @@ from orchestrator.gateways.status import (
     ProfileRow,
     address_of,
     describe_profile,
-    describe_profiles,
     status_of,
 )
 from orchestrator.knowledge import memory
@@ -24,7 +23,7 @@ class ProfileDetails:
 
     profile: Profile
     summary: ProfileRow
-    """Its row in `list_profiles`."""
+    """Its row in `profile list`."""
     address: str
     timezone: str
     network: NetworkSettings
@@ -32,11 +31,6 @@ class ProfileDetails:
     memory_files: tuple[memory.Gauge, ...]
     nudge_interval: int
     memory_provider: str | None
-
-
-def list_profiles(machine: Machine) -> list[ProfileRow]:
-    """Return a summary of each profile, with its state, sorted by name."""
-    return describe_profiles(machine, machine.store.profiles())
 
 
 def show_profile(machine: Machine, name: str | None = None) -> ProfileDetails:

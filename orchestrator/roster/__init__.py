@@ -1,0 +1,1 @@
+"""What the user does with profiles: create, show, set, mount, rename and delete them."""

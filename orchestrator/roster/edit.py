@@ -1,0 +1,117 @@
+"""Sets profiles' keys, and their descriptions."""
+
+import logging
+from collections.abc import Iterable
+
+from orchestrator.agent.configfile import parse_config
+from orchestrator.agent.providers import ModelChoice
+from orchestrator.doctor.knowledge import check_memory_provider
+from orchestrator.doctor.relay import check_profile_relay
+from orchestrator.engines.process import capture
+from orchestrator.errors import HermesError, UsageError, command
+from orchestrator.finding import Finding
+from orchestrator.gateways.session import container_for
+from orchestrator.gateways.status import redactor_for
+from orchestrator.images.programs import agent_command
+from orchestrator.machine import Machine
+from orchestrator.profiles import external_memory
+from orchestrator.profiles.capture import paused_and_locked
+from orchestrator.profiles.change import Refusals, change
+from orchestrator.profiles.draft import Draft
+from orchestrator.profiles.edits import edited
+from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.store.profile import Profile
+from orchestrator.store.selection import Selection
+
+log = logging.getLogger(__name__)
+
+# Inside its container every profile is the agent's `default`.
+_DESCRIBE = agent_command("profile", "describe", "default", "--auto", "--overwrite")
+_DESCRIPTION_FILE = "profile.yaml"
+
+
+def set_profiles(
+    machine: Machine,
+    selection: Selection,
+    spec: ProfileSpec,
+    *,
+    share_memory_with: str | None = None,
+    own_memory: bool = False,
+) -> list[Profile]:
+    """Give every selected profile the keys of `spec`, or change none. Warn of what they still need."""
+    store, values, new_identity = machine.store, spec.values, own_memory or share_memory_with
+    if not values and not new_identity:
+        raise UsageError(
+            "no change was asked for", fix=f"See what can be set: {command('profile set --help')}"
+        )
+    if selection.everyone and (values.get(("port",)) or values.get(("bot_token",))):
+        what, flag = ("port", "--port N") if values.get(("port",)) else ("bot", "--bot-token-stdin")
+        fix = f"Set it for one: {command(f'profile set NAME {flag}')}"
+        raise UsageError(f"profiles cannot share a {what}, so it does not go with --all", fix=fix)
+
+    def edit(draft: Draft) -> Draft:
+        draft.agent_config.checked()
+        draft = edited(draft, values)
+        if share_memory_with:
+            other = store.profile(share_memory_with)
+            return draft.with_agent(*external_memory.shared_with(other, draft.name, draft.agent_config))
+        if own_memory:
+            return draft.with_agent(*external_memory.with_own_identity(store, draft.name, draft.agent_config))
+        return draft
+
+    edits = {machine.runtime.synced_profile(name): edit for name in selection.resolve(store)}
+    one = Refusals("'{}' was not changed")
+    refusals = Refusals("no profile was changed, because of '{}'") if selection.everyone else one
+    drafts = change(machine, edits, refusals, dry_run=bool(new_identity))
+    for profile in edits if new_identity else ():
+        with paused_and_locked(machine, profile):  # a provider may keep the identity in a subfolder
+            change(machine, {profile: edit}, one)
+    profiles = [store.profile(draft.name) for draft in drafts]
+    for note in dict.fromkeys(note for draft in drafts for note in draft.notes):
+        log.info("%s", note)
+    for profile in profiles:
+        if ("memory_provider",) in values or new_identity:
+            _warn(profile, check_memory_provider(machine, profile))
+        if any((key,) in values for key in ModelChoice._fields):
+            _warn(profile, check_profile_relay(machine, profile))
+    return profiles
+
+
+def update_descriptions(
+    machine: Machine, selection: Selection, text: str | None, *, auto: bool = False, overwrite: bool = False
+) -> list[Profile]:
+    """Set the selected profiles' descriptions, and return them. With neither `text` nor `auto`, only read.
+
+    `auto` asks each profile's own model, unless it has a description and `overwrite` is off.
+    """
+    if text is not None and (auto or selection.everyone):
+        raise UsageError("--text goes with neither --auto nor --all", fix="Drop one option.")
+    profiles = []
+    for name in selection.resolve(machine.store):
+        profile, new = machine.store.profile(name), text
+        if auto and (overwrite or not profile.config.description):
+            new = _ask_model_for_description(machine, profile)
+        spec = ProfileSpec.given(description=new)
+        profiles += [profile] if new is None else set_profiles(machine, Selection((name,)), spec)
+    return profiles
+
+
+def _warn(profile: Profile, findings: Iterable[Finding]) -> None:
+    for finding in findings:
+        if finding.level != "ok":
+            log.warning("%s", HermesError(f"'{profile.name}': {finding.what}", fix=finding.fix))
+
+
+def _ask_model_for_description(machine: Machine, profile: Profile) -> str:
+    with container_for(machine, profile) as container:
+        result = capture(machine.runtime.engine, container, _DESCRIBE, timeout=180)
+        machine.runtime.sync(profile, _DESCRIPTION_FILE)
+    text = profile.agent_config.read(_DESCRIPTION_FILE) or ""
+    written = parse_config(text, profile.data_dir / _DESCRIPTION_FILE).get("description")
+    if result.exit_code != 0 or not written:
+        raise HermesError(
+            f"the model of '{profile.name}' gave no description",
+            redactor_for(profile)(result.stderr[-1000:]),
+            f"Write one yourself: {command(f'profile describe {profile.name} --text TEXT')}",
+        )
+    return str(written)
