@@ -12,6 +12,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Iterator[Comparison]]] = {
     "clone": commands.clone,
     "list": commands.listing,
     "plan": commands.fleet_plan,
+    "apply": commands.fleet_apply,
     "passthrough": commands.passthrough,
     "doctor": commands.doctor,
     "data": data.large_profile,

@@ -15,6 +15,7 @@ AGENT = "Hermes Agent"
 _ROUNDS = 21
 _DOCTOR_ROUNDS = 3
 _PLAN_ROUNDS = 7
+_APPLY_ROUNDS = 3
 _MODEL = ("--model", "vendor/model")
 
 
@@ -69,6 +70,28 @@ def fleet_plan(stage: Stage) -> Iterator[Comparison]:
         )
     yield Comparison("`fleet plan`, 100 profiles", "our `profile list`", hundred, listed, 2)
     yield Comparison("`fleet plan`, 1,000 profiles", "our 100", thousand, hundred, 12)
+
+
+def fleet_apply(_: Stage) -> Iterator[Comparison]:
+    """Each round makes the profiles in an empty store. Each has its own model and bot, and all one key."""
+
+    def apply(count: int) -> float:
+        with staged() as one:
+            (one.folder / "key").write_text("sk-benchmark-0123456789abcdef")
+            tables = ['[defaults]\napi_key.file = "key"\nallowed_users = 42']
+            for number in range(count):
+                (one.folder / f"bot{number}").write_text(f"{7000 + number}:benchmark")
+                tables.append(
+                    f'[profiles.p{number}]\nmodel = "vendor/model-{number}"\nbot_token.file = "bot{number}"'
+                )
+            (one.folder / "fleet.toml").write_text("\n".join(tables))
+            seconds = one.ours("fleet", "apply", one.folder / "fleet.toml", "--yes")
+            if len({profile.config.port for profile in one.machine.store.profiles()}) != count:
+                sys.exit("the apply did not make every profile, each on its own port")
+            return seconds
+
+    hundred, thousand = in_turns(_APPLY_ROUNDS, lambda: apply(100), lambda: apply(1000))
+    yield Comparison("`fleet apply`, 1,000 new profiles", "our 100", thousand, hundred, 12)
 
 
 def doctor(stage: Stage) -> Iterator[Comparison]:
