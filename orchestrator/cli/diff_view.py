@@ -14,7 +14,8 @@ from rich.text import Text
 from orchestrator import units
 from orchestrator.cli.output import say
 from orchestrator.files.text import visible
-from orchestrator.runs.diffs import FileChange, TaskDiff
+from orchestrator.runs.diffs import FileChange, shortened
+from orchestrator.runs.review import TaskDiff
 
 _LINES_AT_ONCE = 200
 _LONGEST_LINE = 10_000
@@ -28,13 +29,13 @@ def page_patches(diffs: Sequence[TaskDiff]) -> None:
 
 def write_patches(diffs: Sequence[TaskDiff]) -> None:
     for diff in diffs:
-        with diff.patch.open("rb") as patch:
+        with diff.patch.path.open("rb") as patch:
             shutil.copyfileobj(patch, sys.stdout.buffer)
 
 
 def say_stats(diffs: Sequence[TaskDiff]) -> None:
     for diff in diffs:
-        files = diff.files()
+        files = diff.patch.files
         say(f"{_heading(diff)}: {size_of(files)}")
         say_files(files)
 
@@ -66,12 +67,10 @@ def _coloured(diffs: Sequence[TaskDiff]) -> Iterator[str]:
 
     for diff in diffs:
         yield rendered(Text.assemble((f" {_heading(diff)} ", "reverse"), "\n"))
-        lines = (f"{visible(_shortened(line))}\n" for line in diff.lines())
+        lines = map(_shown, diff.patch.text())
         while text := "".join(islice(lines, _LINES_AT_ONCE)):
             yield rendered(syntax.highlight(text))
 
 
-def _shortened(line: str) -> str:
-    line = line.removesuffix("\n")
-    more = len(line) - _LONGEST_LINE
-    return f"{line[:_LONGEST_LINE]} [and {more:,} more characters]" if more > 0 else line
+def _shown(line: str) -> str:
+    return visible(shortened(line.removesuffix("\n"), _LONGEST_LINE)) + "\n"

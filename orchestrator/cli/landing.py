@@ -11,8 +11,10 @@ from orchestrator.cli.output import say, say_json
 from orchestrator.cli.runs import AllowSecrets, IgnoredYes, RunId, Tasks
 from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
-from orchestrator.runs.landing import land as landing
-from orchestrator.runs.landing.in_files import Applied
+from orchestrator.runs.folder import find_run
+from orchestrator.runs.landing.land import land
+from orchestrator.runs.landing.options import LandOptions
+from orchestrator.runs.landing.steps import LandResult
 
 
 def apply(
@@ -50,8 +52,7 @@ def apply(
     as_json: options.AsJson = False,
 ) -> int:
     """By default those of the tasks that succeeded. Either all of them land, or nothing changes."""
-    request = landing.ApplyRequest(
-        run=run_id,
+    wanted = LandOptions(
         tasks=tuple(tasks or ()),
         to=to,
         commit=commit,
@@ -67,32 +68,32 @@ def apply(
         allow_secrets=allow_secrets,
         dry_run=dry_run,
     )
-    applied = landing.apply_patches(machine, request)
+    result = land(machine, find_run(machine.store, run_id), wanted)
     if as_json:
-        say_json(asdict(applied))
+        say_json(asdict(result))
     else:
-        _say_applied(applied, request)
-    return int(bool(applied.conflicts))
+        _say_result(result, wanted)
+    return int(bool(result.conflicts))
 
 
-def _say_applied(applied: Applied, request: landing.ApplyRequest) -> None:
-    tasks = ", ".join(applied.tasks)
-    if applied.checked:
-        say(f"The checks of {', '.join(applied.checked)} pass on the combined result.")
-    if applied.commits:
-        place = f"the new branch {applied.branch}" if applied.is_new_branch else applied.branch
-        say(f"{'Would commit' if request.dry_run else 'Committed'} on {place}:")
-        for made in applied.commits:
+def _say_result(result: LandResult, wanted: LandOptions) -> None:
+    tasks = ", ".join(result.tasks)
+    if result.checked:
+        say(f"The checks of {', '.join(result.checked)} pass on the combined result.")
+    if result.commits:
+        place = f"the new branch {result.branch}" if result.is_new_branch else result.branch
+        say(f"{'Would commit' if wanted.dry_run else 'Committed'} on {place}:")
+        for made in result.commits:
             say(f"  {f'{made.commit[:7]} ' if made.commit else ''}{made.task}: {made.subject}")
-    elif applied.files:
-        say(f"{'Would apply' if request.dry_run else 'Applied'} {tasks} in {escaped(applied.folder)}:")
-        say("\n".join(f"  {escaped(path)}" for path in applied.files))
-        if applied.conflicts:
-            say(f"{'There would be conflicts' if request.dry_run else 'Resolve the marked conflicts'} in:")
-            say("\n".join(f"  {escaped(path)}" for path in applied.conflicts))
+    elif result.files:
+        say(f"{'Would apply' if wanted.dry_run else 'Applied'} {tasks} in {escaped(result.folder)}:")
+        say("\n".join(f"  {escaped(path)}" for path in result.files))
+        if result.conflicts:
+            say(f"{'There would be conflicts' if wanted.dry_run else 'Resolve the marked conflicts'} in:")
+            say("\n".join(f"  {escaped(path)}" for path in result.conflicts))
     elif tasks:
-        say(f"The changes of {tasks} are there already{', so no commit was made' if request.branch else ''}.")
+        say(f"The changes of {tasks} are there already{', so no commit was made' if wanted.branch else ''}.")
     else:
         say("There is no patch left to apply.")
-        if before := applied.applied_before:
+        if before := result.applied_before:
             say(f"  Applied before: {', '.join(before)}. If you have undone that, add --again.")

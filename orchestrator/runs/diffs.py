@@ -1,105 +1,93 @@
-"""Reads patches for review: which ones are meant, the files that they change, and their text.
+"""Patches for a reader: masked, read a part at a time, and made between two results."""
 
-Git's format is read here, a line at a time, since a review needs no git and a patch can be huge.
-"""
-
-import logging
-import re
-from collections.abc import Callable, Iterator, Sequence
+import hashlib
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import NamedTuple
 
 from orchestrator.agent.secrets import Redactor
-from orchestrator.errors import NotFound, command
-from orchestrator.files.text import listed
-from orchestrator.runs import pair
-from orchestrator.runs.folder import Result, Run, TaskFiles
+from orchestrator.errors import HermesError, Unsupported
+from orchestrator.files import atomic
+from orchestrator.git.files import write_files
+from orchestrator.git.patch import ChangeKind, Line, as_text, read_patch
+from orchestrator.git.run import try_git
+from orchestrator.runs.folder import Run, TaskFiles
+from orchestrator.runs.landing.changes import Patches
+from orchestrator.runs.landing.merging import Change, Unmerged
 from orchestrator.runs.plan import Task
 from orchestrator.runs.transcript import secrets_in_env_files
 
-log = logging.getLogger(__name__)
-
-_HEADER = b"diff --git "
-_BINARY = b"GIT binary patch\n"
-_BINARY_DATA = re.compile(rb"(?:(?:literal|delta) \d+|\S*)\n")
+LONGEST_LINE = 2000
+_DIFF = ("diff", "--no-index", "--no-prefix", "--no-renames", "--binary", "a", "b")
 Mask = Callable[[str], str]
 
 
-@dataclass
+@dataclass(frozen=True)
 class FileChange:
     """What a patch does to one file. The fields are the JSON keys."""
 
     path: str
-    change: Literal["added", "deleted", "renamed", "modified"] = "modified"
-    old_path: str | None = None
-    added: int = 0
-    removed: int = 0
-    binary: bool = False
+    change: ChangeKind
+    old_path: str | None
+    added: int
+    removed: int
+    binary: bool
 
 
-@dataclass(frozen=True, kw_only=True)
-class TaskDiff:
-    """The patch of one version of a task."""
+@dataclass(frozen=True)
+class Patch:
+    """A patch on disk. One that does not exist has no files."""
 
-    id: str
-    result: Result
-    patch: Path
-    mask: Mask
+    path: Path
+    mask: Mask = str
     """Hides secrets in its names and its text. The file itself is never altered."""
 
-    def lines(self) -> Iterator[str]:
-        """Yield the patch as text for a reader, with secrets masked and without the data of binary files."""
-        in_binary = False
-        with self.patch.open("rb") as file:
-            for line in file:
-                if line == _BINARY:
-                    in_binary = True
-                    yield "Binary content is not shown.\n"
-                elif not (in_binary := in_binary and bool(_BINARY_DATA.fullmatch(line))):
-                    yield self.mask(line.decode(errors="backslashreplace"))
-
+    @cached_property
     def files(self) -> list[FileChange]:
-        return changed_files(self.patch, self.mask)
+        return [change for _, change in self._contents]
 
-    def as_json(self) -> dict[str, Any]:
-        result = self.result.model_dump(mode="json", include={"status", "version", "secret_files"})
-        return {"id": self.id, **result, "patch": str(self.patch), "files": list(map(vars, self.files()))}
+    def text(self) -> Iterator[str]:
+        """Yield every line as it is written, without binary data."""
+        with self.path.open("rb") as patch:
+            yield from (self.mask(line) for file in read_patch(patch) for line in file.text())
+
+    def lines(self, file: int, start: int, count: int) -> list[Line]:
+        """Return up to `count` numbered lines of one of `files`, each cut at LONGEST_LINE."""
+        with self.path.open("rb") as patch:
+            patch.seek(self._contents[file][0])
+            wanted = islice(next(read_patch(patch)).numbered(), start, start + count)
+            return [line._replace(text=shortened(self.mask(line.text), LONGEST_LINE)) for line in wanted]
+
+    @cached_property
+    def _contents(self) -> list[tuple[int, FileChange]]:
+        """Each file, with the offset at which it starts."""
+        if not self.path.exists():
+            return []
+        contents, start = [], 0
+        with self.path.open("rb") as patch:
+            for file in read_patch(patch):
+                size, added, removed = sum(map(len, file.header)), 0, 0
+                for line in file.body:
+                    size += len(line)
+                    added += line.startswith(b"+")
+                    removed += line.startswith(b"-")
+                path, old_path = (self.mask(as_text(name)) for name in (file.path, file.old_path))
+                change = FileChange(path, file.change, old_path or None, added, removed, file.binary)
+                contents.append((start, change))
+                start += size
+        return contents
 
 
-def read_diffs(run: Run, only: Sequence[str], version: int | None, mask: Mask) -> list[TaskDiff]:
-    """Return the patches of the tasks in `only`, or else of the run's result, in the order of applying."""
-    wanted = {run.task(name).id for name in only} or _result_of(run)
-    tasks = [task for task in run.plan.in_order() if task.id in wanted]
-    chosen = [(task, _version(run, task, version) if version else run.files(task)) for task in tasks]
-    changed = [(task, files) for task, files in chosen if files.patch.exists()]
-    results, diffs = run.own_results(), []  # read last: a patch's secrets are recorded before the patch
-    for task, files in changed:
-        result = results[task.id] if files == run.files(task) else files.read_result()
-        diffs.append(TaskDiff(id=task.id, result=result, patch=files.patch, mask=mask))
-        earlier = {one.id for one in run.builds_on(task) if run.files(one).patch.exists()}
-        if missing := earlier - wanted:
-            log.info("The patch of %s goes on top of that of %s.", task.id, listed(missing))
-    return diffs
+class Version(NamedTuple):
+    """One version of a task."""
 
-
-def changed_files(patch: Path, mask: Mask = str) -> list[FileChange]:
-    """Return the files that a patch changes, each with its counts of lines."""
-    changes: list[FileChange] = []
-    file, in_hunks = FileChange(""), False
-    with patch.open("rb") as lines:
-        for line in lines:
-            if line.startswith(_HEADER):
-                both = line[len(_HEADER) : -1]  # "a/NAME b/NAME", unless a rename follows
-                changes.append(file := FileChange(mask(_name(both[len(both) // 2 + 1 :])[2:])))
-                in_hunks = False
-            elif in_hunks:
-                file.added += line.startswith(b"+")
-                file.removed += line.startswith(b"-")
-            else:
-                in_hunks = line.startswith(b"@@")
-                _read_header(file, line, mask)
-    return changes
+    task: Task
+    number: int
+    files: TaskFiles
 
 
 def secret_mask(run: Run, stored: Mask) -> Mask:
@@ -110,54 +98,52 @@ def secret_mask(run: Run, stored: Mask) -> Mask:
     return lambda text: stored(named(text))
 
 
-def _result_of(run: Run) -> set[str]:
-    """Return the tasks whose patches make up a run's result.
+def shortened(line: str, longest: int) -> str:
+    more = len(line) - longest
+    return f"{line[:longest]} [and {more:,} more characters]" if more > 0 else line
 
-    That is a pair's last patch, a lone task however it ended, or else the tasks that succeeded.
+
+def patch_between(run: Run, old: Version, new: Version) -> Path:
+    """Return the path of a patch from `old`'s files to `new`'s.
+
+    The files are rebuilt from the run's copy of the workspace, which takes a while. So the patch is kept in
+    the run's folder, under a name made of the two patches that it stands between.
     """
-    if run.plan.pairing:
-        coded = [
-            one.code.id
-            for one in pair.rounds(run)
-            if one.coded.status == "succeeded" or run.files(one.code).patch.exists()
-        ]
-        return set(coded[-1:])
-    changed = {name: result for name, result in run.own_results().items() if run.files(name).patch.exists()}
-    if len(run.plan.tasks) == 1:
-        return set(changed)
-    if others := [name for name, result in changed.items() if result.status != "succeeded"]:
-        see = command(f"runs diff {run.id} {others[0]}")
-        log.info("Left out, since they did not succeed: %s. To see one: %s", listed(others), see)
-    return set(changed) - set(others)
+    path = run.folder / "compared" / f"{_digest(old)}-{_digest(new)}.patch"
+    if not path.exists():
+        with tempfile.TemporaryDirectory() as temporary:
+            scratch = Path(temporary).resolve()
+            patches = Patches(run, scratch)
+            first, second = _change(patches, old), _change(patches, new)
+            for name, own, other in (("a", first, second), ("b", second, first)):
+                untouched = {path: blob for path, blob in other.before.items() if path not in own.before}
+                write_files(scratch / name, {**untouched, **own.after})
+            done = try_git(scratch, *_DIFF)
+        if done.returncode > 1:
+            raise HermesError("git could not compare the two", done.stderr.decode(errors="replace")[-500:])
+        atomic.make_private_folder(path.parent)
+        atomic.write_file(path, done.stdout)
+    return path
 
 
-def _version(run: Run, task: Task, number: int) -> TaskFiles:
-    present = run.files(task)
-    versions = {files.read_result().version: files for files in (*present.versions(), present)}
-    if number not in versions:
-        raise NotFound(
-            f"task '{task.id}' has no version {number}; its latest is {max(versions)}",
-            fix=f"See them: {command(f'runs show {run.id} {task.id}')}",
-        )
-    return versions[number]
+def _change(patches: Patches, version: Version) -> Change:
+    try:
+        change = patches.change(version.task, {}, None)
+        return Change(change.whole.before, change.results[version.number])
+    except (Unmerged, KeyError):
+        raise Unsupported(
+            f"version {version.number} of '{version.task.id}' cannot be compared",
+            "It started from other files than the task has now, as it does before a retry.",
+            "Read each version by itself.",
+        ) from None
 
 
-def _read_header(file: FileChange, line: bytes, mask: Mask) -> None:
-    match line.removesuffix(b"\n").split(b" ", 2):
-        case [b"new", b"file", _]:
-            file.change = "added"
-        case [b"deleted", b"file", _]:
-            file.change = "deleted"
-        case [b"rename", b"from", name]:
-            file.change, file.old_path = "renamed", mask(_name(name))
-        case [b"rename", b"to", name]:
-            file.path = mask(_name(name))
-        case [b"GIT", b"binary", b"patch"]:
-            file.binary = True
+def _digest(version: Version) -> str:
+    if not version.files.patch.exists():
+        return "none"
+    with version.files.patch.open("rb") as patch:
+        return hashlib.file_digest(patch, "sha256").hexdigest()[:16]
 
 
-def _name(written: bytes) -> str:
-    """Return a file's name as text. Git writes an unusual one as a C string."""
-    if written.startswith(b'"'):
-        written = written[1:-1].decode("unicode_escape", "replace").encode("latin-1", "replace")
-    return written.decode(errors="backslashreplace")
+def changed_files(patch: Path) -> list[FileChange]:
+    return Patch(patch).files

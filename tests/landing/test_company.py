@@ -17,8 +17,9 @@ log = logging.getLogger(__name__)
 MODES = {"plain": (), "commit": ("--commit",), "branch": ("--branch", "work")}
 # These use only settings, objects and scratch files, which no company changes.
 ALOOF = {
-    "config", "var", "check-ref-format", "check-attr", "hash-object", "cat-file", "ls-tree", "commit-tree",
-    "apply", "--git-path", "--show-toplevel", "--show-object-format", "--absolute-git-dir", OWN_INDEX,
+    "config", "var", "check-ref-format", "check-attr", "hash-object", "fast-import", "cat-file", "ls-tree",
+    "commit-tree", "apply", "--git-path", "--show-toplevel", "--show-object-format", "--absolute-git-dir",
+    OWN_INDEX,
 }  # fmt: skip
 
 

@@ -3,13 +3,13 @@
 import os
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from orchestrator.errors import Busy, Conflict, HermesError, NotFound, Unsupported, UsageError
-from orchestrator.runs.inputs.checkout import checkout_root, git_program
-from orchestrator.runs.landing.repository import Env, Head, Repository
+from orchestrator.errors import Busy, Conflict, HermesError, UsageError
+from orchestrator.git.run import Env, git_program
+from orchestrator.runs.landing.index import index_locked
+from orchestrator.runs.landing.repository import Repository
 
 WITHOUT_COMMITS = "Or land the files without --commit and --branch."
 _OURS = "hermesctl: runs apply"
@@ -36,11 +36,9 @@ class Destination:
     is_new: bool = False
 
 
-def choose_destination(
-    repository: Repository, head: Head, branch: str | None, base: str | None
-) -> Destination:
+def choose_destination(repository: Repository, branch: str | None, base: str | None) -> Destination:
     """Return HEAD, or else the named branch. A new one starts at `base`, by default at HEAD."""
-    checkout = repository.checkout
+    checkout, head = repository.checkout, repository.head
     require_nothing_in_progress(repository)
     if not all(checkout.ask("var", f"GIT_{role}_IDENT") for role in ("AUTHOR", "COMMITTER")):
         raise HermesError(
@@ -66,19 +64,6 @@ def choose_destination(
     return Destination(branch, base or head.commit, is_new=True)
 
 
-def no_repository(folder: Path) -> HermesError:
-    """Say why a folder has no trusted checkout."""
-    if checkout_root(folder) is None:
-        return NotFound(
-            f"{folder} is not in a git checkout", fix=f"Name one with --to DIR. {WITHOUT_COMMITS}"
-        )
-    return Unsupported(
-        f"git is not run in {folder}: an agent could write that checkout, or git does not accept it",
-        "Git runs the hooks and filters that a checkout names.",
-        f"Name a clone of your own with --to DIR. {WITHOUT_COMMITS}",
-    )
-
-
 def require_nothing_in_progress(repository: Repository) -> None:
     for marker, verb in _IN_PROGRESS.items():
         is_ref = marker.endswith("_HEAD") and (repository.git_dir / "reftable").exists()
@@ -86,37 +71,43 @@ def require_nothing_in_progress(repository: Repository) -> None:
             raise Busy(f"a git {verb} is in progress", fix=f"Finish it, or give it up: git {verb} --abort")
 
 
-def require_same_head(repository: Repository, head: Head) -> None:
-    if (now := repository.head()) != head:
-        what = (
-            "a commit was made" if now.branch == head.branch else f"HEAD went to {now.branch or now.commit}"
-        )
+def require_same_head(repository: Repository) -> None:
+    if (now := repository.read_head()) != repository.head:
+        has_switched = now.branch != repository.head.branch
+        what = f"HEAD went to {now.branch or now.commit}" if has_switched else "a commit was made"
         raise Busy(f"{what} meanwhile", fix="Apply again, to land on what is there now.")
 
 
 def move_branch(repository: Repository, destination: Destination, tip: str) -> None:
-    """Point a branch that is not checked out at a commit, unless it has moved meanwhile."""
+    """Point a branch that is not checked out at a commit, unless it has moved meanwhile.
+
+    An existing one moves under the index's lock, so that nobody switches to it.
+    """
     assert destination.branch is not None
     old = None if destination.is_new else destination.parent
     update = f"refs/heads/{destination.branch} {tip} {old or repository.no_object}"
     options = "--create-reflog", "-m", _OURS
-    with _transaction(repository, update, options, repository.checkout.environment()) as commit:
+    with (
+        nullcontext() if destination.is_new else index_locked(repository),
+        _transaction(repository, update, options, repository.checkout.environment()) as commit,
+    ):
         _require_not_checked_out(repository, destination.branch)
         commit()
 
 
 @contextmanager
-def head_locked(repository: Repository, head: Head, tip: str, subject: str) -> Iterator[Callable[[], None]]:
+def head_locked(repository: Repository, tip: str, subject: str) -> Iterator[Callable[[], None]]:
     """Lock HEAD and its branch, and yield the function that moves them to a commit.
 
     The files change before that, and a hook may be one of them. So the reference-transaction hook has its
     say on a trial of the move, and is off for the real one.
     """
-    update, options = f"HEAD {tip} {head.commit or repository.no_object}", ("-m", f"commit: {subject}")
+    update = f"HEAD {tip} {repository.head.commit or repository.no_object}"
+    options = "-m", f"commit: {subject}"
     with _transaction(repository, update, options, repository.checkout.environment()):
         pass
     with _transaction(repository, update, options, repository.env()) as commit:
-        require_same_head(repository, head)
+        require_same_head(repository)
         yield commit
 
 

@@ -1,36 +1,26 @@
 """Reads a run's patches as changes, each against the files that its task started from.
 
-Only the files that the patches touch are read, and each patch is applied to the same files only once.
+Only the files that the patches touch are read, and each patch is applied to the same files only once. Git
+applies them, in a scratch folder with no repository.
 """
 
 import os
-import re
 import tarfile
+import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from orchestrator.errors import HermesError
+from orchestrator.errors import HermesError, InvalidFile
+from orchestrator.git.files import LINK, PLAIN, PROGRAM, Blob, Files, only, read_files, write_files
+from orchestrator.git.patch import read_patch
+from orchestrator.git.run import rows_of, try_git
 from orchestrator.runs import stored
 from orchestrator.runs.folder import Run, TaskFiles
-from orchestrator.runs.landing.drivers import Merger
-from orchestrator.runs.landing.merging import Change, TaskChange, Unmerged
-from orchestrator.runs.landing.patches import (
-    LINK,
-    PLAIN,
-    PROGRAM,
-    Blob,
-    Files,
-    only,
-    patched,
-    touched_paths,
-)
+from orchestrator.runs.landing.merging import Change, Merger, TaskChange, Unmerged
 from orchestrator.runs.plan import Task
-from orchestrator.runs.transcript import unquoted
-
-_RENAME = re.compile(rb"^rename from (.+)\nrename to (.+)$", re.M)
 
 
 class _Version(NamedTuple):
@@ -76,7 +66,7 @@ class Patches:
                 number: files for number in versions if self._make(versions[number], files := {**start})
             }
             if present in results:
-                whole = Change(start, results[present], _renames(versions[present].patch))
+                whole = Change(start, results[present], _renames(versions[present]))
                 return TaskChange(task, present, whole, results, landed)
         raise Unmerged(own, task.id)
 
@@ -97,7 +87,11 @@ class Patches:
         return True
 
     def _apply(self, version: _Version, files: Iterable[tuple[str, Blob]]) -> Files | None:
-        return patched(dict(files), version.patch, version.paths, self._scratch) if version.paths else {}
+        if not version.paths:
+            return {}
+        with tempfile.TemporaryDirectory(dir=self._scratch) as name:
+            write_files(folder := Path(name), dict(files))
+            return read_files(folder, version.paths) if apply_in(folder, version.patch) else None
 
     def _read_versions(self, name: str) -> dict[int, _Version]:
         present = self._run.files(name)
@@ -123,11 +117,39 @@ class Patches:
         return files
 
 
+def touched_paths(patch: Path, scratch: Path) -> set[str]:
+    """Return the paths that a patch touches, and refuse any outside the folder or in .git.
+
+    The patch is also read in reverse, since git lists a rename under its new name only.
+    """
+    paths = set()
+    for direction in ((), ("--reverse",)):
+        listed = try_git(scratch, "apply", "--numstat", "-z", *direction, str(patch))
+        if listed.returncode:
+            raise InvalidFile(f"{patch} is not a readable patch", os.fsdecode(listed.stderr[-500:]))
+        paths |= {row.split("\t", 2)[2] for row in rows_of(listed.stdout)}
+    for path in paths:
+        parts = PurePosixPath(path).parts
+        if not parts or parts[0] == "/" or ".." in parts:
+            raise HermesError(f"its patch names {path!r}, which leaves the folder")
+        if any(part.casefold().rstrip(". ") in (".git", "git~1") for part in parts):
+            raise HermesError(f"its patch touches {path!r}, and .git is never changed")
+    return paths
+
+
+def apply_in(scratch: Path, patch: Path) -> bool:
+    """Apply a patch in a scratch folder, and return whether it fits."""
+    return not try_git(scratch, "apply", "--whitespace=nowarn", str(patch)).returncode
+
+
 def _members_of(archive: Path) -> dict[str, tarfile.TarInfo]:
     with stored.open_tar(archive) as tar:
         return {member.name: member for member in tar}
 
 
-def _renames(patch: Path) -> list[tuple[str, str]]:
-    pairs = _RENAME.findall(patch.read_bytes()) if patch.exists() else []
-    return [(os.fsdecode(unquoted(old)), os.fsdecode(unquoted(new))) for old, new in pairs]
+def _renames(version: _Version) -> list[tuple[str, str]]:
+    if not version.paths:
+        return []
+    with version.patch.open("rb") as patch:
+        renamed = (file for file in read_patch(patch) if file.change == "renamed")
+        return [(os.fsdecode(file.old_path), os.fsdecode(file.path)) for file in renamed]

@@ -1,32 +1,108 @@
-"""Runs tasks' checks on their combined result, since patches that pass alone can fail together."""
+"""Runs scripts on a copy of what would land, in a container with a task's tools and no key or network.
+
+Those are the pre-commit hook and the tasks' checks, since patches that pass alone can fail together.
+"""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from orchestrator.agent import layout
+from orchestrator.agent.secrets import Redactor
 from orchestrator.errors import HermesError, command
+from orchestrator.files.tar import archive_of
+from orchestrator.machine import Machine
+from orchestrator.runs import stored
+from orchestrator.runs.context import RunContext
 from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.history import pack_history, require_history
-from orchestrator.runs.landing.containers import Containers, last_lines, tools_of
-from orchestrator.runs.landing.copies import Overlay, write_copy
+from orchestrator.runs.landing.copies import Overlay, pack_copy
 from orchestrator.runs.landing.sites import Site
 from orchestrator.runs.plan import Task
-from orchestrator.store.store import Store
+from orchestrator.runs.transcript import Log, secrets_in_env_files, tail
 
 log = logging.getLogger(__name__)
 
+_OUTPUT_BYTES = 4000
+_OUTPUT_LINES = 20
+_STALE = "/tmp/stale"
+
+
+class Failure(NamedTuple):
+    how: str
+    """Such as "exited with code 1"."""
+    output: str
+
+
+class Containers:
+    """A run's images are made when the first script needs them, and go when `stack` closes."""
+
+    def __init__(self, machine: Machine, run: Run, scratch: Path, stack: ExitStack) -> None:
+        self.store, self.run, self.scratch = machine.store, run, scratch
+        self._machine = machine
+        self._output = scratch / "output.log"
+        self._stack = stack
+
+    def execute(
+        self, task: Task, script: str, archives: Sequence[tuple[Path, str]], present: Collection[str]
+    ) -> Failure | None:
+        """Unpack each archive into its folder, and run a script in /workspace. Return how it failed, if so.
+
+        `present` are the names of the workspace's files. The image of a `setup` has others, which go.
+        """
+        context, timeout = self._context, task.timeout or self._machine.settings.subagents.timeout
+        redact = Redactor([*context.secrets(task), *self._named_secrets], lookalikes=False)
+        with (
+            closing(Log(self._output, redact)) as log,
+            context.open_sandbox(context.keyless_spec(task)) as box,
+        ):
+            for archive, folder in archives:
+                box.send_file("unpack", archive, into=folder)
+            if task.setup:
+                stale = "".join(f"{name}\0" for name in self._began_with(task) if name not in present)
+                box.send_file("unpack", archive_of({"paths": stale}), into=_STALE)
+                script = f"xargs -0 rm -f -- < {_STALE}/paths 2>/dev/null\n{script}"
+            disk = self._machine.settings.subagents.disk
+            box.begin("check", script.encode(errors="surrogateescape"), timeout=timeout, disk=disk)
+            messages = box.messages(timeout, context.stop)
+            while (message := next(messages)).kind != "outcome":
+                log.write(message.payload)
+        if message.fields.get("ended_by"):
+            return Failure(f"passed its deadline of {timeout} s", tail(self._output, _OUTPUT_BYTES))
+        code = message.fields.get("exit_code")
+        return None if code == 0 else Failure(f"exited with code {code}", tail(self._output, _OUTPUT_BYTES))
+
+    @cached_property
+    def _context(self) -> RunContext:
+        context = RunContext(self._machine, self.run)
+        self._stack.enter_context(context.set_up())
+        return context
+
+    @cached_property
+    def _named_secrets(self) -> list[str]:
+        archives = filter(Path.exists, (self.run.files(task).named for task in self.run.plan.tasks))
+        return [secret for archive in archives for secret in secrets_in_env_files(archive)]
+
+    def _began_with(self, task: Task) -> Iterator[str]:
+        with stored.open_tar(self.run.workspace_of(task)) as tar:
+            yield from (member.name for member in tar if not member.isdir())
+
+
+def last_lines(output: str) -> str:
+    """Return the end of a script's output, as an error shows it."""
+    return "\n".join(f"| {line}" for line in output.rstrip().splitlines()[-_OUTPUT_LINES:])
+
+
+def tools_of(task: Task) -> tuple[str | None, ...]:
+    """Return what decides a task's image."""
+    return task.profile, task.image, task.setup
+
 
 def check_together(
-    store: Store,
-    run: Run,
-    tasks: Sequence[Task],
-    containers: Containers,
-    scratch: Path,
-    *,
-    site: Site,
-    overlay: Overlay,
-    history: str | None,
+    containers: Containers, tasks: Sequence[Task], site: Site, overlay: Overlay, history: str
 ) -> list[str]:
     """Run each distinct check on a copy of the site with an overlay, and with all that it had in its run.
 
@@ -36,18 +112,16 @@ def check_together(
     if not (checked := [task for task in tasks if task.check]):
         log.warning("none of these tasks has a check, so nothing was checked")
         return []
-    frozen, tree, git_dir = scratch / "frozen.tar", scratch / "tree.tar", scratch / "history.tar"
-    workspace = site.workspace(store, run)
-    with frozen.open("wb") as archive:
-        workspace.pack(archive)
-    named = [run.files(task).named for task in tasks if run.files(task).named.exists()]
-    present = write_copy(tree, frozen, overlay, named)
+    store, run = containers.store, containers.run
+    tree, git_dir = containers.scratch / "tree.tar", containers.scratch / "history.tar"
+    workspace, named = site.workspace(store, run), (run.files(task).named for task in tasks)
+    present = pack_copy(tree, workspace, overlay.moved("", site.prefix), filter(Path.exists, named))
     if any(task.history for task in checked):
-        pack_history(require_history(store, site.folder), workspace.outer_rules, git_dir, history or "HEAD")
+        pack_history(require_history(store, site.folder), workspace.outer_rules, git_dir, history)
     for task in {(*tools_of(one), one.check, one.history, one.mounts): one for one in checked}.values():
         log.info("Running the check of %s on the combined result", task.id)
         archives = [(archive, layout.WORKSPACE) for archive in ((tree, git_dir) if task.history else (tree,))]
-        if failure := containers.run(task, task.check or "", archives, present):
+        if failure := containers.execute(task, task.check or "", archives, present):
             fix = command(f'runs continue {run.id} {task.id} "MESSAGE"')
             raise HermesError(
                 f"on the combined result, the check of task '{task.id}' {failure.how}",

@@ -6,30 +6,29 @@ from dataclasses import dataclass, replace
 
 from orchestrator.errors import Conflict, command
 from orchestrator.files.text import escaped, listed
+from orchestrator.git.files import Files
 from orchestrator.runs.folder import Run
-from orchestrator.runs.landing.drivers import Merger
-from orchestrator.runs.landing.merging import TaskChange, Unmerged, merge_in_turn, merges
-from orchestrator.runs.landing.options import ApplyOptions
-from orchestrator.runs.landing.patches import Files
+from orchestrator.runs.landing.merging import Merger, TaskChange, Unmerged, merge_in_turn, merges
+from orchestrator.runs.landing.options import LandOptions
 from orchestrator.runs.landing.sites import Site
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Clash:
     """Changes that did not merge into some files."""
 
     run: Run
-    options: ApplyOptions
+    options: LandOptions
+    site: Site
+    has_branch: bool
+    """Whether the branch that the options name exists already."""
     files: Files
     changes: Sequence[TaskChange]
     merger: Merger
-    site: Site
-    is_elsewhere: bool
-    """Whether the site is not the run's own, so that a retry would not see it."""
-    has_branch: bool
-    """Whether the branch that the options name exists already."""
 
-    def explained(self, conflict: Unmerged, *, with_markers: bool, from_base: bool) -> Conflict:
+    def explained(
+        self, conflict: Unmerged, *, with_markers: bool = False, from_base: bool = False
+    ) -> Conflict:
         """The two flags say which of the ways that cost nothing would work."""
         name, run = conflict.task, self.run
         lineage = {name, *(task.id for task in run.plan.ancestors(run.task(name)))}
@@ -50,13 +49,14 @@ class Clash:
     def _free_ways(self, with_markers: bool, from_base: bool) -> Iterator[str]:
         options, tasks = self.options, self.options.tasks
         if with_markers:
-            kept = {"to": options.to, "again": options.again, "allow_secrets": options.allow_secrets}
-            marking = ApplyOptions(**kept, conflict_markers=True)  # type: ignore[arg-type]
-            yield f"To resolve it by hand, in the files: {self._apply(tasks, marking)}"
+            marking = LandOptions(
+                to=options.to, again=options.again, allow_secrets=options.allow_secrets, conflict_markers=True
+            )
+            yield f"To resolve it by hand, in the files: {self._command(tasks, marking)}"
         if from_base:
             branch = options.branch if options.branch and not self.has_branch else f"agents/{self.run.id}"
             based = replace(options, commit=False, conflict_markers=False, branch=branch, from_base=True)
-            yield f"To get a branch that you can rebase or merge: {self._apply(tasks, based)}"
+            yield f"To get a branch that you can rebase or merge: {self._command(tasks, based)}"
 
     def _paid_way(self, name: str) -> Iterator[str]:
         if self.run.plan.pairing:
@@ -64,8 +64,8 @@ class Clash:
             return
         fitting, rounds = self._rounds()
         rounds, options = rounds or [[name]], self.options
-        steps = [self._apply(fitting, options)] if fitting else []
-        if self.is_elsewhere or (self.site.prefix and options.branch):
+        steps = [self._command(fitting, options)] if fitting else []
+        if self.site.is_elsewhere or (self.site.prefix and options.branch):
             yield from (f"Land the others: {step}" for step in steps)
             rest = listed([f"'{name}'" for names in rounds for name in names])
             yield f"{'Then' if steps else 'Or'} start a new run for {rest} in {escaped(self.site.folder)}."
@@ -74,7 +74,7 @@ class Clash:
             has_branch = self.has_branch or bool(steps)
             onto = ["--onto", options.branch if has_branch else "HEAD"] if options.branch else []
             steps.append(command(shlex.join(["runs", "retry", self.run.id, *names, *onto])))
-            steps.append(self._apply(names, replace(options, from_base=False, again=False)))
+            steps.append(self._command(names, replace(options, from_base=False, again=False)))
         others = "Land the others, then have the rest" if fitting else "Have it"
         yield "\n  ".join([f"{others} done again on the result:", *steps])
 
@@ -103,5 +103,5 @@ class Clash:
             group.append(change)
         return fitting, [[change.task.id for change in group] for group in rounds]
 
-    def _apply(self, tasks: Sequence[str], options: ApplyOptions) -> str:
+    def _command(self, tasks: Sequence[str], options: LandOptions) -> str:
         return command(shlex.join(["runs", "apply", self.run.id, *tasks, *options.as_arguments()]))

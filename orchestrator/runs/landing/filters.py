@@ -13,9 +13,9 @@ from typing import Self
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import remove_tree
 from orchestrator.files.text import listed
-from orchestrator.runs.inputs.checkout import run_git
-from orchestrator.runs.landing.patches import Blob, Files, folders_above, only, read_files, write_files
-from orchestrator.runs.landing.repository import Repository, joined
+from orchestrator.git.files import Blob, Files, folders_above, only, read_files, write_files
+from orchestrator.git.run import joined, run_git
+from orchestrator.runs.landing.repository import Repository
 
 _ATTRIBUTES = ".gitattributes"
 _FILTER = re.compile(r"filter\..+\.(clean|smudge|process)")
@@ -31,10 +31,9 @@ class Cleaner:
         self._tree = repository.tree(commit)
         self._settings = _from_the_users_files(repository)
         self.committed = repository.read(self._tree, paths)
-        folders = {"", *(f"{folder}/" for path in paths for folder in folders_above(path))}
-        self._rule_files = {folder + _ATTRIBUTES for folder in folders}
+        self._rule_files = _rule_files_of(paths)
         self._rules = repository.read(self._tree, self._rule_files)
-        if commit == repository.head().commit:
+        if commit == repository.head.commit:
             self._rules |= read_files(repository.root, self._rule_files)
         # A filter need not give the same result twice, so an unchanged file is not converted again.
         earlier = read_files(repository.root, self.committed)
@@ -60,8 +59,7 @@ class Cleaner:
 
     def _added(self, files: Files) -> dict[str, Blob]:
         repository, folder = self._repository, self._repository.new_folder()
-        folders = {"", *(f"{above}/" for path in files for above in folders_above(path))}
-        write_files(folder, {**only(self._rules, (above + _ATTRIBUTES for above in folders)), **files})
+        write_files(folder, {**only(self._rules, _rule_files_of(files)), **files})
         env = repository.new_index(
             {path: self._tree[path] for path in files if path in self.committed},  # for modes and line ends
             self._settings,
@@ -84,10 +82,14 @@ def checked_out(repository: Repository, files: Files) -> Files:
     """Return stored files in the form that git would give them on disk."""
     if not files:
         return {}
-    entries = repository.store(files, repository.env() | repository.aside)
+    [entries] = repository.store([files], repository.env() | repository.aside)
     env = repository.new_index(entries, _from_the_users_files(repository), **repository.aside)
     repository.git("checkout-index", "--all", f"--prefix={(folder := repository.new_folder())}/", env=env)
     return read_files(folder, files)
+
+
+def _rule_files_of(paths: Collection[str]) -> set[str]:
+    return {_ATTRIBUTES, *(f"{folder}/{_ATTRIBUTES}" for path in paths for folder in folders_above(path))}
 
 
 def _from_the_users_files(repository: Repository) -> dict[str, str]:

@@ -13,10 +13,10 @@ from pathlib import Path
 from orchestrator.errors import Busy, Conflict
 from orchestrator.files import atomic
 from orchestrator.files.text import listed
-from orchestrator.runs.landing.drivers import Merger
-from orchestrator.runs.landing.merging import Change, Unmerged, both_file_and_folder
-from orchestrator.runs.landing.patches import Files, only, read_files
-from orchestrator.runs.landing.repository import Repository, joined
+from orchestrator.git.files import Files, only, read_files
+from orchestrator.git.run import joined
+from orchestrator.runs.landing.merging import Change, Merger, Unmerged, both_file_and_folder
+from orchestrator.runs.landing.repository import Repository
 
 # It waits a while, since editors run `git status` all the time, and that takes the lock.
 _LOCK_HOLDER = """
@@ -46,7 +46,7 @@ def index_locked(repository: Repository) -> Iterator[None]:
 
     A child holds it until its input ends. So the lock goes when this process does, even by kill -9.
     """
-    lock = repository.path("index").with_suffix(".lock")
+    lock = repository.index_file.with_suffix(".lock")
     command, pipe = [sys.executable, "-I", "-S", "-c", _LOCK_HOLDER, str(lock)], subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True) as holder:
         assert holder.stdout is not None
@@ -64,9 +64,9 @@ def staged_after(repository: Repository, commits: Change, merger: Merger) -> Cha
     entries = repository.index()
     staged = repository.read(entries, paths := commits.paths)
     intents = {path for path, blob in staged.items() if not blob.content and path not in commits.before}
+    before = only(staged, staged.keys() - intents)
     try:
-        change = Change(only(commits.before, paths), only(commits.after, paths))
-        merged = change.merged_into(only(staged, staged.keys() - intents), merger)
+        merged = Change(only(commits.before, paths), only(commits.after, paths)).merged_into(before, merger)
         if blocked := both_file_and_folder({*(entries.keys() - staged.keys()), *merged}):
             raise Unmerged(blocked)
     except Unmerged as conflict:
@@ -74,7 +74,7 @@ def staged_after(repository: Repository, commits: Change, merger: Merger) -> Cha
             f"the commits conflict with what is staged for {listed(conflict.paths)}",
             fix="Commit or unstage that first, or land on a new branch: --branch NAME",
         ) from None
-    return Change(only(staged, staged.keys() - intents), merged)
+    return Change(before, merged)
 
 
 class NewIndex:
@@ -83,13 +83,13 @@ class NewIndex:
     def __init__(self, repository: Repository, change: Change, matching: Files) -> None:
         """`matching` are the files that, if they are found so on disk, are what the new entries hold."""
         self._root, self._hash_name, self._matching = repository.root, repository.hash_name, matching
-        self._file, folder = repository.path("index"), repository.new_folder()
+        self._file, folder = repository.index_file, repository.new_folder()
         self._old, self._new = folder / "old", folder / "new"
         for copy in (self._old, self._new) if self._file.exists() else ():
             shutil.copy2(self._file, copy)
         env = repository.env({"core.splitIndex": "false"}, GIT_INDEX_FILE=str(self._new))
         old = {path: entry for path, entry in repository.index().items() if path in change.after}
-        repository.stage(env, repository.store(change.written), change.removed)
+        repository.stage(env, repository.store([change.written])[0], change.removed)
         flags = {
             "--skip-worktree": [path for path, entry in old.items() if entry.skips_worktree],
             "--assume-unchanged": [path for path, entry in old.items() if entry.is_assumed_unchanged],

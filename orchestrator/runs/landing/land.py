@@ -1,27 +1,116 @@
-"""Lands a run's patches in the user's folder or on a branch."""
+"""Lands a run's patches in the user's folder or on a branch, whole or not at all.
+
+A landing merges the touched files aside, runs the checks and hooks, and makes its commits. All of that
+happens while the folder holds only the user's own files. Then it publishes the result. Here it takes its
+locks and finds its place; `steps` does the rest.
+"""
 
 import logging
-from dataclasses import dataclass
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from orchestrator.errors import Conflict, HermesError, NotFound, Unsupported, command
+from orchestrator.files import locks
+from orchestrator.files.text import escaped, listed
 from orchestrator.machine import Machine
-from orchestrator.runs.folder import find_run
-from orchestrator.runs.landing.apply import apply_run
-from orchestrator.runs.landing.in_files import Applied
-from orchestrator.runs.landing.options import ApplyOptions
+from orchestrator.runs.folder import Run, find_run, require_ended, run_locked
+from orchestrator.runs.inputs.checkout import checkout_root, trusted_checkout
+from orchestrator.runs.landing.branches import WITHOUT_COMMITS
+from orchestrator.runs.landing.changes import Patches
+from orchestrator.runs.landing.checks import Containers
+from orchestrator.runs.landing.landed import is_interrupted
+from orchestrator.runs.landing.options import LandOptions, choose_tasks
+from orchestrator.runs.landing.repository import Repository
+from orchestrator.runs.landing.sites import choose_site
+from orchestrator.runs.landing.steps import AsCommits, InFiles, LandResult
+from orchestrator.runs.landing.swapping import Journal, read_journal
 
 log = logging.getLogger(__name__)
 
 
+def land(
+    machine: Machine, run: Run, options: LandOptions, git_settings: Mapping[str, str] | None = None
+) -> LandResult:
+    """Land all of a run's chosen patches, or none. `git_settings` override the user's."""
+    with ExitStack() as stack:
+        if options.dry_run and not options.check:
+            require_ended(run)
+        else:
+            stack.enter_context(run_locked(machine.store, run))
+        scratch = stack.enter_context(machine.store.staging()).resolve()
+        patches = Patches(run, scratch)
+        delegated = choose_tasks(run, options.tasks, ())[0] if run.plan.caller else ()
+        site = choose_site(machine, run, options.to, {task.id: patches.paths(task) for task in delegated})
+        if checkout := trusted_checkout(machine.store, site.folder):
+            checkout = replace(checkout, settings=tuple((git_settings or {}).items()))
+        if not options.dry_run:
+            top = checkout.root if checkout else site.folder
+            waiting = f"Waiting for another landing in {escaped(top)}"
+            stack.enter_context(locks.taking_turns(top, lambda: log.info("%s", waiting)))
+        earlier = None if options.branch is not None else _interrupted_in(run, site.folder, scratch)
+        try:
+            if options.makes_commits and not checkout:
+                raise _no_repository(site.folder)
+            result = (AsCommits if options.makes_commits else InFiles)(
+                run=run,
+                options=options,
+                site=site,
+                patches=patches,
+                repository=Repository(checkout, scratch) if checkout else None,
+                containers=Containers(machine, run, scratch, stack),
+                scratch=scratch,
+                earlier=earlier,
+            ).perform()
+        except HermesError as error:
+            raise _refusal(error, run, options, earlier) from None
+    if left_out := ", ".join(result.left_out):
+        log.warning("left out, since they did not succeed: %s. Name a task to apply it", left_out)
+    return result
+
+
+def _interrupted_in(run: Run, folder: Path, scratch: Path) -> Journal | None:
+    """Return the landing that was interrupted in this folder. One in another folder must end first."""
+    earlier = read_journal(run, scratch)
+    if earlier is None or earlier.folder == folder:
+        return earlier
+    if not earlier.folder.is_dir():
+        return None
+    finish = f"runs apply {run.id} {' '.join(earlier.tasks)} --to {shlex.quote(str(earlier.folder))}"
+    raise Conflict(
+        f"an apply of run {run.id} in {earlier.folder} was interrupted",
+        fix=f"Finish that first: {command(finish)}",
+    )
+
+
+def _no_repository(folder: Path) -> HermesError:
+    if checkout_root(folder) is None:
+        fix = f"Name one with --to DIR. {WITHOUT_COMMITS}"
+        return NotFound(f"{folder} is not in a git checkout", fix=fix)
+    return Unsupported(
+        f"git is not run in {folder}: an agent could write that checkout, or git does not accept it",
+        "Git runs the hooks and filters that a checkout names.",
+        f"Name a clone of your own with --to DIR. {WITHOUT_COMMITS}",
+    )
+
+
+def _refusal(error: HermesError, run: Run, options: LandOptions, earlier: Journal | None) -> HermesError:
+    """Add to an error what state the folder is left in."""
+    if earlier is None:
+        is_half_done = options.branch is None and is_interrupted(run)
+        return error.within("the apply stopped half-way" if is_half_done else "nothing was applied")
+    edited = earlier.edited()
+    advice = f"Changed since then: {listed(edited)}. Move those out of the folder, and apply again."
+    refusal = type(error)(error.what, error.detail, f"{error.fix}\n{advice}" if edited else error.fix)
+    return refusal.within("an earlier apply was interrupted, and nothing more was applied")
+
+
 @dataclass(frozen=True, kw_only=True)
-class ApplyRequest(ApplyOptions):
+class ApplyRequest(LandOptions):
     run: str
 
 
-def apply_patches(machine: Machine, request: ApplyRequest) -> Applied:
-    """Land all of the chosen patches, or none. A task that did not succeed is left out unless named."""
-    applied = apply_run(machine, find_run(machine.store, request.run), request)
-    if applied.left_out:
-        log.warning(
-            "left out, since they did not succeed: %s. Name a task to apply it", ", ".join(applied.left_out)
-        )
-    return applied
+def apply_patches(machine: Machine, request: ApplyRequest) -> LandResult:
+    return land(machine, find_run(machine.store, request.run), request)

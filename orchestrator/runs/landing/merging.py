@@ -1,17 +1,117 @@
-"""Merges tasks' changes into files three ways: the task's start, its result, and the user's version."""
+"""Merges tasks' changes into files three ways: the task's start, its result, and the user's version.
 
+A file that both sides changed goes to the merge driver that the repository names for it.
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from orchestrator.runs.landing.drivers import Merger, Sides
-from orchestrator.runs.landing.patches import LINK, Blob, Files, folders_above, moved, only
+from orchestrator.git.files import LINK, Blob, Files, folders_above, moved, only
+from orchestrator.git.run import joined, rows_of, try_git
+from orchestrator.runs.landing.repository import Repository
 from orchestrator.runs.plan import Task
 
+_MARKER_SIZE = "7"
+_MOST_CONFLICTS = 127
+"""The highest exit code by which git counts conflicts. A higher one is a failure, as on a binary file."""
 T = TypeVar("T")
 Convert = Callable[[Files], Files]
+
+
+class Sides(NamedTuple):
+    ours: bytes
+    base: bytes
+    theirs: bytes
+
+
+@dataclass
+class Merger:
+    """Merges by lines. With a repository, it follows the attributes that the user's own files set."""
+
+    scratch: Path
+    repository: Repository | None = None
+    paths: Collection[str] = ()
+    """All that it may be asked about."""
+    prefix: str = ""
+    """What leads from the top of the repository to those paths."""
+    is_stored_form: bool = False
+    """Whether the contents are as git stores them, and not as they are on disk."""
+    leaves_markers: bool = False
+    marked: set[str] = field(default_factory=set, init=False)
+    """The paths in which it has left conflict markers."""
+
+    @cached_property
+    def plain(self) -> "Merger":
+        """One that only merges lines. A driver that settles conflicts cannot tell if a change is there."""
+        return Merger(self.scratch)
+
+    def merge(self, path: str, sides: Sides, task: str) -> bytes | None:
+        """Return the merged content, or None for a conflict."""
+        driver, program = self._driver(path)
+        if driver == "binary" and not program:
+            return None
+        size = self._attributes.get((path, "conflict-marker-size"), "")
+        size, labels = size if size.isdecimal() else _MARKER_SIZE, ("yours", "base", task or "theirs")
+        with self._as_files(sides) as files:
+            if program:
+                words = (*map(str, files), size, self.prefix + path, *labels)
+                code = self._run(program, dict(zip("AOBLPXSY", words, strict=True)))
+            else:
+                options = [f"--marker-size={size}", *(f"-L{label}" for label in labels)]
+                options += ["--union"] * (driver == "union")
+                code = try_git(self.scratch, "merge-file", *options, *map(str, files)).returncode
+            content = files[0].read_bytes()
+        if code and not (self.leaves_markers and 0 < code <= _MOST_CONFLICTS and content != sides.ours):
+            return None
+        self.marked |= {path} if code else set()
+        return content
+
+    def _driver(self, path: str) -> tuple[str, str | None]:
+        """Return the name of a path's driver, with its command unless it is built in."""
+        settings = self.repository.settings if self.repository else {}
+        name = self._attributes.get((path, "merge"), "unspecified")
+        known = {"set": "text", "unset": "binary", "unspecified": settings.get("merge.default", "text")}
+        name = known.get(name, name)
+        is_filtered = self._attributes.get((path, "filter"), "unset") not in ("unset", "unspecified")
+        # The driver of a filtered file expects what git stores, such as its encrypted form.
+        return name, None if is_filtered and not self.is_stored_form else settings.get(f"merge.{name}.driver")
+
+    @cached_property
+    def _attributes(self) -> dict[tuple[str, str], str]:
+        if self.repository is None:
+            return {}
+        names, paths = ("merge", "filter", "conflict-marker-size"), (self.prefix + one for one in self.paths)
+        fields = rows_of(self.repository.git("check-attr", "-z", "--stdin", *names, stdin=joined(paths)))
+        rows = zip(fields[::3], fields[1::3], fields[2::3], strict=True)
+        return {(path.removeprefix(self.prefix), name): value for path, name, value in rows}
+
+    @contextmanager
+    def _as_files(self, sides: Sides) -> Iterator[list[Path]]:
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            files = [Path(folder, name) for name in sides._fields]
+            for file, content in zip(files, sides, strict=True):
+                file.write_bytes(content)
+            yield files
+
+    def _run(self, program: str, words: dict[str, str]) -> int:
+        """Run a driver of the user's, from the user's files, and return its exit code."""
+        assert self.repository is not None
+        quoted = {letter: shlex.quote(word) for letter, word in words.items()} | {"%": "%"}
+        line = re.sub("%(.)", lambda found: quoted.get(found[1], found[0]), program)
+        env = self.repository.checkout.environment()
+        return subprocess.run(
+            os.fsencode(line), shell=True, cwd=self.repository.root, env=env, input=b"", capture_output=True
+        ).returncode
 
 
 class Unmerged(Exception):
@@ -43,6 +143,11 @@ class Change:
     @property
     def removed(self) -> set[str]:
         return self.before.keys() - self.after.keys()
+
+    def moved(self, old: str, new: str) -> "Change":
+        """Return the part below the prefix `old`, with `new` in its place."""
+        renames = [(new + a.removeprefix(old), new + b.removeprefix(old)) for a, b in self.renames]
+        return Change(moved(self.before, old, new), moved(self.after, old, new), renames)
 
     def merged_into(self, files: Files, merger: Merger, task: str = "") -> Files:
         """Return `files` with this change merged in, or raise Unmerged. Edits follow a renamed file."""
@@ -114,10 +219,8 @@ class TaskChange:
         return replace(self, whole=whole, results=results)
 
     def moved(self, old: str, new: str) -> "TaskChange":
-        """Return the change below the prefix `old`, with `new` in its place."""
-        renames = [(new + a.removeprefix(old), new + b.removeprefix(old)) for a, b in self.whole.renames]
-        change = self.converted(lambda files: moved(files, old, new), lambda files: moved(files, old, new))
-        return replace(change, whole=replace(change.whole, renames=renames))
+        results = {version: moved(files, old, new) for version, files in self.results.items()}
+        return replace(self, whole=self.whole.moved(old, new), results=results)
 
     def without(self, paths: Collection[str]) -> "TaskChange":
         kept = self.paths.difference(paths)

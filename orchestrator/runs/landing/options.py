@@ -1,13 +1,18 @@
-"""What a user can ask of a landing."""
+"""What a user can ask of a landing, and which of a run's tasks then land."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
 
-from orchestrator.errors import UsageError
+from orchestrator.errors import Conflict, HermesError, UsageError, command
+from orchestrator.files.text import escaped, listed
+from orchestrator.runs import pair
+from orchestrator.runs.folder import Run
+from orchestrator.runs.plan import Task
 
 
 @dataclass(frozen=True, kw_only=True)
-class ApplyOptions:
+class LandOptions:
     tasks: tuple[str, ...] = ()
     """By default those that succeeded. Those that are named land however they ended."""
     to: Path | None = None
@@ -48,18 +53,73 @@ class ApplyOptions:
 
         --hooks-on-host is not among them: it is given for a diff that the user has read.
         """
-        flags = (
-            "commit",
-            "from_base",
-            "conflict_markers",
-            "edit",
-            "no_verify",
-            "check",
-            "again",
-            "allow_secrets",
-        )
+        left_out = "hooks_on_host", "dry_run"
+        flags = (field.name for field in fields(self) if field.name not in left_out)
         values = {"--to": self.to, "--branch": self.branch, "--message": self.message}
         return [
             *(word for name, value in values.items() if value for word in (name, str(value))),
-            *(f"--{flag.replace('_', '-')}" for flag in flags if getattr(self, flag)),
+            *(f"--{flag.replace('_', '-')}" for flag in flags if getattr(self, flag) is True),
         ]
+
+
+def choose_tasks(run: Run, only: Sequence[str], landed: Collection[str]) -> tuple[list[Task], list[str]]:
+    """Return the tasks to land, in order, and the ids of those left out because they did not succeed.
+
+    The tasks in `only` bring those that they need. Of attempts just one may land, and a pair's work must
+    be approved or named.
+    """
+    with_patch = [task for task in run.plan.in_order() if _has_patch(run, task)]
+    if run.plan.attempts:
+        attempt = _one_attempt(run, only, landed)
+        return [task for task in with_patch if task == attempt], []
+    if only:
+        wanted = {*only, *(earlier.id for name in only for earlier in run.plan.ancestors(run.task(name)))}
+        return [task for task in with_patch if task.id in wanted], []
+    if run.plan.pairing:
+        last = next(iter(pair.rounds(run)[-1:]), None)
+        if last is None or not last.approved:
+            anyway = command(f"runs apply {run.id} {last.code.id if last else 'code-1'}")
+            raise HermesError(
+                f"the work of run {run.id} was not approved", fix=f"To apply it all the same: {anyway}"
+            )
+        return [task for task in with_patch if task == last.code], []
+    failed = [task.id for task in with_patch if run.result(task).status != "succeeded"]
+    return [task for task in with_patch if task.id not in failed], failed
+
+
+def require_no_secret(run: Run, tasks: Sequence[Task]) -> None:
+    if leaks := {task.id: warning for task in tasks if (warning := run.result(task).secret_warning)}:
+        raise HermesError(
+            "; ".join(f"task '{name}': {warning}" for name, warning in leaks.items()),
+            "\n".join(f"Read it: {escaped(run.files(name).patch)}" for name in leaks),
+            "Apply the other tasks by name. To land the secret too, add --allow-secrets.",
+        )
+
+
+def _has_patch(run: Run, task: Task) -> bool:
+    """Return whether a task has a patch, or has run again without one and so takes an earlier one back."""
+    present = run.files(task)
+    earlier = present.versions() if run.result(task).started else []
+    return any(files.patch.exists() for files in (present, *earlier))
+
+
+def _one_attempt(run: Run, only: Sequence[str], landed: Collection[str]) -> Task:
+    passed = [task.id for task in run.plan.tasks if run.result(task).status == "succeeded"]
+    names = list(dict.fromkeys(only)) or [name for name in passed if name in landed] or passed
+    if len(names) != 1:
+        example = (names or [run.plan.tasks[0].id])[0]
+        count = f"{len(names)} were named" if only else f"{len(names) or 'none'} passed"
+        raise (UsageError if only else HermesError)(
+            f"only one attempt of run {run.id} can land, and {count}",
+            fix=f"Compare them: {command(f'runs diff {run.id}')}\n"
+            f"Then name one, such as: {command(f'runs apply {run.id} {example}')}",
+        )
+    if (attempt := run.task(names[0])).id not in landed and landed:
+        raise Conflict(
+            f"only one attempt of run {run.id} can land, and {listed(landed)} has",
+            fix="Undo that first, and then add --again.",
+        )
+    return attempt
+
+
+ApplyOptions = LandOptions

@@ -4,19 +4,20 @@ Git starts the programs that a repository names from the work tree. So it is onl
 holds the user's own files, and its hooks are off unless a caller asks for them.
 """
 
+import hashlib
 import io
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.errors import Conflict, HermesError
+from orchestrator.git.files import SUBMODULE, Blob, Files
+from orchestrator.git.run import Env, joined, rows_of
 from orchestrator.runs.inputs.checkout import Checkout
-from orchestrator.runs.landing.patches import SUBMODULE, Blob, Files
 
-Env = Mapping[str, str]
 _PLAIN_INDEX = dict.fromkeys(
     ("core.sparseCheckout", "index.sparse", "core.splitIndex", "core.ignoreStat", "core.untrackedCache"),
     "false",
@@ -50,9 +51,11 @@ class Repository:
         self.root = checkout.root
         self._scratch = scratch
         self._trees: dict[str | None, Entries] = {None: {}}
-        rows = (row.partition("\n") for row in _rows(checkout.git("config", "--list", "-z")))
+        rows = (row.partition("\n") for row in rows_of(checkout.git("config", "--list", "-z")))
         self.all_settings = [(key, value if has_value else "true") for key, has_value, value in rows]
         self.settings = dict(self.all_settings)
+        self.head = self.read_head()
+        """Where it was at first."""
 
     def git(self, *arguments: str, stdin: bytes = b"", env: Env | None = None) -> bytes:
         """Run git, by default in `env()`."""
@@ -72,7 +75,7 @@ class Repository:
         return key.lower() in self.settings and self.text("config", "--type=bool", key) == "true"
 
     def path(self, name: str) -> Path:
-        """Return where git keeps `name`, such as the index or the hooks."""
+        """Return where git keeps `name`, such as the objects or the hooks."""
         return self.root / os.fsdecode(self.checkout.git("rev-parse", "--git-path", name)[:-1])
 
     def new_folder(self) -> Path:
@@ -83,12 +86,16 @@ class Repository:
         return Path(self.text("rev-parse", "--absolute-git-dir"))
 
     @cached_property
+    def index_file(self) -> Path:
+        return self.path("index")
+
+    @cached_property
     def hash_name(self) -> str:
         return self.text("rev-parse", "--show-object-format")
 
     @cached_property
     def empty_tree(self) -> str:
-        return self.text("hash-object", "-t", "tree", "--stdin")
+        return hashlib.new(self.hash_name, b"tree 0\0").hexdigest()
 
     @property
     def no_object(self) -> str:
@@ -101,23 +108,21 @@ class Repository:
         (info / "alternates").write_bytes(bytes(self.path("objects")))
         return {"GIT_OBJECT_DIRECTORY": str(info.parent)}
 
-    def head(self) -> Head:
+    def read_head(self) -> Head:
         ref = self.checkout.ask("symbolic-ref", "HEAD")
         return Head(ref.removeprefix("refs/heads/") or None, self.checkout.commit_of("HEAD"))
 
     def tree(self, commit: str | None) -> Entries:
         if commit and commit not in self._trees:
-            rows = (
-                row.replace("\t", " ", 1).split(" ", 3)
-                for row in _rows(self.git("ls-tree", "-r", "-z", commit))
-            )
+            listing = rows_of(self.git("ls-tree", "-r", "-z", commit))
+            rows = (row.replace("\t", " ", 1).split(" ", 3) for row in listing)
             self._trees[commit] = {path: Entry(mode, name) for mode, _, name, path in rows}
         return self._trees[commit]
 
     def index(self, env: Env | None = None) -> dict[str, Entry]:
         """Return the entries of the index, and refuse one that has a conflict in it."""
         entries = {}
-        for row in _rows(self.git("ls-files", "--stage", "-v", "-z", env=env)):
+        for row in rows_of(self.git("ls-files", "--stage", "-v", "-z", env=env)):
             fields, path = row.split("\t", 1)
             tag, mode, name, stage = fields.split()
             if stage != "0":
@@ -130,15 +135,17 @@ class Repository:
     def maybe_changed(self, commit: str | None) -> set[str]:
         """Return the tracked paths whose files git cannot tell, by their stats, to be as in a commit."""
         options = "--name-only", "-z", "--no-renames", "--ignore-submodules"
-        changed = _rows(self.git("diff-index", *options, commit or self.empty_tree, "--"))
-        unwatched = (
-            path for path, it in self.index().items() if it.skips_worktree or it.is_assumed_unchanged
-        )
-        return {*changed, *unwatched}
+        changed = rows_of(self.git("diff-index", *options, commit or self.empty_tree, "--"))
+        return {*changed, *self._unwatched}
 
     def outside_sparse_checkout(self) -> set[str]:
-        skipped = (path for path, entry in self.index().items() if entry.skips_worktree)
+        skipped = (path for path, entry in self._unwatched.items() if entry.skips_worktree)
         return {path for path in skipped if not os.path.lexists(self.root / path)}
+
+    @cached_property
+    def _unwatched(self) -> Entries:
+        """The entries whose files git was told not to look at."""
+        return {path: it for path, it in self.index().items() if it.skips_worktree or it.is_assumed_unchanged}
 
     def read(self, entries: Entries, paths: Iterable[str], env: Env | None = None) -> dict[str, Blob]:
         """Return the files that these entries hold at these paths."""
@@ -146,10 +153,8 @@ class Repository:
             path: entries[path] for path in paths if path in entries and entries[path].mode != SUBMODULE
         }
         names = "".join(f"{entry.object}\n" for entry in wanted.values()).encode()
-        output, files = (
-            io.BytesIO(self.git("cat-file", "--batch", stdin=names, env=env) if names else b""),
-            {},
-        )
+        output = io.BytesIO(self.git("cat-file", "--batch", stdin=names, env=env) if names else b"")
+        files = {}
         for path, entry in wanted.items():
             if len(header := output.readline().split()) != 3:
                 raise HermesError(f"the repository lacks the content of {path}", fix="Check it: git fsck")
@@ -157,15 +162,15 @@ class Repository:
             output.readline()
         return files
 
-    def store(self, files: Files, env: Env | None = None) -> dict[str, Entry]:
-        """Write files as objects, exactly as they are."""
-        with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
-            sources = [Path(folder, str(number)) for number in range(len(files))]
-            for source, blob in zip(sources, files.values(), strict=True):
-                source.write_bytes(blob.content)
-            listing = b"".join(bytes(source) + b"\n" for source in sources)
-            names = self.text("hash-object", "-w", "--no-filters", "--stdin-paths", stdin=listing, env=env)
-        return {path: Entry(files[path].mode, name) for path, name in zip(files, names.split(), strict=True)}
+    def store(self, groups: Sequence[Files], env: Env | None = None) -> list[dict[str, Entry]]:
+        """Write files as objects, exactly as they are, and return the entries of each group.
+
+        fast-import needs no file on disk to read, and puts many objects in one pack.
+        """
+        contents = (blob.content for files in groups for blob in files.values())
+        orders = b"".join(b"blob\nmark :1\ndata %d\n%s\nget-mark :1\n" % (len(one), one) for one in contents)
+        names = iter(self.text("fast-import", "--quiet", "--depth=0", stdin=orders, env=env).split())
+        return [{path: Entry(blob.mode, next(names)) for path, blob in files.items()} for files in groups]
 
     def new_index(self, entries: Entries, settings: Env | None = None, **variables: str) -> dict[str, str]:
         """Return an environment with an index of its own, which holds these entries.
@@ -188,12 +193,3 @@ class Repository:
 def is_named_hook(key: str) -> bool:
     """Return whether a setting ties a command to an event, which git 2.54 and later run as a hook."""
     return key.startswith("hook.") and key.endswith(".event")
-
-
-def joined(rows: Iterable[str]) -> bytes:
-    """Return rows as git reads them with -z."""
-    return b"".join(os.fsencode(row) + b"\0" for row in rows)
-
-
-def _rows(output: bytes) -> list[str]:
-    return os.fsdecode(output).split("\0")[:-1]

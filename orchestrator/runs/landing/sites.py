@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from orchestrator.errors import Busy, HermesError, NotFound, Unsupported, command
 from orchestrator.files.text import escaped
+from orchestrator.git.files import Blob, moved, read_files
 from orchestrator.machine import Machine
 from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.workspace import Workspace, mounted_in_workspace
-from orchestrator.runs.landing.patches import Blob, moved, read_files
 from orchestrator.store.store import Store
 
 
@@ -21,6 +21,8 @@ class Site(NamedTuple):
     folder: Path
     prefix: str = ""
     """Where a task's copy has that folder: empty, or ending in a slash."""
+    is_elsewhere: bool = False
+    """Whether the folder is not the run's own, so that a retry would not see it."""
 
     def workspace(self, store: Store, run: Run) -> Workspace:
         """Return what a task's copy would be made of, with this folder in its place."""
@@ -47,7 +49,8 @@ def read_sites(sites: list[Site], paths: Iterable[str]) -> dict[str, Blob]:
 
 def choose_site(machine: Machine, run: Run, to: Path | None, touched: Mapping[str, set[str]]) -> Site:
     """Return where these tasks, each with the paths that it touches, land. `to` stands for that folder."""
-    if not (sites := sites_of(machine.store, run) or ([Site(to)] if to else [])):
+    own = sites_of(machine.store, run)
+    if not (sites := own or ([Site(to)] if to else [])):
         raise HermesError(f"run {run.id} had no workspace", fix="Name a folder for its files: --to DIR")
     tasks_by_site: dict[Site, list[str]] = {}
     for name, paths in touched.items():
@@ -60,16 +63,16 @@ def choose_site(machine: Machine, run: Run, to: Path | None, touched: Mapping[st
             f"Name the tasks of one folder at a time. Or ask '{run.plan.caller}' to apply them.",
         )
     site = next(iter(tasks_by_site), sites[0])
-    if to and to.resolve() != sites[0].folder.resolve():
-        site = site._replace(folder=to)
-    return site._replace(folder=_safe_to_write(machine, site.folder.resolve()))
+    folder = (to if to and to.resolve() != sites[0].folder.resolve() else site.folder).resolve()
+    _require_safe_to_write(machine, folder)
+    return Site(folder, site.prefix, is_elsewhere=all(one.folder.resolve() != folder for one in own))
 
 
 def _site_of(sites: list[Site], path: str) -> Site:
     return next(site for site in reversed(sites) if path.startswith(site.prefix))
 
 
-def _safe_to_write(machine: Machine, folder: Path) -> Path:
+def _require_safe_to_write(machine: Machine, folder: Path) -> None:
     """Refuse a folder inside a running profile's, since its agent may write there."""
     if not folder.is_dir():
         raise NotFound(f"{folder} is not a folder", fix="Name one: --to DIR")
@@ -83,4 +86,3 @@ def _safe_to_write(machine: Machine, folder: Path) -> Path:
                 f"{folder} belongs to '{profile.name}', whose agent could change it meanwhile",
                 fix=f"Ask it to apply the patches, or stop it first: {command(f'down {profile.name}')}",
             )
-    return folder

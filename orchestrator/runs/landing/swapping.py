@@ -2,27 +2,31 @@
 
 No lock holds an editor back. So each file is exchanged for its replacement, and then compared with what it
 was thought to be: if it has been edited, it goes back, and so do all the others.
+
+After a crash nothing is replayed. A file counts as the landing's own only while it holds exactly what that
+wrote; any other is the user's. The originals are kept in the run's folder, which `git clean` does not reach.
 """
 
+import json
 import logging
 import os
 import shutil
 import stat
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from orchestrator.errors import Busy, Conflict, HermesError
 from orchestrator.files import atomic
+from orchestrator.files.schema import Model, load_json
 from orchestrator.files.text import listed
-from orchestrator.runs.folder import Run
-from orchestrator.runs.landing import recovery
-from orchestrator.runs.landing.merging import Change
-from orchestrator.runs.landing.patches import (
+from orchestrator.git.files import (
     LINK,
     Files,
     copy_file,
+    fingerprint,
     fingerprint_of,
     folders_above,
     has_leaf,
@@ -31,9 +35,49 @@ from orchestrator.runs.landing.patches import (
     read_files,
     write_files,
 )
-from orchestrator.runs.landing.recovery import Journal
+from orchestrator.runs.folder import Run
+from orchestrator.runs.landing.changes import apply_in
+from orchestrator.runs.landing.landed import DRAFT, RECORD, applied_versions, draft_record, is_interrupted
+from orchestrator.runs.landing.merging import Change
 
 log = logging.getLogger(__name__)
+
+_ORIGINALS = "originals"
+
+
+class _StoredJournal(Model):
+    format: int = 2
+    folder: str = ""
+    tasks: tuple[str, ...] = ()
+    originals: str = ""
+    """The name of the folder, in the run's _ORIGINALS, that holds the files as they were."""
+    written: Any = None
+    moves: Any = None
+    """Format 1 had only this: each rename's source, inode and target."""
+
+
+@dataclass(frozen=True)
+class Journal:
+    """What a landing set out to change."""
+
+    folder: Path
+    tasks: Sequence[str]
+    originals: Path
+    written: Mapping[str, Sequence[str]]
+    """For each path that it was to change, the fingerprints of what it may have put there."""
+
+    def to_restore(self) -> set[str]:
+        """Return the paths that are missing now, or hold what the landing wrote."""
+        return {path for path, own in self.written.items() if fingerprint(self.folder, path) in (None, *own)}
+
+    def edited(self) -> list[str]:
+        """Return the paths that are known to hold neither their original nor what the landing wrote."""
+        return [
+            path
+            for path, own in self.written.items()
+            if (own or fingerprint(self.originals, path))
+            and fingerprint(self.folder, path) not in (None, fingerprint(self.originals, path), *own)
+        ]
 
 
 @dataclass(frozen=True)
@@ -45,18 +89,16 @@ class Found:
     files: Files
     earlier: Journal | None
     restored: Collection[str]
-    """The paths that the `earlier`, interrupted apply had changed."""
+    """The paths that the `earlier`, interrupted landing had changed."""
     originals: Files
-    """The files without that apply's changes."""
+    """The files without that landing's changes."""
 
     @classmethod
     def read(cls, folder: Path, paths: Collection[str], earlier: Journal | None) -> "Found":
         restored = earlier.to_restore() if earlier else set()
         files = read_files(folder, paths := restored.union(paths))
-        originals = only(files, paths - restored) | (
-            read_files(earlier.originals, restored) if earlier else {}
-        )
-        return cls(folder, paths, files, earlier, restored, originals)
+        saved = read_files(earlier.originals, restored) if earlier else {}
+        return cls(folder, paths, files, earlier, restored, only(files, paths - restored) | saved)
 
     def require_room(self, after: Files) -> None:
         """Refuse to put a file where there is a special file, or a folder that keeps some of its files."""
@@ -86,7 +128,7 @@ def swapped_in(run: Run, tasks: Sequence[str], found: Found, after: Files) -> It
         ours = after, only(found.files, found.restored)
         written = {path: [fingerprint_of(one[path]) for one in ours if path in one] for path in sorted(paths)}
         done = set(found.restored)
-        recovery.begin(run, Journal(folder, tasks, originals, written))
+        _begin(run, Journal(folder, tasks, originals, written))
         try:
             for path in _in_order(Change(found.files, after)):
                 done.add(path)
@@ -97,7 +139,7 @@ def swapped_in(run: Run, tasks: Sequence[str], found: Found, after: Files) -> It
         except BaseException:
             _undo(run, Journal(folder, tasks, originals, {path: written[path] for path in done}), new)
             raise
-        recovery.commit(run)
+        (run.folder / DRAFT).replace(run.folder / RECORD)
 
 
 def require_links_inside(folder: Path, change: Change, scratch: Path) -> None:
@@ -106,25 +148,54 @@ def require_links_inside(folder: Path, change: Change, scratch: Path) -> None:
     write_files(scratch, links)
     for path in links.keys() & change.paths:
         there = Path(os.path.realpath((folder / path).parent / (scratch / path).readlink()))
-        inside = Path(os.path.realpath(scratch / path)).is_relative_to(scratch) and there.is_relative_to(
-            folder
-        )
+        among_new = Path(os.path.realpath(scratch / path))
+        inside = among_new.is_relative_to(scratch) and there.is_relative_to(folder)
         if not inside or ".git" in there.relative_to(folder).parts:
             raise HermesError(
                 f"{path} would be a link that leaves the folder", fix="Apply the other tasks by name."
             )
 
 
+def clean_up(run: Run, folder: Path) -> None:
+    """Remove what a landing worked with, unless it is needed for recovery."""
+    if not is_interrupted(run):
+        atomic.remove_tree(_scratch_in(folder, run))
+        atomic.remove_tree(run.folder / _ORIGINALS)
+        run.apply_journal.unlink(missing_ok=True)
+
+
+def read_journal(run: Run, scratch: Path) -> Journal | None:
+    """Read the journal, if a landing was interrupted. Only `scratch` is written to."""
+    if not is_interrupted(run):
+        return None
+    journal = load_json(
+        _StoredJournal, run.apply_journal, "Remove it, and undo what was applied in the folder."
+    )
+    if journal.format == 1:
+        return _from_format_1(run, journal.moves, scratch)
+    originals = run.folder / _ORIGINALS / journal.originals
+    return Journal(Path(journal.folder), journal.tasks, originals, journal.written)
+
+
+def _begin(run: Run, journal: Journal) -> None:
+    """Record what a later landing needs to know, should this one be interrupted."""
+    if not is_interrupted(run):
+        run.apply_journal.unlink(missing_ok=True)
+    draft_record(run, journal.folder, journal.tasks)
+    places = {"folder": str(journal.folder), "tasks": journal.tasks, "originals": journal.originals.name}
+    atomic.write_file(run.apply_journal, json.dumps({"format": 2, **places, "written": journal.written}))
+
+
 @contextmanager
 def _staging(run: Run, folder: Path) -> Iterator[tuple[Path, Path]]:
     """Yield folders for the files before and after the merge."""
     with ExitStack() as stack:
-        stack.callback(recovery.clean_up, run, folder)
-        name, scratch = os.urandom(4).hex(), recovery.scratch_in(folder, run)
+        stack.callback(clean_up, run, folder)
+        name, scratch = os.urandom(4).hex(), _scratch_in(folder, run)
         (scratch / name).mkdir(parents=True)
         stack.callback(atomic.remove_tree, scratch / name)
         (scratch / name / ".gitignore").write_text("*\n")
-        yield atomic.make_private_folder(run.folder / recovery.ORIGINALS / name), scratch / name / "new"
+        yield atomic.make_private_folder(run.folder / _ORIGINALS / name), scratch / name / "new"
 
 
 def _in_order(change: Change) -> list[str]:
@@ -160,7 +231,7 @@ def _replace(folder: Path, path: str, expected: Files, new: Path) -> bool:
 
 
 def _undo(run: Run, journal: Journal, new: Path) -> None:
-    """Put the originals back. If a file was edited after it was swapped in, the apply stays interrupted."""
+    """Put the originals back. If a file was edited after it was swapped in, the landing stays interrupted."""
     shutil.copytree(journal.originals, originals := new.with_name("undo"), symlinks=True)
     paths = journal.to_restore()
     back = Change(read_files(journal.folder, paths), read_files(originals, paths))
@@ -169,7 +240,7 @@ def _undo(run: Run, journal: Journal, new: Path) -> None:
     if edited := journal.edited():
         log.warning("%s changed during the apply, and may hold its work too", listed(edited))
     else:
-        recovery.abort(run)
+        (run.folder / DRAFT).unlink(missing_ok=True)
 
 
 def _changed_meanwhile(paths: Collection[str]) -> Busy:
@@ -199,3 +270,40 @@ def _keep_replaced_originals(run: Run, earlier: Journal) -> None:
         copy_file(earlier.originals / path, kept / path)
     if kept.exists():
         log.warning("files have changed since the interrupted apply; their earlier versions are in %s", kept)
+
+
+def _scratch_in(folder: Path, run: Run) -> Path:
+    """Return where new files wait. That is inside the folder, since a rename cannot cross file systems."""
+    return folder / f".hermesctl-{run.id}"
+
+
+def _from_format_1(run: Run, moves: Sequence[tuple[str, int, str]], scratch: Path) -> Journal | None:
+    """Read a journal of format 1, which lists renames and no content.
+
+    That format moved every old file out to `old-N`, then every new one in. So what it wrote is worked out
+    again, from the originals. If some are lacking, it had written nothing yet, or `git clean` has removed
+    them; then no file counts as its own.
+    """
+    renames = [(Path(source), Path(target)) for source, _, target in moves[:-1]]
+    parents = (parent for rename in renames for path in rename for parent in path.parents)
+    folder = next((parent.parent for parent in parents if parent == _scratch_in(parent.parent, run)), None)
+    if folder is None:
+        return None
+    before = applied_versions(run).get(str(folder), {})
+    drafted = list(applied_versions(run, DRAFT).get(str(folder), {}))
+    tasks = [name for name in drafted if name not in before] or drafted
+    originals, patched = scratch / "moved-out", scratch / "moved-in"
+    moved_out = {
+        str(source.relative_to(folder)): target
+        for source, target in renames
+        if target.parent == _scratch_in(folder, run)
+    }
+    for copy in (originals, patched):
+        copy.mkdir()
+        for path, original in moved_out.items():
+            copy_file(original, copy / path)
+    written: dict[str, list[str]] = {path: [] for path in moved_out}
+    if all(apply_in(patched, run.files(name).patch) for name in tasks):
+        paths = (str(file.relative_to(patched)) for file in patched.rglob("*"))
+        written |= {path: [found] for path in paths if (found := fingerprint(patched, path))}
+    return Journal(folder, tasks, originals, written)

@@ -1,1 +1,1 @@
-"""Reads a task's work a part at a time, for a reviewer: its patch, its logs, and the comments on it."""
+"""Names that have moved. Delete this module once nothing imports it."""
