@@ -6,11 +6,13 @@ import re
 import shlex
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 
 from driver import plant, tree
 from orchestrator.runs.delegation import answer_call
+from orchestrator.runs.folder import new_run_id
 
 pytestmark = pytest.mark.slow
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
@@ -51,9 +53,7 @@ def fan_out(coder, tasks):
 
     def run(*tables, answer="Done.", **numbers):
         def subagent(work):
-            content = work.files["app.py"].splitlines(keepends=True)
-            content[numbers[work.goal] - 1] = f"{work.goal}\n"
-            work.files["app.py"] = "".join(content)
+            work.files["app.py"] = with_line(work.files["app.py"], numbers[work.goal], work.goal)
             work.answer(answer)
 
         coder.engine.subagent = subagent
@@ -62,20 +62,47 @@ def fan_out(coder, tasks):
     return run
 
 
-def set_patch(coder, run, task, before, after):
-    sides = [plant(coder.folder / "sides" / side, files) for side, files in (("a", before), ("b", after))]
+@pytest.fixture
+def record(fake, project):
+    """Like `fan_out`, but only the run's folder is written, which is all that most landings need."""
+
+    def write(answer="Done.", **numbers):
+        tasks = [{"id": name, "goal": name, "done_when": "It is done."} for name in numbers]
+        plan = {"format": 1, "title": "Work", "workspace": str(project), "tasks": tasks}
+        folder = plant(fake.root / "runs" / new_run_id(), {"plan.json": json.dumps(plan)})
+        with tarfile.open(folder / "workspace.tar", "w") as copy:
+            copy.add(project / "app.py", "app.py")
+        before = (project / "app.py").read_text()
+        for name, number in numbers.items():
+            plant(folder / "tasks" / name, {"result.json": '{"status": "succeeded"}', "answer.md": answer})
+            set_patch(
+                fake, folder.name, name, {"app.py": before}, {"app.py": with_line(before, number, name)}
+            )
+        return folder.name
+
+    return write
+
+
+def with_line(text, number, line):
+    content = text.splitlines(keepends=True)
+    content[number - 1] = f"{line}\n"
+    return "".join(content)
+
+
+def set_patch(hermes, run, task, before, after):
+    sides = [plant(hermes.folder / "sides" / side, files) for side, files in (("a", before), ("b", after))]
     diff = ["git", "diff", "--no-index", "--no-prefix", "-M", "--binary", "a", "b"]
     patch = subprocess.run(diff, cwd=sides[0].parent, capture_output=True).stdout
     patch = re.sub(rb'(rename \w+ "?)[ab]/', rb"\1", patch)
-    plant(coder.root / "runs" / run / "tasks" / task, {"changes.patch": patch})
+    plant(hermes.root / "runs" / run / "tasks" / task, {"changes.patch": patch})
     shutil.rmtree(sides[0].parent)
 
 
-def second_version(coder, run, task, content):
-    folder = coder.root / "runs" / run / "tasks" / task
+def second_version(hermes, run, task, content):
+    folder = hermes.root / "runs" / run / "tasks" / task
     shutil.copytree(folder, folder / "versions/1")
     plant(folder, {"result.json": json.dumps({"status": "succeeded", "version": 2})})
-    set_patch(coder, run, task, {"app.py": LINES}, {"app.py": content})
+    set_patch(hermes, run, task, {"app.py": LINES}, {"app.py": content})
 
 
 def test_nearby_edits_of_the_user_and_of_two_tasks_merge_in_a_plain_folder(coder, project, fan_out):
@@ -88,24 +115,24 @@ def test_nearby_edits_of_the_user_and_of_two_tasks_merge_in_a_plain_folder(coder
     assert (project / "app.py").read_text() == lines(n3="a", n5="mine", n7="b")
 
 
-def test_an_edit_follows_a_file_that_the_task_renamed(coder, repo, fan_out):
-    run = fan_out(a=3)
-    set_patch(coder, run, "a", {"app.py": LINES}, {"nëw.py": lines(n3="a")})
+def test_an_edit_follows_a_file_that_the_task_renamed(fake, repo, record):
+    run = record(a=3)
+    set_patch(fake, run, "a", {"app.py": LINES}, {"nëw.py": lines(n3="a")})
     edit(repo / "app.py", "line 5\n", "mine\n")
 
-    coder.ok("runs", "apply", run, "--commit")
+    fake.ok("runs", "apply", run, "--commit")
 
     assert (repo / "nëw.py").read_text() == lines(n3="a", n5="mine")
     assert git(repo, "show", "HEAD:nëw.py") == lines(n3="a")
     assert not (repo / "app.py").exists()
 
 
-def test_a_true_conflict_changes_nothing_and_names_the_file_and_the_retry(coder, repo, fan_out):
-    run = fan_out(a=3, b=9)
+def test_a_true_conflict_changes_nothing_and_names_the_file_and_the_retry(fake, repo, record):
+    run = record(a=3, b=9)
     edit(repo / "app.py", "line 9\n", "mine\n")
     before = tree(repo)
 
-    refusal = coder.refused("runs", "apply", run)
+    refusal = fake.refused("runs", "apply", run)
 
     assert "app.py" in refusal
     assert f"runs retry {run} b" in refusal
@@ -152,22 +179,22 @@ def test_tasks_that_share_no_file_are_retried_onto_a_branch_by_one_command(coder
 
 @pytest.mark.parametrize("how", [(), ("--commit",), ("--branch", "work")])
 @pytest.mark.parametrize("driver", ["union", "own"])
-def test_the_repositorys_merge_driver_settles_a_conflict(coder, repo, fan_out, how, driver):
+def test_the_repositorys_merge_driver_settles_a_conflict(fake, repo, record, how, driver):
     plant(repo, {".gitattributes": f"app.py merge={driver}\n"})
     git(repo, "config", "merge.own.driver", "test %P = app.py && git merge-file --union %A %O %B")
-    run = fan_out(a=3, b=3, c=3)
+    run = record(a=3, b=3, c=3)
 
-    coder.ok("runs", "apply", run, *how)
+    fake.ok("runs", "apply", run, *how)
 
     for landed in [git(repo, "show", f"{how[-1].replace('--commit', 'HEAD')}:app.py")] if how else []:
         assert landed == lines(n3="a\nb\nc")
     assert (repo / "app.py").read_text() == (LINES if "work" in how else lines(n3="a\nb\nc"))
 
 
-def test_a_file_that_the_repository_never_merges_conflicts(coder, repo, fan_out):
+def test_a_file_that_the_repository_never_merges_conflicts(fake, repo, record):
     plant(repo, {".gitattributes": "app.py -merge\n"})
 
-    refusal = coder.refused("runs", "apply", fan_out(a=3, b=9))
+    refusal = fake.refused("runs", "apply", record(a=3, b=9))
 
     assert "conflicts with 'a'" in refusal
     assert "--conflict-markers" not in refusal
@@ -177,13 +204,11 @@ def advised(refusal, flag):
     return shlex.split(next(line for line in refusal.splitlines() if flag in line).partition(": hermes ")[2])
 
 
-def test_the_advice_to_mark_a_conflict_lands_the_rest_and_exits_as_git_does(coder, repo, fan_out):
-    run = fan_out(a=3, b=9)
+def test_the_advice_to_mark_a_conflict_lands_the_rest_and_exits_as_git_does(fake, repo, record):
+    run = record(a=3, b=9)
     edit(repo / "app.py", "line 9\n", "mine\n")
 
-    marked = coder.json(
-        *advised(coder.refused("runs", "apply", run, "--commit"), "--conflict-markers"), code=1
-    )
+    marked = fake.json(*advised(fake.refused("runs", "apply", run, "--commit"), "--conflict-markers"), code=1)
 
     assert marked["conflicts"] == ["app.py"]
     assert (repo / "app.py").read_text() == lines(n3="a", n9="<<<<<<< yours\nmine\n=======\nb\n>>>>>>> b")
@@ -200,36 +225,36 @@ def test_the_advice_to_branch_from_the_base_makes_a_branch_that_git_can_rebase(c
     assert git(repo, "show", "work:app.py") == lines(n3="a")
 
 
-def test_only_a_branch_that_a_landing_made_is_added_to_and_not_while_it_is_checked_out(coder, repo, fan_out):
-    run = fan_out(a=3, b=7, c=11)
+def test_only_a_branch_that_a_landing_made_is_added_to_and_not_while_it_is_checked_out(fake, repo, record):
+    run = record(a=3, b=7, c=11)
     git(repo, "branch", "mine")
-    coder.ok("runs", "apply", run, "a", "--branch", "work")
+    fake.ok("runs", "apply", run, "a", "--branch", "work")
 
-    assert "Committed on work" in coder.ok("runs", "apply", run, "b", "--branch", "work").stdout
+    assert "Committed on work" in fake.ok("runs", "apply", run, "b", "--branch", "work").stdout
     assert git(repo, "log", "--format=%s", "work").split() == ["b", "a", "Start"]
-    assert "branch mine already" in coder.refused("runs", "apply", run, "c", "--branch", "mine")
+    assert "branch mine already" in fake.refused("runs", "apply", run, "c", "--branch", "mine")
     git(repo, "worktree", "add", "-q", "../elsewhere", "work")
-    assert "checked out in" in coder.refused("runs", "apply", run, "c", "--branch", "work")
+    assert "checked out in" in fake.refused("runs", "apply", run, "c", "--branch", "work")
 
 
 @pytest.mark.parametrize("how", [(), ("--commit",)])
-def test_of_a_new_version_only_what_is_new_lands(coder, repo, fan_out, how):
-    run = fan_out(a=3)
-    coder.ok("runs", "apply", run, *how)
-    second_version(coder, run, "a", lines(n3="better", n9="more"))
+def test_of_a_new_version_only_what_is_new_lands(fake, repo, record, how):
+    run = record(a=3)
+    fake.ok("runs", "apply", run, *how)
+    second_version(fake, run, "a", lines(n3="better", n9="more"))
 
-    coder.ok("runs", "apply", run, *how)
+    fake.ok("runs", "apply", run, *how)
 
     assert (repo / "app.py").read_text() == lines(n3="better", n9="more")
 
 
-def test_a_new_version_lands_whole_if_the_earlier_one_was_undone(coder, repo, fan_out):
-    run = fan_out(a=3)
-    coder.ok("runs", "apply", run)
+def test_a_new_version_lands_whole_if_the_earlier_one_was_undone(fake, repo, record):
+    run = record(a=3)
+    fake.ok("runs", "apply", run)
     git(repo, "checkout", ".")
-    second_version(coder, run, "a", lines(n3="a", n9="more"))
+    second_version(fake, run, "a", lines(n3="a", n9="more"))
 
-    coder.ok("runs", "apply", run)
+    fake.ok("runs", "apply", run)
 
     assert (repo / "app.py").read_text() == lines(n3="a", n9="more")
 
@@ -261,11 +286,11 @@ def test_a_branch_is_all_that_changes_in_a_dirty_checkout(coder, repo, fan_out):
     assert git(repo, "fsck") == ""
 
 
-def test_a_patch_that_builds_on_an_uncommitted_edit_is_not_committed(coder, repo, fan_out):
+def test_a_patch_that_builds_on_an_uncommitted_edit_is_not_committed(fake, repo, record):
     edit(repo / "app.py", "line 3\n", "mine\n")
-    run = fan_out(a=3)
+    run = record(a=3)
 
-    assert "cannot be separated" in coder.refused("runs", "apply", run, "--branch", "work")
+    assert "cannot be separated" in fake.refused("runs", "apply", run, "--branch", "work")
 
 
 @pytest.mark.parametrize("how", [("--commit",), ("--branch", "work")])
@@ -280,7 +305,7 @@ def test_a_dry_run_writes_nothing(coder, repo, fan_out, how):
     assert tree(repo) == before
 
 
-def test_attributes_and_filters_hold_in_a_subfolder(coder, project, fan_out):
+def test_attributes_and_filters_hold_in_a_subfolder(fake, project, record):
     top, crlf = project.parent / "top", LINES.replace("\n", "\r\n")
     plant(top, {".gitattributes": "*.py text eol=crlf filter=upper\n", "sub/app.py": crlf})
     git(top, "init", "-q")
@@ -292,10 +317,10 @@ def test_attributes_and_filters_hold_in_a_subfolder(coder, project, fan_out):
     git(top, "add", ".")
     git(top, "commit", "-qm", "Start")
     plant(project, {"app.py": crlf})
-    run = fan_out(a=3)
-    set_patch(coder, run, "a", {"app.py": crlf}, {"app.py": crlf.replace("line 3", "a")})
+    run = record(a=3)
+    set_patch(fake, run, "a", {"app.py": crlf}, {"app.py": crlf.replace("line 3", "a")})
 
-    coder.ok("runs", "apply", run, "--commit", "--to", top / "sub")
+    fake.ok("runs", "apply", run, "--commit", "--to", top / "sub")
 
     assert git(top, "show", "HEAD:sub/app.py") == lines(n3="a").upper()
     assert (top / "sub/app.py").read_bytes() == crlf.replace("line 3", "a").encode()
@@ -320,20 +345,20 @@ HOOK = "printf '#!/bin/sh\\n%s\\n' '{0}' > .git/hooks/{1}; chmod +x .git/hooks/{
         ("git config commit.gpgSign true; git config gpg.program false", "failed to sign"),
     ],
 )
-def test_a_checkout_that_cannot_take_the_commits_is_left_alone(coder, repo, fan_out, how, script, cause):
-    run = fan_out(a=3, b=7)
+def test_a_checkout_that_cannot_take_the_commits_is_left_alone(fake, repo, record, how, script, cause):
+    run = record(a=3, b=7)
     subprocess.run(script, shell=True, cwd=repo, check=True)
     before = state(repo)
 
-    assert cause in coder.refused("runs", "apply", run, *how)
+    assert cause in fake.refused("runs", "apply", run, *how)
     assert state(repo) == before
 
 
-def test_files_and_index_go_back_if_the_branch_cannot_move(coder, repo, fan_out):
-    run = fan_out(a=3)
+def test_files_and_index_go_back_if_the_branch_cannot_move(fake, repo, record):
+    run = record(a=3)
     (repo / ".git/refs/heads/main.lock").touch()
 
-    assert "main.lock" in coder.refused("runs", "apply", run, "--commit")
+    assert "main.lock" in fake.refused("runs", "apply", run, "--commit")
     assert git(repo, "status", "--porcelain") == ""
 
 
@@ -341,14 +366,14 @@ def test_files_and_index_go_back_if_the_branch_cannot_move(coder, repo, fan_out)
     ("name", "cause"),
     [("main", "already"), ("main/x", "already"), ("a b", "not a valid"), ("", "not a valid")],
 )
-def test_a_branch_name_must_be_new_and_valid(coder, repo, fan_out, name, cause):
-    assert cause in coder.run("runs", "apply", fan_out(a=3), "--branch", name).stderr
+def test_a_branch_name_must_be_new_and_valid(fake, repo, record, name, cause):
+    assert cause in fake.run("runs", "apply", record(a=3), "--branch", name).stderr
 
 
-def test_git_is_not_run_in_a_checkout_that_an_agent_could_write(coder, repo, fan_out):
+def test_git_is_not_run_in_a_checkout_that_an_agent_could_write(coder, repo, record):
     theirs = shutil.copytree(repo, coder.root / "profiles/coder/workspace/repo")
 
-    assert "an agent could write" in coder.refused("runs", "apply", fan_out(a=3), "--commit", "--to", theirs)
+    assert "an agent could write" in coder.refused("runs", "apply", record(a=3), "--commit", "--to", theirs)
 
 
 @pytest.mark.parametrize("how", [(), ("--commit",), ("--branch", "work")])
@@ -369,14 +394,14 @@ def test_the_check_of_a_branch_sees_no_uncommitted_edit(coder, repo, fan_out):
     assert coder.json("runs", "apply", run, "--check")["checked"] == ["a"]
 
 
-def test_only_one_attempt_lands(coder, repo, fan_out):
-    run = fan_out(a=3, b=9)
-    plan = coder.root / "runs" / run / "plan.json"
+def test_only_one_attempt_lands(fake, repo, record):
+    run = record(a=3, b=9)
+    plan = fake.root / "runs" / run / "plan.json"
     plan.write_text(json.dumps(json.loads(plan.read_text()) | {"attempts": 2}))
 
-    assert f"runs apply {run} a" in coder.refused("runs", "apply", run)
-    coder.ok("runs", "apply", run, "b")
-    assert "b has" in coder.refused("runs", "apply", run, "a")
+    assert f"runs apply {run} a" in fake.refused("runs", "apply", run)
+    fake.ok("runs", "apply", run, "b")
+    assert "b has" in fake.refused("runs", "apply", run, "a")
     assert (repo / "app.py").read_text() == lines(n9="b")
 
 
@@ -414,13 +439,13 @@ def message_of(repo, revision="HEAD"):
     return git(repo, "log", "-1", "--format=%B", revision).rstrip("\n")
 
 
-def test_a_subagents_message_is_wrapped_and_its_words_stay_text(coder, repo, fan_out):
-    run = fan_out(a=3)
+def test_a_subagents_message_is_wrapped_and_its_words_stay_text(fake, repo, record):
+    run = record(a=3)
     forged = "Signed-off-by: Bob <bob@example.org>\nHermes-Task: other\n# " + "-" * 24 + " >8 " + "-" * 24
     words = f"fixup! Start\n\n- {'word ' * 20}\n\n---\n{forged}\n"
-    plant(coder.root / "runs" / run / "tasks/a", {"commit-message.txt": words})
+    plant(fake.root / "runs" / run / "tasks/a", {"commit-message.txt": words})
 
-    coder.ok("runs", "apply", run, "--commit")
+    fake.ok("runs", "apply", run, "--commit")
 
     assert git(repo, "log", "-1", "--format=%(trailers)").strip() == f"Hermes-Task: {run} a v1"
     assert message_of(repo).splitlines()[:8] == [
@@ -445,47 +470,47 @@ def test_without_a_message_the_body_is_the_answer_to_the_brief_and_not_to_a_foll
     assert message_of(repo) == f"a\n\nI changed line 3.\n\nHermes-Task: {run} a v2"
 
 
-def test_the_users_message_makes_one_commit_that_names_every_task(coder, repo, fan_out):
-    run, text = fan_out(a=3, b=7), "Fix both\n\nSigned-off-by: Ada <ada@example.com>"
+def test_the_users_message_makes_one_commit_that_names_every_task(fake, repo, record):
+    run, text = record(a=3, b=7), "Fix both\n\nSigned-off-by: Ada <ada@example.com>"
 
-    coder.ok("runs", "apply", run, "--commit", "--message", text)
+    fake.ok("runs", "apply", run, "--commit", "--message", text)
 
     assert message_of(repo) == f"{text}\nHermes-Task: {run} a v1\nHermes-Task: {run} b v1"
     assert git(repo, "show", "HEAD^:app.py", "HEAD:app.py") == LINES + lines(n3="a", n7="b")
-    assert "no patch left" in coder.ok("runs", "apply", run, "--commit").stdout
+    assert "no patch left" in fake.ok("runs", "apply", run, "--commit").stdout
 
 
-def test_the_editor_words_each_commit_and_an_empty_message_lands_nothing(coder, repo, fan_out):
-    run = fan_out(a=3, b=7)
-    coder.env["GIT_EDITOR"] = "true >"
-    assert "message is empty" in coder.refused("runs", "apply", run, "--branch", "work", "--edit")
+def test_the_editor_words_each_commit_and_an_empty_message_lands_nothing(fake, repo, record):
+    run = record(a=3, b=7)
+    fake.env["GIT_EDITOR"] = "true >"
+    assert "message is empty" in fake.refused("runs", "apply", run, "--branch", "work", "--edit")
 
-    coder.env["GIT_EDITOR"] = "sed -i -e '1s/^/Edited /' -e /Hermes-Task/d"
-    coder.ok("runs", "apply", run, "--branch", "work", "--edit")
+    fake.env["GIT_EDITOR"] = "sed -i -e '1s/^/Edited /' -e /Hermes-Task/d"
+    fake.ok("runs", "apply", run, "--branch", "work", "--edit")
 
     assert message_of(repo, "work^") == f"Edited a\n\nDone.\n\nHermes-Task: {run} a v1"
     assert message_of(repo, "work").startswith("Edited b\n")
 
 
 @pytest.mark.parametrize(("how", "branch"), [(("--commit",), "main"), (("--branch", "SHOP-7"), "SHOP-7")])
-def test_message_hooks_see_the_real_branch_and_only_the_users_files(coder, repo, fan_out, how, branch):
+def test_message_hooks_see_the_real_branch_and_only_the_users_files(fake, repo, record, how, branch):
     seen = "$(git rev-parse --abbrev-ref HEAD) $(git config user.name)"
     seen += " $(git show :app.py HEAD:app.py | grep -cx a)"
     subprocess.run(HOOK.format(f'sed -i "1s/^/{seen} /" "$1"', "prepare-commit-msg"), shell=True, cwd=repo)
     subprocess.run(HOOK.format("exit 1", "commit-msg"), shell=True, cwd=repo)
 
-    commits = coder.json("runs", "apply", fan_out(a=3, b=7), *how, "--no-verify")["commits"]
+    commits = fake.json("runs", "apply", record(a=3, b=7), *how, "--no-verify")["commits"]
 
     assert [one["subject"] for one in commits] == [f"{branch} Ada 0 a", f"{branch} Ada 0 b"]
 
 
-def test_a_post_commit_hook_runs_only_when_asked_for_and_is_named_otherwise(coder, repo, fan_out):
-    run = fan_out(a=3, b=7)
+def test_a_post_commit_hook_runs_only_when_asked_for_and_is_named_otherwise(fake, repo, record):
+    run = record(a=3, b=7)
     subprocess.run(HOOK.format("touch ../ran", "post-commit"), shell=True, cwd=repo)
 
-    assert "post-commit hook was not run" in coder.ok("runs", "apply", run, "a", "--commit").stderr
+    assert "post-commit hook was not run" in fake.ok("runs", "apply", run, "a", "--commit").stderr
     assert not (repo.parent / "ran").exists()
-    coder.ok("runs", "apply", run, "b", "--commit", "--hooks-on-host")
+    fake.ok("runs", "apply", run, "b", "--commit", "--hooks-on-host")
     assert (repo.parent / "ran").exists()
 
 
@@ -528,7 +553,7 @@ def test_a_delegated_patch_of_a_mounted_repository_lands_in_that_repository(code
     "flags",
     [("--from-base",), ("--commit", "--conflict-markers"), ("--edit",), ("--commit", "--message", " ")],
 )
-def test_flags_that_do_not_go_together_are_wrong_usage(coder, repo, fan_out, flags):
-    coder.refused("runs", "apply", fan_out(a=3), *flags, code=2)
+def test_flags_that_do_not_go_together_are_wrong_usage(fake, repo, record, flags):
+    fake.refused("runs", "apply", record(a=3), *flags, code=2)
 
     assert git(repo, "status", "--porcelain") == ""

@@ -2,25 +2,18 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
-from driver import plant
-from landing.repositories import SETTINGS
+from landing.repositories import move_in
 
 
 @pytest.fixture
 def at_home(monkeypatch):
     """at_home(driver) gives this process's git the home folder, and so the settings, of the command's."""
-
-    def move_in(driver):
-        for name in [name for name in os.environ if name.startswith(("GIT_", "XDG_CONFIG_"))]:
-            monkeypatch.delenv(name)
-        monkeypatch.setenv("HOME", str(plant(driver.home, {".gitconfig": SETTINGS})))
-        return driver
-
-    return move_in
+    return partial(move_in, monkeypatch)
 
 
 @pytest.fixture
@@ -39,8 +32,9 @@ def use_recent_git(monkeypatch):
     """use_recent_git(driver) puts a git with reftable first on its PATH, and on this process's."""
 
     def use(driver):
-        driver.env["PATH"] = f"{Path(sys.prefix, 'git/bin')}{os.pathsep}{driver.env['PATH']}"
-        monkeypatch.setenv("PATH", driver.env["PATH"])
+        path = f"{Path(sys.prefix, 'git/bin')}{os.pathsep}{driver.env['PATH']}"
+        monkeypatch.setitem(driver.env, "PATH", path)
+        monkeypatch.setenv("PATH", path)
         usage = subprocess.run(["git", "init", "-h"], capture_output=True, text=True)
         if "ref-format" not in usage.stdout + usage.stderr:
             _lacking("A git with reftable")

@@ -1,7 +1,10 @@
 """Sets up checkouts, and puts them back as they were."""
 
+import os
 import shutil
 import subprocess
+
+from driver import plant
 
 SETTINGS = """
 [user]
@@ -11,8 +14,17 @@ email = ada@example.org
 defaultBranch = main
 [maintenance]
 auto = false
+[core]
+fsync = none
 """
 LINES = "".join(f"line {number}\n" for number in range(1, 21))
+
+
+def move_in(monkeypatch, driver):
+    for name in [name for name in os.environ if name.startswith(("GIT_", "XDG_CONFIG_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(plant(driver.home, {".gitconfig": SETTINGS})))
+    return driver
 
 
 def sh(folder, script):

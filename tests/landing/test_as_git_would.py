@@ -3,6 +3,7 @@
 import os
 import random
 import shlex
+import subprocess
 from dataclasses import dataclass
 
 import pytest
@@ -149,7 +150,8 @@ class Checkout:
         self.folder = self._place / kind.workspace
 
     def git(self, arguments):
-        return sh(self.folder, f"git --no-optional-locks --literal-pathspecs {arguments}")
+        command = ["git", "--no-optional-locks", "--literal-pathspecs", *shlex.split(arguments)]
+        return subprocess.check_output(command, cwd=self.folder).decode(errors="replace")
 
     def hand_out(self, seed):
         """Make a run whose task has done random work."""
@@ -199,8 +201,10 @@ class Checkout:
             str(path.relative_to(self.folder)): (
                 path.readlink() if path.is_symlink() else (path.read_bytes(), path.stat().st_mode & 0o100)
             )
-            for path in self.folder.rglob("*")
-            if ".git" not in path.parts and (path.is_symlink() or not path.is_dir())
+            for top in self.folder.iterdir()
+            if top.name != ".git"
+            for path in (top, *top.rglob("*"))
+            if path.is_symlink() or not path.is_dir()
         }
 
     def commit(self, revision):
@@ -208,11 +212,11 @@ class Checkout:
         return {"parents": parents, "tree": self.git(f"ls-tree -r --full-tree {revision}").splitlines()}
 
     def state(self):
-        index = (self.folder / self.git("rev-parse --git-path index").strip()).read_bytes()
+        index, *shared = self.git("rev-parse --git-path index --shared-index-path").splitlines()
         return {
             "index": self.git("ls-files --stage -v --sparse").splitlines(),
-            "index version": index[7],
-            "index is split": bool(self.git("rev-parse --shared-index-path").strip()),
+            "index version": (self.folder / index).read_bytes()[7],
+            "index is split": bool(shared),
             "status": self.git("status --porcelain --branch --untracked-files=all").splitlines(),
             "files": self.files(),
         }
@@ -230,13 +234,11 @@ class Checkout:
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LANDING_SEEDS", "2"))))
 @pytest.mark.parametrize("kind", KINDS)
-def test_files_commit_and_index_are_as_git_would_leave_them(
-    hermes, at_home, needs, use_recent_git, kind, seed
-):
+def test_files_commit_and_index_are_as_git_would_leave_them(fake, at_home, needs, use_recent_git, kind, seed):
     needs(KINDS[kind].program)
     if seed % 2 or kind == "reftable":
-        use_recent_git(hermes)
-    checkout = Checkout(at_home(hermes), KINDS[kind])
+        use_recent_git(fake)
+    checkout = Checkout(at_home(fake), KINDS[kind])
     checkout.hand_out(f"{kind} {seed}")
     checkout.start_over()
     before, not_downloaded = checkout.state(), checkout.not_downloaded()
@@ -248,17 +250,17 @@ def test_files_commit_and_index_are_as_git_would_leave_them(
     undone = checkout.state()
 
     checkout.start_over()
-    hermes.ok("runs", "apply", checkout.run)
+    fake.ok("runs", "apply", checkout.run)
     assert checkout.state() == applied
 
     checkout.start_over()
-    hermes.ok("runs", "apply", checkout.run, "--branch", "work")
+    fake.ok("runs", "apply", checkout.run, "--branch", "work")
     assert checkout.stored() == stored
     assert checkout.commit("work") == commit
     assert checkout.state() == before
 
     checkout.start_over()
-    hermes.ok("runs", "apply", checkout.run, "--commit")
+    fake.ok("runs", "apply", checkout.run, "--commit")
     assert checkout.stored() == stored
     assert checkout.commit("HEAD") == commit
     assert checkout.state() == committed
@@ -267,13 +269,13 @@ def test_files_commit_and_index_are_as_git_would_leave_them(
 
 
 @pytest.mark.parametrize(("flag", "tag"), [("--assume-unchanged", "h"), ("--skip-worktree", "S")])
-def test_a_flagged_file_that_the_patch_changes_is_committed_and_keeps_its_flag(hermes, at_home, flag, tag):
+def test_a_flagged_file_that_the_patch_changes_is_committed_and_keeps_its_flag(fake, at_home, flag, tag):
     """Git is no model here: `git add` would pass over the file, and the work would be left out."""
     setup = f"{INIT}; git update-index {flag} one.txt; sed -i 's/^line 1$/mine/' one.txt"
-    checkout = Checkout(at_home(hermes), Kind(setup, also="echo more >> one.txt", edits=False))
+    checkout = Checkout(at_home(fake), Kind(setup, also="echo more >> one.txt", edits=False))
     checkout.hand_out(0)
 
-    hermes.ok("runs", "apply", checkout.run, "--commit")
+    fake.ok("runs", "apply", checkout.run, "--commit")
 
     committed = FILES["one.txt"] + "more\n"
     assert checkout.git("show HEAD:one.txt") == checkout.git("show :one.txt") == committed

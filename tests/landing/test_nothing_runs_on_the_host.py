@@ -3,9 +3,10 @@
 import pytest
 import tomli_w
 
-from driver import plant
-from landing.repositories import LINES, Saved, sh
-from standins import call
+from driver import Hermes, plant
+from landing.repositories import LINES, Saved, move_in, sh
+from orchestrator.engines.docker.endpoint import find_endpoint
+from standins import ModelServer, call
 from web.conftest import served
 
 pytestmark = [pytest.mark.guarantee(9), pytest.mark.xdist_group("slots")]
@@ -132,9 +133,24 @@ class Project:
         return self.hermes.json("fanout", "tasks.toml")["run"]
 
 
+@pytest.fixture(scope="module")
+def finished_run(tmp_path_factory, engine):
+    """The tests share it, and each starts over from its saved folders."""
+    hermes = Hermes(tmp_path_factory.mktemp("scripts"), find_endpoint().url)
+    with ModelServer() as model:
+        try:
+            hermes.join(model)
+            with pytest.MonkeyPatch.context() as monkeypatch:
+                project = Project(move_in(monkeypatch, hermes), model)
+            yield project
+        finally:
+            hermes.remove_containers()
+
+
 @pytest.fixture
-def project(live, model, at_home):
-    return Project(at_home(live), model)
+def project(finished_run, at_home):
+    at_home(finished_run.hermes)
+    return finished_run
 
 
 @pytest.mark.parametrize("git", ["the system's git", "a recent git"])

@@ -1,11 +1,13 @@
 """`runs apply` after one that was killed, by this release or by the one that wrote journals of format 1."""
 
+import io
 import itertools
 import json
 import shutil
 import signal
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -93,7 +95,15 @@ class Checkout(Project):
 
     def reset(self):
         super().reset()
-        self.git("init", "--initial-branch=main")
+        if not (saved := self.hermes.folder / "saved.git").exists():
+            self._make_repository()
+            (self.folder / ".git").rename(saved)
+        shutil.copytree(saved, self.folder / ".git")
+        plant(self.folder, {"mine": "staged\n"})
+        self.git("update-index", "--refresh")
+
+    def _make_repository(self):
+        self.git("init", "--initial-branch=main", "--template=")
         self.git("config", "user.name", "Ada")
         self.git("config", "user.email", "ada@example.org")
         self.git("add", ".")
@@ -118,8 +128,9 @@ class Checkout(Project):
         return int(self.git("rev-list", "--count", revision))
 
     def committed(self, revision):
-        names = self.git("ls-tree", "-r", "--name-only", revision).split()
-        return {name: self.git("show", f"{revision}:{name}").encode() for name in names}
+        archive = subprocess.check_output(["git", "archive", revision], cwd=self.folder, env=self.hermes.env)
+        with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+            return {member.name: tar.extractfile(member).read() for member in tar if member.isfile()}
 
 
 @pytest.fixture
@@ -138,7 +149,6 @@ def interrupted(project, request):
     return project
 
 
-@pytest.mark.slow
 def test_a_kill_at_any_step_leaves_no_changed_file_missing_and_a_rerun_completes(hermes, project):
     half_done = 0
     for _ in project.stops(signal.SIGKILL):
@@ -152,11 +162,13 @@ def test_a_kill_at_any_step_leaves_no_changed_file_missing_and_a_rerun_completes
     assert not any(Path(hermes.env["TMPDIR"]).iterdir())
 
 
-@pytest.mark.slow
 def test_ctrl_c_at_any_step_applies_all_or_nothing(project):
+    outcomes = set()
     for _ in project.stops(signal.SIGINT):
         project.clean()
-        assert tree(project.folder) in (BEFORE, AFTER)
+        assert tree(project.folder) in ((AFTER,) if project.exit_code == 0 else (BEFORE, AFTER))
+        outcomes.add((project.exit_code, tree(project.folder) == AFTER))
+    assert outcomes >= {(130, False), (130, True)}
 
 
 def test_after_a_kill_at_any_step_of_commit_a_rerun_leaves_one_commit(hermes, checkout):
@@ -191,6 +203,7 @@ def test_a_kill_at_any_step_of_branch_leaves_the_whole_branch_or_none(checkout):
         assert checkout.git("status", "--short") == "A  mine\n"
         assert checkout.committed("main") == BEFORE
         assert not checkout.git("branch", "--list", "work") or checkout.committed("work") == AFTER
+    assert checkout.committed("work") == AFTER  # by the last run, which no signal reached
     assert not any(Path(checkout.hermes.env["TMPDIR"]).iterdir())
 
 
