@@ -83,10 +83,11 @@ def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: boo
     store, problems, plans = machine.store, Problems(fleet.path, list(fleet.problems)), list[ProfilePlan]()
     present = {profile.name: profile for profile in store.profiles()}
     unlisted = tuple(name for name in present if name not in fleet.profiles)
-    stored, base_of = load_keyring(store), cache(template_base)
+    base_of = cache(template_base)
 
     def edit(draft: Draft) -> Draft:
         name, wanted = draft.name, fleet.profiles[draft.name]
+        stored = plans[0].before.keyring if plans else draft.keyring
         template = None if name in present else wanted.get(("template",), default_template(name))
         if template:
             draft = draft.as_new(*base_of(template), port_rule(base_of(template), wanted))
@@ -95,7 +96,7 @@ def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: boo
             name=name,
             wanted=wanted,
             template=template,
-            before=draft if draft.keyring == stored else replace(draft, keyring=stored),
+            before=draft if draft.keyring is stored else replace(draft, keyring=stored),
             after=after,
             is_unfinished=unfinished_marker(store, name).exists(),
         )
@@ -110,9 +111,9 @@ def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: boo
                 base_of(wanted.get(("template",), default_template(name)))
             edits[present.get(name) or Profile(name, store.staging_dir / name)] = edit
     change(machine, edits, problems, dry_run=True, leaving=unlisted if prune else ())
-    keyring = plans[-1].after.keyring if plans else stored
+    keyring = plans[-1].after.keyring if plans else load_keyring(store)
     for index, plan in enumerate(plans):  # a key that a later profile gives the relay also serves the earlier
-        if plan.after.keyring.accounts != keyring.accounts:
+        if plan.after.keyring is not keyring:
             plans[index] = replace(plan, after=replace(plan.after, keyring=keyring))
     names = {*(plan.name for plan in plans), *(() if prune else unlisted)}
     for plan in plans:

@@ -112,7 +112,7 @@ def named_items(key: Key, value: object) -> Iterator[tuple[str, Any]]:
 def _is_secret(draft: Draft, key: Key, name: str, item: object) -> bool:
     if not isinstance(item, str):
         return False
-    if key[0] in ("api_key", "bot_token") or draft.mask_known(item) != item:
+    if key[0] in ("api_key", "bot_token") or draft.is_known_secret(item):
         return True
     if key[0] == "env" or (key[0] == "mcp_servers" and key[2:3] not in (("auth",), ("tools",))):
         return may_be_secret(name, item)

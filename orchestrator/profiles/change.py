@@ -182,11 +182,7 @@ class _Claims:
         try:
             return bool(claims.bot_fingerprints(draft.agent_config.checked()))
         except HermesError as error:
-            cause = (
-                error.what.replace(str(draft.folder), draft.name)
-                if _is_staged(self._store, draft)
-                else error.what
-            )
+            cause = error.what.replace(f"{draft.folder}/", f"{draft.name}/")
             log.warning("it will not start until this is corrected: %s", cause)
             return False
 

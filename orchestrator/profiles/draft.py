@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Self
 
 from orchestrator.agent import cron, layout, platforms, providers
@@ -13,12 +13,12 @@ from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import Key, lookup, with_changes
 from orchestrator.agent.memory_identity import provider_of
 from orchestrator.agent.registry import dedicated_key_variables
-from orchestrator.agent.secrets import Redactor
+from orchestrator.agent.secrets import Redactor, secrets_of
 from orchestrator.errors import HermesError
 from orchestrator.files.schema import validate
 from orchestrator.profiles.claims import with_port
 from orchestrator.profiles.spec import CONFIG_KEYS, DELEGATION_SERVER, Job, Values, flattened
-from orchestrator.relay.keyring import Keyring, Route, known_secrets, route_with
+from orchestrator.relay.keyring import Keyring, Route, route_with
 from orchestrator.relay.own_keys import Holding
 from orchestrator.store.profile import ExtraMount, Profile, ProfileConfig
 
@@ -165,10 +165,13 @@ class Draft(Profile):
         """Return the keys whose values differ."""
         return [key for key in self.values | before.values if self.value(key) != before.value(key)]
 
+    def is_known_secret(self, text: str) -> bool:
+        """Tell whether a text holds one of its own secrets, or a key of the relay."""
+        return any(mask(text) != text for mask in self._masks)
+
     @cached_property
-    def mask_known(self) -> Redactor:
-        """Masks its own secrets and the relay's keys."""
-        return Redactor(known_secrets(self.keyring, self.agent_config), lookalikes=False)
+    def _masks(self) -> tuple[Redactor, Redactor]:
+        return Redactor(secrets_of(self.agent_config), lookalikes=False), _mask_of(self.keyring)
 
     def _model(self) -> dict[str, object]:
         agent_config = self.agent_config
@@ -205,6 +208,12 @@ class Draft(Profile):
         covered |= {platforms.TELEGRAM_TOKEN, cron.TIMEZONE_VARIABLE}
         covered |= {platforms.TELEGRAM_USERS} if self._allowed_users() else set()
         return {name: value for name, value in sorted(agent_config.env.items()) if name not in covered}
+
+
+@lru_cache(maxsize=2)
+def _mask_of(keyring: Keyring) -> Redactor:
+    """One for all profiles, since it grows with their keys. A plan has the keyring before and after."""
+    return Redactor(keyring.secrets(), lookalikes=False)
 
 
 def _job_fields(job: dict[str, Any]) -> dict[str, object]:
