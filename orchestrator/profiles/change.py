@@ -105,9 +105,9 @@ def change(
     return drafts
 
 
-def change_profile(machine: Machine, name: str, edit: Edit) -> Profile:
+def change_profile(machine: Machine, name: str, edit: Edit, *, dry_run: bool = False) -> Profile:
     """Change one profile of the store, and return it read anew."""
-    change(machine, {machine.store.profile(name): edit}, Refusals("'{}' was not changed"))
+    change(machine, {machine.store.profile(name): edit}, Refusals("'{}' was not changed"), dry_run=dry_run)
     return machine.store.profile(name)
 
 

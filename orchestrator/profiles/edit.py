@@ -44,10 +44,9 @@ def with_model_address(store: Store, profile: Profile) -> Profile:
 
 
 def check_mounts(machine: Machine, name: str, wanted: Sequence[ExtraMount]) -> None:
-    from orchestrator.profiles.change import Refusals, change
+    from orchestrator.profiles.change import change_profile
 
-    profile, refusals = machine.store.profile(name), Refusals("'{}' was not changed")
-    change(machine, {profile: lambda draft: draft.with_mounts(wanted)}, refusals, dry_run=True)
+    change_profile(machine, name, lambda draft: draft.with_mounts(wanted), dry_run=True)
 
 
 def save_mounts(
