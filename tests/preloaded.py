@@ -1,4 +1,4 @@
-"""What the fork server of forked.py does once, so that no command under test has to."""
+"""Import this in a process that forks commands. It does once what each of them would have to do."""
 
 import gc
 import pkgutil

@@ -11,12 +11,12 @@ import json
 import mmap
 import os
 import sys
+from pathlib import Path
 
 from orchestrator.cli.entry import main
 
 CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir", "os.link", "os.symlink", "os.chmod")
 GIT_CHANGES = {"update-index", "update-ref"}
-LOADED = ("tomlkit", *(f"orchestrator.cli.{name}" for name in ("parsing", "snapshot_restore", "landing")))
 
 
 def become_command(sent, step, signal, arguments, scratch=None):
@@ -42,8 +42,8 @@ def become_command(sent, step, signal, arguments, scratch=None):
 
 
 if __name__ == "__main__":
-    for module in LOADED:
-        importlib.import_module(module)
+    sys.path.insert(0, str(Path(__file__).parents[1]))
+    importlib.import_module("preloaded")
     for line in sys.stdin:
         sent = mmap.mmap(-1, 1)
         if not (child := os.fork()):

@@ -15,6 +15,7 @@ import pytest
 from driver import Hermes, plant, tree
 from orchestrator.snapshots.catalog import list_snapshots
 from orchestrator.snapshots.verify import verify_snapshot
+from standins import eventually
 
 pytestmark = pytest.mark.slow
 COMMANDS = {
@@ -53,12 +54,15 @@ class Scene:
             assert self.command == "restore"
             assert tree(self._folder) == self._old
             self._check_holds_the_replaced_profile(added[0])
-        with machine.store.staging() as only:
-            assert list(only.parent.iterdir()) == [only]
+        eventually(self._staging_is_swept)  # a killed command's sweeper holds its folder for a moment
         for snapshot in added:
             snapshot.path.unlink()
         plant(machine.store.root / "snapshots", self._files)
         plant(self._folder, self._new)
+
+    def _staging_is_swept(self):
+        with self.hermes.machine.store.staging() as only:
+            return list(only.parent.iterdir()) == [only]
 
     def _check_holds_the_replaced_profile(self, safety):
         """A snapshot has the profile's id in its manifest, in place of identity.json."""
