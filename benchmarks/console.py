@@ -17,7 +17,7 @@ from benchmarks.commands import multiply
 from benchmarks.comparison import Comparison, timed
 from benchmarks.stage import Stage, stopping
 from orchestrator.host.supervision import supervisor_pid
-from orchestrator.snapshots.manage import create_snapshots
+from orchestrator.snapshots.take import create_snapshots
 from orchestrator.store.selection import Selection
 from scripts.rehearsal import rehearsal
 

@@ -7,9 +7,10 @@ from functools import partial
 
 from benchmarks.comparison import Comparison, in_turns
 from benchmarks.stage import Stage, discard
-from orchestrator.runs.folder import PLAN, Result, Run, new_run_id
+from orchestrator.runs.folder import PLAN, Run, new_run_id
 from orchestrator.runs.inputs.workspace import freeze_workspace
-from orchestrator.runs.plan import RunPlan, Task
+from orchestrator.runs.results import Result
+from orchestrator.runs.spec import RunSpec, Task
 
 _ROUNDS = 3
 _GROWTH = 12
@@ -97,7 +98,7 @@ class _Work:
             )
             for number in range(shape.tasks)
         )
-        plan = RunPlan(title="A benchmark", workspace=str(self._folder), tasks=tasks)
+        plan = RunSpec(title="A benchmark", workspace=str(self._folder), tasks=tasks)
         self._run.folder.mkdir(parents=True)
         freeze_workspace(self._stage.machine.store, plan, self._run)
         (self._run.folder / PLAN).write_text(plan.model_dump_json())

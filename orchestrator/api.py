@@ -11,8 +11,10 @@ from orchestrator.machine import Machine
 from orchestrator.operations.profile_create import CreateRequest, create_profile
 from orchestrator.profiles.create import Clone
 from orchestrator.profiles.edit import Changes
-from orchestrator.runs import submit as runs
-from orchestrator.snapshots.manage import create_snapshots
+from orchestrator.runs.submit import submit
+from orchestrator.runs.taskfile import read_spec
+from orchestrator.runs.watch import follow
+from orchestrator.snapshots.take import create_snapshots
 from orchestrator.store.selection import Selection
 
 
@@ -96,8 +98,9 @@ def fan_out(
     task_file: Path | str, *, concurrency: int | None = None, home: Path | str | None = None
 ) -> RunInfo:
     """Run a task file to its end. A task that fails is a result, not an exception."""
-    request = runs.FanoutRequest(tasks=expand_user(task_file), concurrency=concurrency)
-    report = runs.fan_out(Machine(home), request)
+    machine = Machine(home)
+    spec = read_spec(expand_user(task_file)).model_copy(update={"concurrency": concurrency})
+    report = follow(machine.store, submit(machine, spec), is_new=True)
     tasks = tuple(
         TaskInfo(
             id=task.id,

@@ -73,6 +73,10 @@ class Unsupported(HermesError):
     code = "unsupported"
 
 
+class Hangup(KeyboardInterrupt):
+    """The terminal was closed. A command cleans up as for Ctrl-C, but a run that it follows goes on."""
+
+
 def set_program_name(name: str) -> None:
     """Set the name that hints call the program by. The command line passes the one that was typed."""
     global _program_name

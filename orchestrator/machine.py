@@ -29,6 +29,8 @@ from orchestrator.store.store import Store
 
 Starter = Callable[[Store, int, Mapping[str, str]], int]
 """Starts a supervisor, given the descriptor of its lock and its environment. Returns its pid."""
+WorkerStarter = Callable[[Path, int], None]
+"""Starts a run's worker, given the run's folder and the descriptor of its lock."""
 
 
 class Runtime:
@@ -44,12 +46,14 @@ class Runtime:
         engine: Engine | None,
         clock: Clock,
         start_supervisor: Starter | None,
+        start_worker: WorkerStarter | None,
     ) -> None:
         self._store = store
         self._settings = settings
         self._cluster_id_file = store.root / "cluster-id"
         self.clock = clock
         self.start_supervisor = start_supervisor
+        self.start_worker = start_worker
         with suppress(HermesError):
             # A long-lived process hands its engine on, which the settings may have replaced since.
             if engine is not None and getattr(engine, "cluster", None) == self.cluster:
@@ -224,9 +228,12 @@ class Machine:
         *,
         clock: Clock | None = None,
         start_supervisor: Starter | None = None,
+        start_worker: WorkerStarter | None = None,
     ) -> None:
         self.store = Store(root)
-        self.runtime = Runtime(self.store, lambda: self.settings, engine, clock or Clock(), start_supervisor)
+        self.runtime = Runtime(
+            self.store, lambda: self.settings, engine, clock or Clock(), start_supervisor, start_worker
+        )
 
     @cached_property
     def settings(self) -> Settings:
@@ -237,7 +244,11 @@ class Machine:
         runtime = self.runtime
         engine = runtime.engine if runtime.has_engine else None
         return Machine(
-            root or self.store.root, engine, clock=runtime.clock, start_supervisor=runtime.start_supervisor
+            root or self.store.root,
+            engine,
+            clock=runtime.clock,
+            start_supervisor=runtime.start_supervisor,
+            start_worker=runtime.start_worker,
         )
 
     def reading_once(self) -> Self:

@@ -1,4 +1,4 @@
-"""Writes docs/reference.md and schemas/ from the commands and the models. Tests keep them current."""
+"""Writes docs/reference.md, schemas/ and the list of delegation tools. Tests keep them current."""
 
 import json
 from collections.abc import Iterator
@@ -13,13 +13,15 @@ from orchestrator.cli.parsing import build_command
 from orchestrator.fleetfile.format import Entry
 from orchestrator.fleetfile.schemas import Kind, render_schema, schema_name
 from orchestrator.fleetfile.secrets import Reference
-from orchestrator.runs.plan import Task
+from orchestrator.runs.delegation import tool_list
+from orchestrator.runs.spec import Task
 from orchestrator.runs.taskfile import TaskFile
 from orchestrator.store.profile import ProfileConfig
 from orchestrator.store.settings import Settings
 
 PAGE = Path(__file__).resolve().parents[1] / "docs/reference.md"
 SCHEMAS = PAGE.parents[1] / "schemas"
+TOOLS = PAGE.parents[1] / "images/delegation/mcp-server.json"
 _OPENING = """# Reference
 
 `make reference` writes this page from the code.
@@ -35,6 +37,10 @@ _COMMON = {
 
 def render() -> str:
     return "\n\n".join(_blocks()) + "\n"
+
+
+def render_tools() -> str:
+    return json.dumps(tool_list(), indent=2) + "\n"
 
 
 def _blocks() -> Iterator[str]:
@@ -124,3 +130,4 @@ if __name__ == "__main__":
     PAGE.write_text(render())
     for kind in get_args(Kind):
         (SCHEMAS / schema_name(kind)).write_text(render_schema(kind))
+    TOOLS.write_text(render_tools())

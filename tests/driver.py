@@ -18,6 +18,7 @@ from platformdirs import user_cache_path
 import forked
 from orchestrator.host.supervision import supervisor_pid
 from orchestrator.machine import Machine
+from orchestrator.runs.folder import list_runs
 from standins import eventually
 
 PROGRAM = Path(sys.executable).with_name("hermes")
@@ -197,7 +198,16 @@ class Hermes:
         if pid := supervisor_pid(self.machine.store):
             kill(pid)
 
+    def kill_workers(self):
+        """kill -9 the worker of each run that is going. They outlive the commands that started them."""
+        for run in (run for run in list_runs(self.machine.store) if run.events.exists()):
+            eventually(lambda run=run: not run.is_live or '"pid"' in run.events.read_text())
+            if run.is_live:
+                events = map(json.loads, run.events.read_text().splitlines())
+                kill(next(event["pid"] for event in events if "pid" in event))
+
     def remove_containers(self):
+        self.kill_workers()
         machine = self.machine
         self.kill_supervisor()
         for container in machine.runtime.engine.containers(machine.runtime.labels()):

@@ -15,7 +15,7 @@ from orchestrator.cli.catalog import GROUPS, find_command
 from orchestrator.cli.parsing import build_command
 from orchestrator.files.schema import validate
 from orchestrator.fleetfile.format import Entry
-from orchestrator.runs.taskfile import parse_plan
+from orchestrator.runs.taskfile import parse_spec
 from orchestrator.store.profile import ProfileConfig
 from orchestrator.store.settings import Settings
 from scripts import reference
@@ -93,7 +93,7 @@ def test_every_toml_example_is_a_file_that_we_accept(page, tmp_path):
     for _, block in blocks(page, "toml"):
         example = tomllib.loads(block)
         if "task" in example:
-            assert parse_plan(example, page, tmp_path).tasks
+            assert parse_spec(example, page, tmp_path).tasks
         elif "profiles" in example:
             for table in (example.get("defaults", {}), *example["profiles"].values()):
                 validate(Entry, table, page)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 from orchestrator.cli.dispatch import dispatch
 from orchestrator.cli.output import ProgressPrinter, report
-from orchestrator.errors import UsageError, explained, set_program_name
+from orchestrator.errors import Hangup, UsageError, explained, set_program_name
 from orchestrator.progress import reporting_to
 
 if TYPE_CHECKING:
@@ -31,8 +31,13 @@ def main() -> NoReturn:
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
     for name in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(name) is signal.SIG_DFL:
-            signal.signal(name, signal.default_int_handler)  # clean up as for Ctrl-C
+            signal.signal(name, _interrupt)
     sys.exit(run(sys.argv[1:]))
+
+
+def _interrupt(number: int, _: object) -> NoReturn:
+    """Clean up as for Ctrl-C."""
+    raise Hangup if number == signal.SIGHUP else KeyboardInterrupt
 
 
 def run(arguments: list[str], machine: "Machine | None" = None) -> int:

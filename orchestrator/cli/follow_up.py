@@ -11,8 +11,10 @@ from orchestrator.cli.run_view import say_run, show_progress
 from orchestrator.cli.runs import IgnoredYes, RunId
 from orchestrator.errors import command
 from orchestrator.machine import Machine
-from orchestrator.runs import follow_up
-from orchestrator.runs.report import RunReport
+from orchestrator.runs import control
+from orchestrator.runs.folder import Run, find_run
+from orchestrator.runs.submit import continue_task, retry_tasks
+from orchestrator.store.store import Store
 
 TaskId = Annotated[str, Argument(metavar="TASK", help="A task's id.")]
 Message = Annotated[str, Argument(metavar="MESSAGE", help="What to tell its subagent.")]
@@ -22,8 +24,7 @@ def continue_(
     machine: Machine, run_id: RunId, task: TaskId, message: Message, as_json: options.AsJson = False
 ) -> int:
     """The subagent gets its conversation and its files back. Its new patch is the whole change."""
-    request = follow_up.FollowUpRequest(run=run_id, task=task, message=message)
-    return _say(follow_up.follow_up(machine, request, show_progress), [task], as_json)
+    return _follow(machine.store, continue_task(machine, run_id, task, message), [task], as_json)
 
 
 def retry(
@@ -36,18 +37,17 @@ def retry(
     as_json: options.AsJson = False,
 ) -> int:
     """A new subagent gets the earlier patch in its brief. Several tasks run one after the other."""
-    request = follow_up.RetryRequest(run=run_id, tasks=tuple(tasks), onto=onto)
-    return _say(follow_up.retry_tasks(machine, request, show_progress), tasks, as_json)
+    return _follow(machine.store, retry_tasks(machine, run_id, tasks, onto), tasks, as_json)
 
 
 def steer(machine: Machine, run_id: RunId, task: TaskId, message: Message) -> None:
     """The model gets it with its next request. The exit code is 1 if the task ends before that."""
-    steered = follow_up.steer_task(machine.store, run_id, task, message)
-    if steered.delivered:
+    run = find_run(machine.store, run_id)
+    if control.steer(run, task, message):
         say(f"Task '{task}' got the message.")
     else:
         say(f"Task '{task}' has not got the message yet. It will when its present step ends.")
-        say(f"To see when: {command(f'runs logs {steered.run} {task} --follow')}")
+        say(f"To see when: {command(f'runs logs {run.id} {task} --follow')}")
 
 
 def cancel(
@@ -57,14 +57,15 @@ def cancel(
     yes: IgnoredYes = False,
 ) -> None:
     """What its subagents wrote is kept, and `runs resume` goes on with it."""
-    cancelled = follow_up.cancel_run(machine.store, run_id, task)
-    run = cancelled.run
+    run = find_run(machine.store, run_id)
+    was_running = control.cancel(run, task)
     if task is None:
-        say(f"Cancelled run {run}." if cancelled.was_running else f"Run {run} had already ended.")
+        say(f"Cancelled run {run.id}." if was_running else f"Run {run.id} had already ended.")
     else:
-        say(f"Cancelled task '{task}'." if cancelled.was_running else f"Task '{task}' was not under way.")
+        say(f"Cancelled task '{task}'." if was_running else f"Task '{task}' was not under way.")
 
 
-def _say(report: RunReport, names: Collection[str], as_json: bool) -> int:
-    say_run(report, as_json)
-    return int(any(task.id in names and task.result.status != "succeeded" for task in report.tasks))
+def _follow(store: Store, run: Run, names: Collection[str], as_json: bool) -> int:
+    say_run(report := show_progress(store, run, is_follow_up=True), as_json)
+    ids = {run.owner(name).id for name in names}
+    return int(any(task.id in ids and task.result.status != "succeeded" for task in report.tasks))

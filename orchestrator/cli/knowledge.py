@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -17,10 +18,10 @@ from orchestrator.errors import command
 from orchestrator.files.text import escaped
 from orchestrator.knowledge import manage as knowledge
 from orchestrator.knowledge.context import ContextFile
+from orchestrator.knowledge.ingest import Proposal
 from orchestrator.knowledge.lint import LintReport
 from orchestrator.knowledge.skills import SkillCopy
 from orchestrator.machine import Machine
-from orchestrator.runs.ingest import Proposal
 
 _LOADED_STATUSES = ("loaded", "truncated", "blocked")
 _REMARKS = {
@@ -102,7 +103,7 @@ def ingest(
     request = knowledge.IngestRequest(
         path=path, source=source, run=earlier, worklog=worklog, allow_secrets=allow_secrets, profile=profile
     )
-    done = knowledge.ingest(machine, request, ask, show_progress)
+    done = knowledge.ingest(machine, request, ask, partial(show_progress, machine.store, is_new=True))
     if as_json:
         say_json({"run": done.run, "commit": done.commit, "files": done.files})
     else:

@@ -3,8 +3,8 @@
 import sys
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from textwrap import indent
 
@@ -16,13 +16,15 @@ from rich.text import Text
 from orchestrator import units
 from orchestrator.cli.diff_view import say_files, size_of
 from orchestrator.cli.output import note, one_line, say, say_fields, say_json, say_table
-from orchestrator.errors import command
+from orchestrator.errors import Hangup, command
 from orchestrator.files.text import escaped, listed
-from orchestrator.runs.attempt import Watcher
-from orchestrator.runs.diffs import changed_files
-from orchestrator.runs.folder import UNENDED, Result, Run
+from orchestrator.runs.diffs import Patch
+from orchestrator.runs.folder import Run
 from orchestrator.runs.report import RunReport, TaskReport, answer_command, timeline_of, with_caveats
+from orchestrator.runs.results import UNENDED, Result
 from orchestrator.runs.review import TaskDetail
+from orchestrator.runs.watch import follow
+from orchestrator.store.store import Store
 
 _TIMELINE_WIDTH = 30
 _ANSWER_CHARACTERS = 2000
@@ -34,12 +36,13 @@ def say_run(report: RunReport, as_json: bool, *, with_timeline: bool = False) ->
     if as_json:
         say_json(report.as_json())
     else:
-        for task in report.tasks:
+        shown = report.pair.steps if report.pair else report.tasks
+        for task in shown:
             _say_in_brief(report, task)
         if report.attempts:
             _say_attempts(report.tasks)
         elif with_timeline:
-            _say_timeline(report.tasks)
+            _say_timeline(shown)
         _say_totals(report)
         _say_next_step(report)
     return int(report.summary.status != "succeeded")
@@ -71,6 +74,8 @@ def say_task(detail: TaskDetail, as_json: bool) -> None:
         ending = "did not end" if result.check_exit_code is None else f"exited with {result.check_exit_code}"
         say(f"\nThe check {ending}:")
         say(_quoted(f"$ {detail.check}\n{detail.check_output}"))
+    if task.review and task.review.review:
+        say(f"\nIts reviewer wrote:\n{_quoted(task.review.review)}")
     if detail.earlier:
         say("\nEarlier versions:")
         say_table(
@@ -83,26 +88,25 @@ def say_task(detail: TaskDetail, as_json: bool) -> None:
     if last := next((one.result.version for one in reversed(detail.earlier) if one.patch), None):
         say(f"To see an earlier version: {command(f'runs diff {run} {task.id} --version {last}')}")
     if result.status == "blocked":
-        say(_how_to_answer(detail.run, task))
+        say(f"To answer: {answer_command(run, task.id)}")
 
 
-@contextmanager
-def show_progress(run: Run) -> Iterator[Watcher]:
-    """Show how far a run is: a live view on a terminal, and plain lines anywhere else.
+def show_progress(store: Store, run: Run, *, is_new: bool = False, is_follow_up: bool = False) -> RunReport:
+    """Follow a run to its end: in a live view on a terminal, and with plain lines anywhere else.
 
     How each task ended is left to the results, so that it is said once.
     """
     states, lock, on_terminal = run.results(), threading.Lock(), sys.stderr.isatty()
+    last_said: dict[str, str] = {}
 
     def watch(name: str, result: Result) -> None:
         with lock:
-            before, states[name] = states.pop(name, None), result  # the latest news comes last
-            is_news = result.status not in ("queued", "finishing") and not (
-                before and before.status == result.status
-            )
-            if on_terminal or not is_news:
-                return
-            note(f"{name}: {'running' if result.status == 'running' else 'ended'}")
+            states.pop(name)
+            states[name] = result  # the latest news comes last
+        word = result.status if result.status in UNENDED else "ended"
+        if not on_terminal and word not in ("queued", "finishing", last_said.get(name)):
+            note(f"{name}: {word}")
+            last_said[name] = word
 
     def view() -> RenderableType:
         with lock:
@@ -113,9 +117,11 @@ def show_progress(run: Run) -> Iterator[Watcher]:
         if on_terminal:
             stack.enter_context(Live(get_renderable=view, console=Console(stderr=True), transient=True))
         try:
-            yield watch
+            return follow(store, run, watch, is_new=is_new)
+        except Hangup:
+            raise
         except KeyboardInterrupt:
-            advice = "give the command again" if run.drafted else command(f"runs resume {run.id}")
+            advice = "give the command again" if is_follow_up else command(f"runs resume {run.id}")
             note(f"Stopped with {_counts(states)}. To go on: {advice}")
             raise
 
@@ -135,8 +141,11 @@ def _say_in_brief(report: RunReport, task: TaskReport) -> None:
         say(f"  Changed {_size(task)}")
     if task.result.status == "check-failed" and task.check_log:
         say(f"  Output of the check: {check_output}")
-    if task.result.status == "blocked":
-        say(f"  {_how_to_answer(report, task)}")
+    if task.review and task.review.review:
+        say(f"  After round {task.review.rounds}, its reviewer wrote:")
+        say(_quoted(task.review.review[:_ANSWER_CHARACTERS]))
+    if task.result.status == "blocked" and not report.pair:
+        say(f"  To answer: {answer_command(report.summary.run, task.id)}")
     say()
 
 
@@ -178,7 +187,9 @@ def _say_totals(report: RunReport) -> None:
         return
     verdict = "Approved" if pair.approved else "Not approved"
     say(f"{verdict} after round {pair.rounds}: {one_line(pair.reason, 300)} ({tokens})")
-    if not pair.patch:
+    if report.tasks[0].result.status == "blocked":
+        say(f"To answer: {answer_command(summary.run, report.tasks[0].id)}")
+    elif not any(step.patch for step in pair.steps):
         say("The coder changed nothing.")
     if pair.report:
         say(f"The review: {escaped(pair.report)}")
@@ -193,20 +204,20 @@ def _say_next_step(report: RunReport) -> None:
         return
     if status in ("interrupted", "cancelled"):
         say(f"To go on: {command(f'runs resume {run}')}")
+    if sent_back := [task.id for task in report.tasks if task.review and task.review.is_sent_back]:
+        say(f"To give it more rounds: {command(f'runs resume {run} --rounds 2')}")
+        say(f"""To tell it what to do: {command(f'runs continue {run} {sent_back[0]} "MESSAGE"')}""")
+    elif any(task.review and task.result.status == "failed" for task in report.tasks):
+        say(f"To try again: {command(f'runs resume {run} --failed')}")
+    shown = reversed(report.pair.steps) if report.pair else report.tasks
     if ready := report.unapplied:
         which, what = (f"{run} {ready[0].id}", "one") if report.attempts else (run, "the changes")
         say(f"To see {what}: {command(f'runs diff {which}')}")
         say(f"To apply {what}: {command(f'runs apply {which}')}{'' if report.workspace else ' --to DIR'}")
         if leaking := [task.id for task in ready if task.result.secret_files]:
             say(f"  Read the patch of {listed(leaking)} first: a secret lands only with --allow-secrets.")
-    elif not report.landed and (changed := [task.id for task in report.tasks if task.patch]):
-        say(f"To see the unfinished work: {command(f'runs diff {run} {changed[-1 if report.pair else 0]}')}")
-
-
-def _how_to_answer(report: RunReport, task: TaskReport) -> str:
-    if report.pair:
-        return "To answer, start the pair again with your answer in --context."
-    return f"To answer: {answer_command(report.summary.run, task.id)}"
+    elif not report.landed and (changed := [task.id for task in shown if task.patch]):
+        say(f"To see the unfinished work: {command(f'runs diff {run} {changed[0]}')}")
 
 
 def _status(result: Result) -> str:
@@ -225,7 +236,7 @@ def _gist(task: TaskReport) -> str:
 
 
 def _size(task: TaskReport) -> str:
-    return size_of(changed_files(task.patch)) if task.patch else ""
+    return size_of(Patch(task.patch).files) if task.patch else ""
 
 
 def _quoted(text: str) -> str:
@@ -244,7 +255,7 @@ def _live_view(states: dict[str, Result]) -> RenderableType:
             "dots", Text(f"{name}  {(now - result.started).seconds} s  {result.usage.total_tokens:,} tokens")
         )
         for name, result in states.items()
-        if result.status == "running" and result.started
+        if result.status in ("running", "reviewing") and result.started
     ]
     for spinner in working:
         spinner.start_time = 0  # made anew for each frame, so all share one clock

@@ -4,7 +4,7 @@ import sys
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,19 +13,22 @@ from orchestrator.cli import diff_view, options
 from orchestrator.cli.output import note, say, say_json, say_json_list, say_table
 from orchestrator.cli.prompts import confirm
 from orchestrator.cli.run_view import say_run, say_task, show_progress
-from orchestrator.errors import command
+from orchestrator.cli.task_flags import problems_as_flags, spec_from_flags, with_task_flags
+from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
-from orchestrator.runs import review
-from orchestrator.runs import submit as runs
-from orchestrator.runs.goal import MAX_ATTEMPTS
-from orchestrator.runs.pair import MAX_ROUNDS
-from orchestrator.runs.report import RunSummary
-from orchestrator.store.store import Store
+from orchestrator.profiles.create import create_for_role
+from orchestrator.runs import activity, review, submit
+from orchestrator.runs.folder import find_run, list_runs
+from orchestrator.runs.report import RunSummary, read_report
+from orchestrator.runs.spec import MAX_ATTEMPTS, MAX_ROUNDS, PAIR_TASK, RunSpec
+from orchestrator.runs.taskfile import read_spec
+from orchestrator.runs.watch import log_lines
+from orchestrator.store.store import Store, active_name, save_active_name
 
 
 def _run_ids() -> list[str]:
-    return ["last", *runs.run_ids(Store())]
+    return ["last", *(one.id for one in list_runs(Store()))]
 
 
 RunId = Annotated[
@@ -42,71 +45,34 @@ IgnoredYes = Annotated[bool, Option("--yes", "-y", hidden=True)]
 """An ignored --yes for commands that ask nothing, since scripts pass it to whatever sounds destructive."""
 Goal = Annotated[str, Argument(metavar="GOAL", help="What is to be done, written out.")]
 Repo = Annotated[Path | None, Option(metavar="DIR", help="The project; by default the current folder.")]
-Check = Annotated[str | None, Option(metavar="CMD", help="Must exit 0 on the result.")]
-Setup = Annotated[str | None, Option(metavar="CMD", help="Installs the project's dependencies, once.")]
-Image = Annotated[str | None, Option("--image", metavar="IMAGE", help="An image with the project's tools.")]
-Network = Annotated[
-    str | None,
-    Option(metavar="HOSTS", help="What it reaches: model (alone), profile, or hosts with commas between."),
+Attempts = Annotated[
+    int, Option(min=1, max=MAX_ATTEMPTS, metavar="N", help="Try it N times, and compare the results.")
 ]
 BriefsOnly = Annotated[
     bool, Option("--dry-run", help="Print the exact briefs and what each task gets, and spend nothing.")
 ]
 
 
+@with_task_flags
 def run(
     machine: Machine,
     goal: Goal,
-    done_when: Annotated[
-        str | None, Option(metavar="TEXT", help="How it can tell that it has finished.")
-    ] = None,
-    check: Check = None,
-    context: Annotated[str | None, Option(metavar="TEXT", help="What it must know.")] = None,
-    files: Annotated[
-        list[str] | None, Option("--file", metavar="PATH", help="Where to start. Repeat it for more.")
-    ] = None,
-    attempts: Annotated[
-        int, Option(min=1, max=MAX_ATTEMPTS, metavar="N", help="Try it N times, and compare the results.")
-    ] = 1,
+    attempts: Attempts = 1,
     repo: Repo = None,
-    model: options.ModelName = None,
-    timeout: Annotated[str | None, Option(metavar="TIME", help="The deadline, such as 15m.")] = None,
-    max_turns: Annotated[int | None, Option(min=1, metavar="N", help="The most model calls.")] = None,
-    setup: Setup = None,
-    image: Image = None,
-    network: Network = None,
     budget: options.ForARun = None,
-    history: Annotated[
-        bool | None, Option(help="Whether git log and blame work. History can hold secrets.")
-    ] = None,
-    skills: Annotated[
-        list[str] | None, Option("--skill", metavar="NAME", help="A skill of the profile that it gets.")
-    ] = None,
-    mcp: Annotated[
-        list[str] | None, Option(metavar="NAME", help="An MCP server of the profile that it gets.")
-    ] = None,
-    mounts: Annotated[
-        list[str] | None, Option("--mount", metavar="DIR", help="A folder that it may read.")
-    ] = None,
     dry_run: BriefsOnly = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
+    **flags: Any,
 ) -> int:
     """Your folder does not change until `runs apply`. The exit code is 0 if any attempt succeeded."""
-    brief = {"goal": goal, "done_when": done_when, "check": check, "context": context, "files": files}
-    how = {"model": model, "timeout": timeout, "max_turns": max_turns, "setup": setup, "image": image}
-    inputs = {"history": history, "skills": skills, "mcp": mcp, "mounts": mounts}
-    request = runs.GoalRequest(
-        task={**brief, **how, **inputs, "network": _hosts(network)},
-        repo=repo,
-        attempts=attempts,
-        profile=profile,
-        budget=options.amount("--budget", budget),
-    )
-    if dry_run:
-        _say_briefs(runs.preview_goal(machine, request), as_json)
-        return 0
-    return say_run(runs.run_goal(machine, request, show_progress), as_json)
+    with problems_as_flags():
+        spec = spec_from_flags(
+            machine.store, repo, flags, goal=goal, id="attempt-1" if attempts > 1 else "task-1"
+        )
+        return _start(
+            machine, spec.model_copy(update={"attempts": attempts}), profile, budget, dry_run, as_json
+        )
 
 
 def fanout(
@@ -121,68 +87,68 @@ def fanout(
     as_json: options.AsJson = False,
 ) -> int:
     """Your folder does not change until `runs apply`. The exit code is 1 if any task did not succeed."""
-    request = runs.FanoutRequest(
-        tasks=file, profile=profile, concurrency=concurrency, budget=options.amount("--budget", budget)
-    )
-    if dry_run:
-        _say_briefs(runs.preview_fan_out(machine, request), as_json)
-        return 0
-    return say_run(runs.fan_out(machine, request, show_progress), as_json)
+    spec = read_spec(file).model_copy(update={"concurrency": concurrency})
+    return _start(machine, spec, profile, budget, dry_run, as_json)
 
 
+@with_task_flags
 def pair(
     machine: Machine,
     goal: Goal,
-    repo: Repo = None,
     coder: Annotated[
         str, Option(metavar="P", help="The profile that writes.", autocompletion=options.profile_names)
     ] = "coder",
     reviewer: Annotated[
         str, Option(metavar="P", help="The profile that reviews.", autocompletion=options.profile_names)
     ] = "reviewer",
-    rounds: Annotated[
-        int, Option(min=1, max=MAX_ROUNDS, metavar="N", help=f"The most rounds, up to {MAX_ROUNDS}.")
-    ] = 3,
-    check: Check = None,
-    context: Annotated[str, Option(metavar="TEXT", help="Background for both sides.")] = "",
-    setup: Setup = None,
-    image: Image = None,
-    network: Network = None,
-    timeout: Annotated[
-        str | None, Option(metavar="TIME", help="The deadline of each step, such as 15m.")
-    ] = None,
-    max_turns: Annotated[
-        int | None, Option(min=1, metavar="N", help="The most model calls in a step.")
-    ] = None,
+    memory: Annotated[bool, Option(help="Whether the coder gets a copy of its memory and skills.")] = True,
+    repo: Repo = None,
     budget: options.ForARun = None,
+    dry_run: BriefsOnly = False,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
+    **flags: Any,
 ) -> int:
     """Each side works as its own profile. The exit code is 0 only when the work is approved."""
-    request = runs.PairRequest(
-        goal=goal,
-        repo=repo,
-        coder=coder,
-        reviewer=reviewer,
-        rounds=rounds,
-        check=check,
-        context=context,
-        setup=setup,
-        image=image,
-        network=_hosts(network),
-        timeout=timeout,
-        max_turns=max_turns,
-        budget=options.amount("--budget", budget),
-    )
-    return say_run(runs.run_pair(machine, request, partial(confirm, yes=yes), show_progress), as_json)
+    with problems_as_flags():
+        sides = {"profile": coder, "reviewer": reviewer, "memory": memory}
+        spec = spec_from_flags(machine.store, repo, flags, goal=goal, id=PAIR_TASK, **sides)
+        if not dry_run and coder != reviewer:
+            _offer_profile(machine, "coder", coder, reviewer, yes=yes)
+            _offer_profile(machine, "reviewer", reviewer, coder, yes=yes)
+        return _start(machine, spec, coder, budget, dry_run, as_json)
 
 
-def _hosts(text: str | None) -> tuple[str, ...] | None:
-    return None if text is None else options.words(text)
+def _start(
+    machine: Machine, spec: RunSpec, profile: str | None, budget: str | None, dry_run: bool, as_json: bool
+) -> int:
+    spec = spec.model_copy(update={"budget": options.amount("--budget", budget)})
+    if dry_run:
+        _say_briefs(submit.preview(machine, spec, profile), as_json)
+        return 0
+    return say_run(show_progress(machine.store, submit.submit(machine, spec, profile), is_new=True), as_json)
+
+
+def _offer_profile(machine: Machine, role: str, name: str, partner: str, *, yes: bool) -> None:
+    """Create a missing `coder` or `reviewer` from the template of that name, if the user agrees."""
+    if name != role or machine.store.exists(name):
+        return
+    try:
+        confirm(f"There is no profile '{role}'. Make it from the {role} template?", yes=yes)
+    except HermesError:
+        raise NotFound(
+            f"there is no profile named '{role}'",
+            fix=f"Add --yes, name another with --{role}, or: {command(f'profile create {role}')}",
+        ) from None
+    alone = machine.store.names()
+    note(f"Created '{role}' from {create_for_role(machine, role, partner).source}.")
+    with machine.store.locked():
+        if len(alone) == 1 and active_name(machine.store) is None:
+            save_active_name(machine.store, alone[0])  # it was the chosen one, by being the only one
 
 
 def list_(machine: Machine, as_json: options.AsJson = False) -> None:
-    summaries = runs.summarize_runs(machine.store)
+    summaries = activity.summarize_runs(machine.store)
     if as_json:
         say_json([one.as_json() for one in summaries])
     elif summaries:
@@ -200,7 +166,7 @@ def show(
     if task:
         say_task(review.show_task(machine.store, run_id, task), as_json)
     else:
-        say_run(runs.show_run(machine.store, run_id), as_json, with_timeline=True)
+        say_run(read_report(machine.store, find_run(machine.store, run_id)), as_json, with_timeline=True)
 
 
 def diff(
@@ -237,7 +203,7 @@ def logs(
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    lines = runs.read_logs(machine.store, run_id, tasks or (), follow=follow)
+    lines = log_lines(find_run(machine.store, run_id), tasks or (), follow=follow)
     if as_json:
         say_json_list({"task": name, "line": line} for name, line in lines)
         return
@@ -250,12 +216,20 @@ def resume(
     machine: Machine,
     run_id: RunId,
     failed: Annotated[bool, Option("--failed", help="Also try the tasks that failed again.")] = False,
+    rounds: Annotated[
+        int | None,
+        Option(
+            min=1, max=MAX_ROUNDS, metavar="N", help="Give work that its reviewer sent back N more rounds."
+        ),
+    ] = None,
     budget: options.ForARun = None,
     as_json: options.AsJson = False,
 ) -> int:
     """Tasks see the workspace as it was when the run began."""
-    request = runs.ResumeRequest(run=run_id, retry_failed=failed, budget=options.amount("--budget", budget))
-    return say_run(runs.resume_run(machine, request, show_progress), as_json)
+    resumed = submit.resume(
+        machine, run_id, failed=failed, rounds=rounds, budget=options.amount("--budget", budget)
+    )
+    return say_run(show_progress(machine.store, resumed), as_json)
 
 
 def prune(
@@ -268,8 +242,9 @@ def prune(
     yes: options.Yes = False,
     as_json: options.AsJson = False,
 ) -> None:
-    request = runs.PruneRequest(keep=keep, days=days, dry_run=dry_run)
-    removed = runs.prune_runs(machine.store, request, partial(confirm, yes=yes))
+    removed = activity.prune_runs(
+        machine.store, partial(confirm, yes=yes), keep=keep, days=days, dry_run=dry_run
+    )
     if as_json:
         say_json({"removed": removed, "dry_run": dry_run})
     else:
@@ -282,7 +257,7 @@ def _row(run: RunSummary) -> tuple[str, ...]:
     return run.run, units.local_time(run.created), run.status, succeeded, tokens, run.title
 
 
-def _say_briefs(preview: runs.Preview, as_json: bool) -> None:
+def _say_briefs(preview: submit.Preview, as_json: bool) -> None:
     briefs = preview.briefs()
     if as_json:
         rows = (
@@ -291,7 +266,7 @@ def _say_briefs(preview: runs.Preview, as_json: bool) -> None:
         )
         say_json_list(rows, "tasks")
         return
-    attempts = preview.plan.attempts
+    attempts = preview.spec.attempts
     for task, brief, inputs in islice(briefs, 1 if attempts else None):
         say(f"===== {f'each of {attempts} attempts' if attempts else task.id}, as {task.profile} =====")
         say("It gets the brief below, and:" if inputs else "It gets only the brief below.")

@@ -106,8 +106,8 @@ def _working_subagents(store: Store) -> Counter[str | None]:
             if run.is_live:
                 index = ProfileIndex(store.profiles())
                 working.update(
-                    run.plan.current_name(index, task.profile)
-                    for task in run.plan.tasks
+                    run.spec.current_name(index, task.profile)
+                    for task in run.spec.tasks
                     if run.result(task).status == "running"
                 )
     return working

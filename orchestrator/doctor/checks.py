@@ -7,7 +7,7 @@ To add a check:
 1. Write a function that yields Findings, in the module of its subject. `security.check_heartbeat` is a
    short one to copy. Give each warning and error a fix.
 2. Add it to one of the tables below.
-3. Add a case to tests/doctor/test_doctor.py, and a word to the table in docs/unattended.md.
+3. Add a case to tests/doctor/test_doctor.py, and a word to the table in docs/reference/supervisor.md.
 
 A check may also raise HermesError. That is reported as an error under the check's key here, and the other
 checks go on. Programs read these keys and `Finding.check`, so neither ever changes.

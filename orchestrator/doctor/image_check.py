@@ -44,11 +44,13 @@ from orchestrator.knowledge.context import ask_context
 from orchestrator.machine import Machine
 from orchestrator.profiles.edit import save
 from orchestrator.progress import reporting_to, thread_pool
-from orchestrator.runs import running
-from orchestrator.runs.folder import Result, Run
-from orchestrator.runs.plan import RunPlan, Task
+from orchestrator.runs.folder import Run
+from orchestrator.runs.results import Result
+from orchestrator.runs.spec import RunSpec, Task
+from orchestrator.runs.submit import submit
 from orchestrator.runs.toolchain import NEEDED_PROGRAMS
 from orchestrator.runs.transcript import tail
+from orchestrator.runs.watch import follow
 from orchestrator.store.profile import Profile
 
 log = logging.getLogger(__name__)
@@ -355,10 +357,8 @@ class _SubagentChecks:
             Task(id=name, goal=f"[{name}]", done_when="You have answered.", timeout=SECONDS)
             for name in ("write", "refused", "throttled")
         )
-        run = running.prepare(
-            self._machine, running.resolve_plan(self._machine, RunPlan(title="image check", tasks=tasks))
-        )
-        running.execute(self._machine, run, self._note_count)
+        run = submit(self._machine, RunSpec(title="image check", tasks=tasks))
+        follow(self._machine.store, run, self._note_count)
         return run
 
     def _note_count(self, name: str, result: Result) -> None:

@@ -7,11 +7,11 @@ from pathlib import Path
 from orchestrator.agent import cron, layout
 from orchestrator.agent.configfile import lookup
 from orchestrator.agent.memory_identity import provider_of, separation_gap
+from orchestrator.agent.skills import skills_in
 from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.knowledge import memory, vaults
 from orchestrator.knowledge.skill_audit import audit
-from orchestrator.knowledge.skills import skills_in
 from orchestrator.machine import Machine
 from orchestrator.profiles.external_memory import sharers
 from orchestrator.store.profile import Profile

@@ -82,11 +82,14 @@ def validate(model: type[M], data: Mapping[str, Any], source: Path | str) -> M:
 
 def load_json(model: type[M], path: Path, fix: str) -> M:
     """Load a JSON file that we wrote. `fix` is the advice for when it is missing or damaged."""
+    return validate(model, read_json(path, fix), path)
+
+
+def read_json(path: Path, fix: str) -> dict[str, Any]:
     try:
-        data = dict(json.loads(path.read_bytes()))
+        return dict(json.loads(path.read_bytes()))
     except (FileNotFoundError, ValueError, TypeError):
         raise InvalidFile(f"{path} is {'damaged' if path.exists() else 'missing'}", fix=fix) from None
-    return validate(model, data, path)
 
 
 def check_format(model: type[Model], data: Mapping[str, Any], source: Path | str) -> None:

@@ -9,7 +9,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from orchestrator.files.schema import Model
 from orchestrator.fleetfile.read import FleetFile
 from orchestrator.profiles.spec import ProfileSpec, false_as_none
-from orchestrator.runs.plan import Task
+from orchestrator.runs.spec import Task
 from orchestrator.runs.taskfile import TaskFile
 from orchestrator.store.profile import NAME
 

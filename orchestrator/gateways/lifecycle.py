@@ -26,7 +26,9 @@ from orchestrator.images.build import ensure_helper_image
 from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles.claims import api_key_fault, check_port, with_new_api_key
 from orchestrator.profiles.edit import save, with_model_address
-from orchestrator.relay.access import VirtualKey, await_relay, has_virtual_key, open_route, revoke_profile
+from orchestrator.relay.access import open_route
+from orchestrator.relay.container import await_relay
+from orchestrator.relay.virtual_keys import VirtualKey, has_virtual_key, revoke_profile
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import LastStart, Profile, last_start, save_last_start
 from orchestrator.store.store import Store

@@ -31,13 +31,15 @@ from orchestrator.images.probe import AgentImage
 from orchestrator.images.programs import COMMAND_VARIABLE, PYTHON_VARIABLE
 from orchestrator.profiles.claims import bot_fingerprints
 from orchestrator.profiles.localhost import point_at_host
-from orchestrator.relay.access import Route, point_at_relay
+from orchestrator.relay.keyring import Route
+from orchestrator.relay.routing import point_at_relay
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
 
 DELEGATION_SERVER = "subagents"
 # The managed folder is on the agent's import path, and no import can name these.
-_DELEGATION_FILES = ("mcp-server.sh", "mcp-server.py", "mcp-server.json", "await-call.sh")
+TOOL_LIST = "mcp-server.json"
+_DELEGATION_FILES = ("mcp-server.sh", "mcp-server.py", TOOL_LIST, "await-call.sh")
 _MCP_START_SECONDS = 30
 _MCP_CALL_SECONDS = 600  # above the longest wait that a call may ask for
 # Ends once no command runs in the container, in case the caller was killed. An exec's parent pid is 0.
@@ -68,6 +70,8 @@ class Inspection:
     mounts: tuple[Mount, ...]
     missing_programs: dict[str, str]
     """The MCP servers that cannot start, each with the program that the image lacks."""
+    last_tools: str | None = None
+    """The list of delegation tools that it was last started with."""
     unsaved: Mapping[str, object] = field(default_factory=dict)
     """The keys of profile.toml that must be saved before the start, such as a port that .env asks for."""
 
@@ -83,10 +87,12 @@ class GatewayPlan:
     network: Network
     proxy: ContainerSpec | None
     forbids_wal: bool
+    with_last_tools: ContainerSpec
+    """The same container, but for a newer list of delegation tools. That alone is worth no restart."""
 
     def changes(self, container: Container) -> list[str]:
         """Name what has changed since a container was made. With no change, `up` leaves it running."""
-        if container.is_made_from(self.spec):
+        if container.is_made_from(self.spec) or container.is_made_from(self.with_last_tools):
             return []
         had, wants = ({mount[:3] for mount in side.mounts} for side in (container, self.spec))
         differs = {
@@ -110,9 +116,11 @@ def plan_gateway(inspected: Inspection, *, delegates: bool = True) -> GatewayPla
     )
     read_at_start = (*_users_settings(profile.agent_config), route.account.base_url if route else "")
     spec = _container(inspected, network, _environment(inspected))
+    last_files = {name: inspected.last_tools if name == TOOL_LIST else text for name, text in files.items()}
     return GatewayPlan(
         inspected=inspected,
         spec=spec.stamped(inspected.image.image.id, repr(files), *read_at_start),
+        with_last_tools=spec.stamped(inspected.image.image.id, repr(last_files), *read_at_start),
         managed_files=files,
         network=network,
         proxy=proxy_spec(profile, network, inspected.network, inspected.engine.user),

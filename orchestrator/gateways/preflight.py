@@ -17,7 +17,7 @@ from orchestrator.agent.releases import DataVersions
 from orchestrator.engines.spec import Container, EngineInfo, Mount
 from orchestrator.errors import HermesError, Unsupported, command
 from orchestrator.gateways.agent_data import data_versions, missing_mcp_programs, version_mismatch
-from orchestrator.gateways.plan import Inspection, network_settings
+from orchestrator.gateways.plan import TOOL_LIST, Inspection, network_settings
 from orchestrator.gateways.status import why_no_answer
 from orchestrator.gateways.trial import try_new_engine
 from orchestrator.images.build import agent_image, pinned
@@ -33,7 +33,9 @@ from orchestrator.profiles.claims import (
 )
 from orchestrator.profiles.edit import running_besides
 from orchestrator.profiles.localhost import explain_if_unreachable
-from orchestrator.relay.access import checked_route, relay_name, route_of
+from orchestrator.relay.container import relay_name
+from orchestrator.relay.keyring import route_of
+from orchestrator.relay.virtual_keys import checked_route
 from orchestrator.store.profile import LastStart, Profile, last_start
 from orchestrator.store.store import Store
 
@@ -97,6 +99,7 @@ def inspect_unchecked(
         relay_name=relay_name(machine.runtime),
         mounts=_mounts(profile),
         missing_programs=missing_mcp_programs(profile.agent_config, image.agent),
+        last_tools=tools.read_text() if (tools := profile.managed_dir / TOOL_LIST).exists() else None,
     )
 
 

@@ -15,7 +15,8 @@ from orchestrator.gateways.agent_data import wal_databases
 from orchestrator.gateways.plan import GatewayPlan
 from orchestrator.machine import Machine
 from orchestrator.profiles.capture import make_parents
-from orchestrator.relay.access import VIRTUAL_KEY_VARIABLE, mend_cron_jobs, note_period
+from orchestrator.relay.access import mend_cron_jobs, note_period
+from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import Profile
 

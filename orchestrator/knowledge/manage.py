@@ -12,16 +12,16 @@ from orchestrator.files.text import escaped
 from orchestrator.gateways import lifecycle
 from orchestrator.knowledge import skills, vaults
 from orchestrator.knowledge.context import ContextReport, ask_context
+from orchestrator.knowledge.ingest import Proposal, ingest_spec, repeat_command, review
 from orchestrator.knowledge.lint import LintReport, lint
 from orchestrator.knowledge.repository import repository_of_vault
 from orchestrator.knowledge.skills import CopyOutcome, SkillCopy
 from orchestrator.machine import Machine
 from orchestrator.profiles.edit import check_mounts, save_mounts
 from orchestrator.runs.folder import Run, find_run
-from orchestrator.runs.ingest import Proposal, ingest_plan, repeat_command, review
-from orchestrator.runs.landing.apply import apply_run
-from orchestrator.runs.landing.options import ApplyOptions
-from orchestrator.runs.submit import FanoutRequest, Observer, fan_out
+from orchestrator.runs.landing.land import land
+from orchestrator.runs.landing.options import LandOptions
+from orchestrator.runs.submit import submit
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.selection import attempt_at_once
 from orchestrator.store.store import choose_profile
@@ -127,11 +127,11 @@ def ingest(
     machine: Machine,
     request: IngestRequest,
     confirm: Callable[[Proposal], None],
-    observe: Observer | None = None,
+    follow: Callable[[Run], object],
 ) -> Ingested:
     """Let a subagent file a source in a copy of the vault, and commit its change once the user agrees.
 
-    `confirm` raises to decline.
+    `follow` returns when the run has ended. `confirm` raises to decline.
     """
     if (request.source is None) == (request.run is None):
         raise UsageError(
@@ -142,9 +142,8 @@ def ingest(
     if request.source is None:
         run = find_run(machine.store, request.run)
     else:
-        plan = ingest_plan(machine, vault, request.source, worklog=request.worklog)
-        report = fan_out(machine, FanoutRequest(tasks=plan, profile=request.profile), observe)
-        run = find_run(machine.store, report.summary.run)
+        spec = ingest_spec(machine, vault, request.source, worklog=request.worklog)
+        follow(run := submit(machine, spec, request.profile))
     proposal = review(machine, run, vault, allow_secrets=request.allow_secrets)
     try:
         confirm(proposal)
@@ -205,8 +204,8 @@ def _commit_ingest(machine: Machine, run: Run, vault: Path, *, allow_secrets: bo
     """Land the run's patch as one commit, and return its id."""
     # The vault may have changed while the user was reading.
     review(machine, run, vault, allow_secrets=allow_secrets)
-    options = ApplyOptions(commit=True, message=run.plan.title, allow_secrets=allow_secrets)
-    applied = apply_run(machine, run, options, repository_of_vault(machine, vault).commit_settings())
+    options = LandOptions(commit=True, message=run.spec.title, allow_secrets=allow_secrets)
+    applied = land(machine, run, options, repository_of_vault(machine, vault).commit_settings())
     if not applied.commits:
         raise Conflict("the vault's last commit has that change already", fix="See `git log` in the vault.")
     return applied.commits[0].commit or ""

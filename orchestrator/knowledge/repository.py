@@ -6,17 +6,18 @@ have had that access earlier, so hooks are off and the repository's settings are
 
 import os
 import re
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import Busy, Conflict, HermesError, InvalidFile, NotFound, command
+from orchestrator.errors import Busy, Conflict, InvalidFile, command
 from orchestrator.files.places import Place
+from orchestrator.git.run import run_git
 from orchestrator.knowledge.vaults import require_checkout
 from orchestrator.machine import Machine
+from orchestrator.runs.inputs.checkout import Checkout
 
-_OFF = (f"core.hooksPath={os.devnull}", "core.fsmonitor=false")
+_OFF = (("core.hooksPath", os.devnull), ("core.fsmonitor", "false"))
 _NAMES_A_PROGRAM = re.compile(
     r"filter\..+\.(clean|smudge|process)|gpg\.(.+\.)?(program|defaultkeycommand)"
     r"|merge\..+\.driver|(hook|trailer)\..+\.(command|cmd)"
@@ -25,7 +26,6 @@ _NAMES_A_PROGRAM = re.compile(
 _KNOWN_FILTER = re.compile(
     r'git-lfs (clean -- %f|smudge (--skip )?-- %f|filter-process( --skip)?)|"?git-crypt"? (clean|smudge)'
 )
-_KEPT_VARIABLES = ("GIT_AUTHOR_", "GIT_COMMITTER_", "GIT_CONFIG_")
 _BUSY_MARKS = ("index.lock", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
@@ -72,24 +72,9 @@ class VaultRepository:
         return [(scope, *setting.partition("\n")[::2]) for scope, setting in pairs]
 
     def _git(self, *arguments: str) -> str:
-        env = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith("GIT_") or name.startswith(_KEPT_VARIABLES)
-        } | {"GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1", "GIT_WORK_TREE": str(self.top)}
-        options = [word for setting in _OFF for word in ("-c", setting)]
-        try:
-            done = subprocess.run(
-                ["git", *options, *arguments], cwd=self.folder, env=env, capture_output=True, input=b""
-            )
-        except FileNotFoundError:
-            raise NotFound("an ingest needs git", fix="Install git and try again.") from None
-        if done.returncode:
-            output = os.fsdecode((done.stderr or done.stdout)[-1000:]).strip()
-            raise HermesError(
-                f"git {arguments[0]} failed in {self.folder}", output, "Fix that and try again."
-            )
-        return os.fsdecode(done.stdout)
+        own = {"GIT_ALLOW_PROTOCOL": "", "GIT_LITERAL_PATHSPECS": "1", "GIT_WORK_TREE": str(self.top)}
+        env = Checkout(self.top, "", _OFF).environment() | own
+        return os.fsdecode(run_git(self.folder, *arguments, env=env))
 
 
 def repository_of_vault(machine: Machine, folder: Path) -> VaultRepository:

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import combinations, pairwise
 from pathlib import PurePosixPath
 
+from orchestrator.agent.skills import FILE, Skill
 from orchestrator.finding import Finding
-from orchestrator.knowledge.skills import FILE, Skill
 
 # The limits of the agent's list of skills.
 _MAX_NAME = 64

@@ -3,7 +3,7 @@
 from zoneinfo import ZoneInfo
 
 from orchestrator.agent.cron import Job, scheduled, timezone_of
-from orchestrator.knowledge.skills import Skill, skills_in
+from orchestrator.agent.skills import Skill, skills_in
 from orchestrator.store.store import Store
 
 

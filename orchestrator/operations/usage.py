@@ -18,7 +18,9 @@ from orchestrator.relay.price_list import load_prices, price_of_calls, priced_at
 from orchestrator.relay.standings import entries_since, ledger_timezone, standings, today
 from orchestrator.relay.usage import Grouping, Row, grouped, total
 from orchestrator.runs.activity import heading_of
-from orchestrator.runs.folder import Result, Run, TaskFiles, list_runs
+from orchestrator.runs.folder import Run, list_runs
+from orchestrator.runs.results import Result, TaskFiles
+from orchestrator.runs.spec import Task
 from orchestrator.store.identity import ProfileIndex, id_of, identity_of
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
@@ -65,7 +67,7 @@ def dollars_by_task(store: Store, run: Run) -> dict[str, float]:
     """Return what each task of a run has cost. One whose model has no price is left out."""
     day_before = run.created.date() - timedelta(days=1)  # the ledger has a time zone of its own
     relayed = [one for one in entries_since(store, day_before) if one.spender.run == run.id]
-    names = {task.profile for task in run.plan.tasks if task.profile}
+    names = {task.profile for task in run.spec.tasks_and_reviews if task.profile}
     own = store.limited_to(*names) if all(map(store.exists, names)) else store  # one may have a new name
     spent = defaultdict[str, float](float)
     for entry in (*relayed, *_RunRecords(own, relayed).of_run(run)):
@@ -108,28 +110,36 @@ class _RunRecords:
                 log.warning("run %s is not counted in full: %s", run.id, error.what)
 
     def of_run(self, run: Run) -> Iterator[Entry]:
-        for task in run.plan.tasks:
-            yield from self._of_task(run, task.id, task.profile or "")
+        for task in run.spec.tasks:
+            yield from self._of_task(run, task)
 
-    def _of_task(self, run: Run, task: str, planned_name: str) -> Iterator[Entry]:
-        """Yield what each try added. A result holds the running total of all tries up to it."""
-        name = run.plan.current_name(self._index, planned_name)
-        owner = id_of(self._store.profile(name)) if name else (run.plan.profile_ids or {}).get(planned_name)
-        spender = Spender(owner or f"{planned_name} in {run.id}", planned_name, run.id, task)
-        provider, url = self._addresses.get(name or "", ("", ""))
+    def _of_task(self, run: Run, task: Task) -> Iterator[Entry]:
+        """Yield what each try and each review added. A result holds the running total of all up to it."""
         counted, counted_calls = Tokens(), 0
-        for entry in self._relayed[run.id, task]:
+        for entry in self._relayed[run.id, task.id]:
             counted, counted_calls = counted.plus(entry.tokens), counted_calls + entry.calls
-        for result in _tries(run.files(task)):
+        for planned_name, result in _tries(task, run.files(task)):
             usage, model = result.usage, result.model or "unknown"
             if (calls := usage.api_calls - counted_calls) > 0:
                 used = Tokens(*(getattr(usage, f"{kind}_tokens") for kind in Tokens._fields))
                 added = used.minus(counted)
                 day = (result.ended or result.started or run.created).astimezone(self._zone).date()
+                name = run.spec.current_name(self._index, planned_name)
+                owner = (
+                    id_of(self._store.profile(name))
+                    if name
+                    else (run.spec.profile_ids or {}).get(planned_name)
+                )
+                spender = Spender(owner or f"{planned_name} in {run.id}", planned_name, run.id, task.id)
+                provider, url = self._addresses.get(name or "", ("", ""))
                 dollars = price_of_calls(provider, url, model, added, calls, self._prices)
-                yield RunEntry(task, str(day), spender, model, added, dollars, False, calls)
+                yield RunEntry(task.id, str(day), spender, model, added, dollars, False, calls)
                 counted, counted_calls = counted.plus(added), usage.api_calls
 
 
-def _tries(files: TaskFiles) -> list[Result]:
-    return [one.read_result() for one in (*files.versions(), files.earlier, files)]
+def _tries(task: Task, files: TaskFiles) -> Iterator[tuple[str, Result]]:
+    """Yield the result of each try at a task or its review, with the profile that made it."""
+    for version in (*files.versions(), files.earlier, files):
+        yield task.profile or "", version.read_result()
+        if task.reviewer:
+            yield task.reviewer, version.review.read_result()

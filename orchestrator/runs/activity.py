@@ -1,19 +1,25 @@
-"""What subagents are doing now, and the runs of the past a page at a time."""
+"""What subagents are doing now, and the runs of the past: listed, searched and pruned."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from orchestrator import units
 from orchestrator.engines.spec import ROLE_LABEL, RUN_LABEL, SUBAGENT
 from orchestrator.errors import HermesError
 from orchestrator.machine import Machine
-from orchestrator.runs.folder import UNDER_WAY, Result, Run, list_runs
-from orchestrator.runs.plan import Task
+from orchestrator.runs.folder import Run, list_runs, remove_runs
 from orchestrator.runs.report import RunSummary, summarize
+from orchestrator.runs.results import UNDER_WAY, Result
+from orchestrator.runs.spec import Task
 from orchestrator.store.store import Store
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,7 @@ class Activity:
 
 
 class Heading(NamedTuple):
-    """The parts of a run's plan that never change."""
+    """The parts of a run's spec that never change."""
 
     title: str
     workspace: str | None
@@ -69,11 +75,38 @@ def show_activity(machine: Machine) -> Activity:
             tasks += _under_way(run) if run.is_live else ()
     return Activity(
         cap=machine.settings.subagents.max_concurrency,
-        working=[one for one in tasks if one.result.status == "running"],
+        working=[one for one in tasks if one.result.status in ("running", "reviewing")],
         elsewhere=_slots_of_others(machine, {run.id for run in runs}),
         finishing=[one for one in tasks if one.result.status == "finishing"],
         waiting=[one for one in tasks if one.result.status == "queued"],
     )
+
+
+def summarize_runs(store: Store) -> list[RunSummary]:
+    """Return a summary of each run, newest first. A damaged run is left out with a warning."""
+    summaries = []
+    for run in reversed(list_runs(store)):
+        try:
+            summaries.append(summarize(run, run.results()))
+        except HermesError as error:
+            log.warning("%s", error.what)
+    return summaries
+
+
+def prune_runs(
+    store: Store, confirm: Callable[[str], None], *, keep: int, days: int, dry_run: bool
+) -> list[str]:
+    """Remove old runs and return their ids. One that is live, or half-way through an apply, stays."""
+    runs, cutoff = list_runs(store), datetime.now(UTC) - timedelta(days)
+    old = [
+        run
+        for run in runs[: max(0, len(runs) - keep)]
+        if run.created <= cutoff and not run.is_live and not run.apply_journal.exists()
+    ]
+    if old and not dry_run:
+        confirm(f"Remove {units.counted(len(old), 'run')}, with every answer and patch?")
+        remove_runs(store, old)
+    return [run.id for run in old]
 
 
 def search_runs(store: Store, query: str, start: int, count: int) -> RunPage:
@@ -90,7 +123,7 @@ def search_runs(store: Store, query: str, start: int, count: int) -> RunPage:
 
 
 def heading_of(run: Run) -> Heading | None:
-    """Return a run's heading, which is cached, or None if its plan is damaged."""
+    """Return a run's heading, which is cached, or None if its spec is damaged."""
     with suppress(HermesError):
         return _read_heading(run.folder)
     return None
@@ -98,9 +131,9 @@ def heading_of(run: Run) -> Heading | None:
 
 @lru_cache(maxsize=100_000)
 def _read_heading(folder: Path) -> Heading:
-    plan = Run(folder).plan
-    profiles = frozenset((*plan.profile_names, *(plan.profile_ids or {}).values()))
-    return Heading(plan.title, plan.workspace, plan.caller, profiles)
+    spec = Run(folder).spec
+    profiles = frozenset((*spec.profile_names, *(spec.profile_ids or {}).values()))
+    return Heading(spec.title, spec.workspace, spec.caller, profiles)
 
 
 def _matches(run: Run, words: list[str]) -> bool:
@@ -112,7 +145,7 @@ def _matches(run: Run, words: list[str]) -> bool:
 def _under_way(run: Run) -> Iterator[LiveTask]:
     results, follow_up = run.results(), run.in_progress().drafted
     unended = {name for name, one in results.items() if one.status in UNDER_WAY and follow_up in (None, name)}
-    for task in run.plan.tasks:
+    for task in run.spec.tasks:
         if task.id in unended:
             yield LiveTask(run, task, results[task.id], [need for need in task.needs if need in unended])
 

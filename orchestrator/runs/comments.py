@@ -14,8 +14,8 @@ from orchestrator.files import atomic, locks
 from orchestrator.files.schema import Model, load_json
 from orchestrator.files.text import escaped
 from orchestrator.git.patch import Line
+from orchestrator.runs.brief import fenced
 from orchestrator.runs.folder import Run
-from orchestrator.runs.plan import fenced
 
 _QUOTED_CHARACTERS = 300
 

@@ -11,9 +11,9 @@ from pathlib import Path
 from orchestrator.agent.secrets import Redactor
 from orchestrator.errors import HermesError
 from orchestrator.files.text import escaped
+from orchestrator.runs.brief import fenced
 from orchestrator.runs.inputs.checkout import trusted_checkout
 from orchestrator.runs.inputs.secret_files import NO_DOWNLOAD
-from orchestrator.runs.plan import fenced
 from orchestrator.store.store import Store
 
 MAX_CHARACTERS = 8000

@@ -29,7 +29,7 @@ from orchestrator.engines.spec import (
 from orchestrator.errors import HermesError, Unsupported
 from orchestrator.files.tar import archive_of
 from orchestrator.gateways.agent_data import missing_mcp_programs
-from orchestrator.gateways.sidecars import remove_proxy
+from orchestrator.gateways.egress import remove_proxy
 from orchestrator.gateways.trial import try_new_engine
 from orchestrator.images.probe import AgentImage
 from orchestrator.machine import Machine
@@ -47,9 +47,9 @@ from orchestrator.runs.inputs.named import (
     warn_of_removed_inputs,
 )
 from orchestrator.runs.networks import Reach, TaskNetworks, reach_of
-from orchestrator.runs.plan import Task
 from orchestrator.runs.run_relay import RunRelay
 from orchestrator.runs.slots import BORN_LABEL, AdaptiveLimit, Slots
+from orchestrator.runs.spec import Task
 from orchestrator.runs.toolchain import Toolchains
 
 MANAGED = "/tmp/managed"
@@ -79,7 +79,7 @@ class RunContext:
         self.run = run
         self.stop = threading.Event()
         self._labels = {**machine.runtime.labels(), RUN_LABEL: run.id}
-        self._inherited = inherited_configs(machine, run.plan)
+        self._inherited = inherited_configs(machine, run.spec)
         self._warned: set[str] = set()
         self._toolchains = Toolchains(machine, run)
         self._networks = TaskNetworks(machine, run.id, self._labels)
@@ -89,7 +89,7 @@ class RunContext:
             if inherited.route and machine.runtime.is_remote
         }
         cap = machine.settings.subagents.max_concurrency
-        pinned = run.plan.concurrency and min(run.plan.concurrency, cap)  # the cap may have come down since
+        pinned = run.spec.concurrency and min(run.spec.concurrency, cap)  # the cap may have come down since
         self.slots = Slots(
             machine.runtime.engine, machine.runtime.clock, cap, AdaptiveLimit.starting(cap, pinned), self.stop
         )
@@ -103,11 +103,11 @@ class RunContext:
         """
         sweep(self.machine, also=self.run)
         try:
-            for task in self.run.plan.tasks:
+            for task in self.run.spec.tasks_and_reviews:
                 self._require_mcp_programs(task, self.image(task))
                 self._mounts(task)
             for name, inherited in self._inherited.items():
-                tasks = [task for task in self.run.plan.tasks if task.profile == name]
+                tasks = [task for task in self.run.spec.tasks_and_reviews if task.profile == name]
                 warn_of_removed_inputs(inherited.profile, tasks)
                 for task in {task.network: task for task in tasks}.values():
                     self._connect(task)
@@ -135,13 +135,8 @@ class RunContext:
         inherited = self.inherited(task)
         return (*inherited.secrets, *mcp.secrets(inherited.profile.agent_config, self._servers(task)))
 
-    def send_inputs(
-        self, box: sandbox.Sandbox, task: Task, virtual_key: str | None, *, as_profile: bool
-    ) -> tuple[str, ...]:
-        """Send a subagent its forced settings, MCP servers and skills. Return its toolsets.
-
-        With `as_profile` it gets the profile's memory and all of its skills.
-        """
+    def send_inputs(self, box: sandbox.Sandbox, task: Task, virtual_key: str | None) -> tuple[str, ...]:
+        """Send a subagent its forced settings, MCP servers, skills and memory. Return its toolsets."""
         inherited, retries = self.inherited(task), self.machine.settings.subagents.retries
         reach = self.reach(task)
         managed = inherited.managed_settings(
@@ -153,10 +148,10 @@ class RunContext:
         usable = tuple(name for name in inherited.toolsets if name != "web" or not reach.is_model_only)
         toolsets = usable if task.toolsets is None else task.toolsets
         toolsets = (*toolsets, *mcp.toolsets(servers))
-        if not as_profile and not task.skills:
+        if not task.memory and not task.skills:
             return toolsets
         with tempfile.TemporaryFile(dir=self.run.files(task).folder) as personal:
-            if as_profile:
+            if task.memory:
                 inherited.pack_memory_and_skills(personal)
             else:
                 pack_skills(personal, inherited.profile, task.skills or ())
@@ -222,7 +217,7 @@ class RunContext:
 
     def _mounts(self, task: Task) -> tuple[Mount, ...]:
         """Return a task's mounts, checked again, since a profile may have started with one meanwhile."""
-        mounts = self.run.plan.mounts_of(task)
+        mounts = self.run.spec.mounts_of(task)
         ours = (
             [one for one in running_containers(self.machine) if STORE_LABEL in one.labels] if mounts else []
         )

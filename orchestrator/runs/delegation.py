@@ -5,12 +5,9 @@ mount or host path, and sees only its own runs.
 """
 
 import base64
-import logging
 import threading
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import Future
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 from pydantic import Field
@@ -19,19 +16,18 @@ from orchestrator.agent import layout
 from orchestrator.errors import Busy, HermesError, NotFound
 from orchestrator.files.schema import Model, refusal, validate
 from orchestrator.machine import Machine
-from orchestrator.runs import running
-from orchestrator.runs.folder import UNDER_WAY, Run, list_runs
-from orchestrator.runs.follow_up import FollowUpRequest, follow_up
+from orchestrator.runs.brief import conversation_reference
+from orchestrator.runs.control import cancel
+from orchestrator.runs.folder import Run, list_runs
 from orchestrator.runs.inputs.workspace import RETURNED_PATCHES
-from orchestrator.runs.plan import RunPlan, conversation_reference
+from orchestrator.runs.keys import KEYS, Key
 from orchestrator.runs.report import run_status
-from orchestrator.runs.submit import FanoutRequest, Observer, fan_out
-from orchestrator.runs.taskfile import parse_plan
+from orchestrator.runs.spec import RunSpec
+from orchestrator.runs.submit import continue_task, retry_tasks, submit
+from orchestrator.runs.taskfile import parse_spec
 from orchestrator.runs.transcript import tail
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
-
-log = logging.getLogger(__name__)
 
 MAX_TASKS = 50
 MAX_LIVE_RUNS = 4
@@ -39,34 +35,98 @@ MAX_WAIT_SECONDS = 300
 MAX_PATCH_BYTES = 16 * 2**20
 MIN_CONTEXT_BYTES = 20
 _ANSWERS_CHARACTERS = 40_000
-_TASK_KEYS = (
-    "id", "goal", "context", "done_when", "files", "error", "environment", "check", "needs", "profile",
-    "skills", "mcp", "mounts",
-)  # fmt: skip
+_KEYS = [key for key in KEYS if key.offer.to_agents]
 _SOURCE = "this call"
 _starting = threading.Lock()
 
 Reply = dict[str, Any]
 
 
-class _StartArguments(Model):
+class _StartTasks(Model):
+    """Hand tasks to subagents that work in parallel, each on a private copy of your /workspace. Returns a run
+    id at once; then call wait_for_run. A subagent sees ONLY what you write here: nothing of this
+    conversation, your memory or the other tasks. So write everything out, and never refer to what was said
+    earlier."""
+
     tasks: list[dict[str, Any]] = Field(min_length=1, max_length=MAX_TASKS)
-    context: str = ""
+    context: str = Field("", description="Background that every task needs.")
 
 
-class _RunArguments(Model):
+class _CancelRun(Model):
+    """Stop a run. What its subagents wrote so far is kept."""
+
     run: str
-    task: str | None = None
-    seconds: float = Field(120, ge=0)
 
 
-class _RetryArguments(Model):
+class _ReadResults(_CancelRun):
+    """Return a run's answers without waiting. A task's changes come as a patch file in your workspace;
+    nothing changes until you run `git apply` on it."""
+
+    task: str = Field("", description="Only this task, with its answer in full.")
+
+
+class _WaitForRun(_ReadResults):
+    """Wait until a run ends or the time is up, and return its results so far. While the status is running,
+    call it again."""
+
+    seconds: float = Field(120, ge=0, description=f"How long to wait; at most {MAX_WAIT_SECONDS}.")
+
+
+class _RetryTask(Model):
+    """Run a task again on your /workspace as it is now, with its earlier patch in its brief. Use it when a
+    patch no longer applies. Then call wait_for_run."""
+
     run: str
     task: str
 
 
-class _ContinueArguments(_RetryArguments):
+class _ContinueTask(_RetryTask):
+    """Send a message to the subagent of a task whose run has ended: answer its question if its status is
+    blocked, or ask for a change. It gets its conversation and its files back. Then call wait_for_run. Its new
+    patch is the whole change and replaces the earlier one, so undo that one first if you applied it."""
+
     message: str
+
+
+_TOOLS: dict[str, type[Model]] = {
+    "start_tasks": _StartTasks,
+    "wait_for_run": _WaitForRun,
+    "read_results": _ReadResults,
+    "continue_task": _ContinueTask,
+    "retry_task": _RetryTask,
+    "cancel_run": _CancelRun,
+}
+
+
+def tool_list() -> Reply:
+    """Describe the tools as MCP does. `make reference` writes this where gateways get it from."""
+    tools = {name: model.model_json_schema() for name, model in _TOOLS.items()}
+    tools["start_tasks"]["properties"]["tasks"]["items"] = {
+        "type": "object",
+        "properties": {key.name: _schema_of(key) for key in _KEYS},
+        "required": ["goal", "context", "done_when"],
+        "additionalProperties": False,
+    }
+    for schema in tools.values():
+        for part in (schema, *schema["properties"].values()):
+            del part["title"]
+    return {
+        "tools": [
+            {"name": name, "description": " ".join(schema.pop("description").split()), "inputSchema": schema}
+            for name, schema in tools.items()
+        ]
+    }
+
+
+def _schema_of(key: Key) -> Reply:
+    types: dict[str, Reply] = {
+        "text": {"type": "string"},
+        "number": {"type": "integer"},
+        "switch": {"type": "boolean"},
+        "list": {"type": "array", "items": {"type": "string"}},
+    }
+    for_agents = key.offer.to_agents
+    return types[key.kind] | {"description": for_agents if isinstance(for_agents, str) else key.description}
 
 
 def answer_call(machine: Machine, caller: str, request: object) -> Reply:
@@ -75,72 +135,76 @@ def answer_call(machine: Machine, caller: str, request: object) -> Reply:
         if not machine.store.profile(caller).config.delegation.enabled:
             raise HermesError("the user has turned delegation off for this profile")
         match request:
-            case {"tool": "start_tasks", "arguments": dict(arguments)}:
-                return _start(machine, caller, validate(_StartArguments, arguments, _SOURCE))
-            case {"tool": "continue_task", "arguments": dict(arguments)}:
-                call = validate(_ContinueArguments, arguments, _SOURCE)
-                return _follow_up(machine, caller, call, call.message)
-            case {"tool": "retry_task", "arguments": dict(arguments)}:
-                return _follow_up(machine, caller, validate(_RetryArguments, arguments, _SOURCE), None)
-            case {
-                "tool": "wait_for_run" | "read_results" | "cancel_run" as tool,
-                "arguments": dict(arguments),
-            }:
-                return _answer_about_run(
-                    machine.store, caller, tool, validate(_RunArguments, arguments, _SOURCE)
-                )
+            case {"tool": str(tool), "arguments": dict(arguments)} if tool in _TOOLS:
+                return _answer(machine, caller, validate(_TOOLS[tool], _given(arguments), _SOURCE))
         raise NotFound("there is no such tool")
     except HermesError as error:
         return {"error": _in_callers_words(machine.store, caller, str(error))}
 
 
-def _start(machine: Machine, caller: str, call: _StartArguments) -> Reply:
+def _answer(machine: Machine, caller: str, call: Model) -> Reply:
+    if isinstance(call, _StartTasks):
+        return _start(machine, caller, call)
+    if isinstance(call, _RetryTask):
+        return _follow_up(machine, caller, call)
+    assert isinstance(call, _CancelRun)
+    run = _own_run(machine.store, caller, call.run)
+    if isinstance(call, _WaitForRun):
+        run.wait(min(call.seconds, MAX_WAIT_SECONDS))
+    elif not isinstance(call, _ReadResults):
+        cancel(run)
+    only = run.task(call.task).id if isinstance(call, _ReadResults) and call.task else None
+    return _results(machine.store, caller, run.in_progress(), only)
+
+
+def _start(machine: Machine, caller: str, call: _StartTasks) -> Reply:
     machine.runtime.sync(machine.store.profile(caller))
-    plan = _plan(machine.store, caller, call)
-    run = _in_background(
-        machine.store, caller, partial(fan_out, machine, FanoutRequest(tasks=plan, profile=caller))
-    )
-    return _started(run, [task.id for task in plan.tasks])
+    spec = _spec(machine.store, caller, call)
+    with _room_for_a_run(machine.store, caller):
+        return _started(submit(machine, spec, caller), [task.id for task in spec.tasks])
 
 
-def _follow_up(machine: Machine, caller: str, call: _RetryArguments, message: str | None) -> Reply:
+def _follow_up(machine: Machine, caller: str, call: _RetryTask) -> Reply:
     run, profile = _own_run(machine.store, caller, call.run), machine.store.profile(caller)
-    worker = run.plan.current_name(ProfileIndex(machine.store.profiles()), run.task(call.task).profile)
+    worker = run.spec.current_name(ProfileIndex(machine.store.profiles()), run.task(call.task).profile)
     if worker not in (caller, *profile.config.delegation.profiles):
         raise HermesError(f"you may no longer use the profile of task '{call.task}'", fix="Start a new task.")
     if run.is_live:
         raise Busy(f"run {run.id} is still going", fix="Call wait_for_run first.")
-    request = FollowUpRequest(run=run.id, task=call.task, message=message)
-    return _started(_in_background(machine.store, caller, partial(follow_up, machine, request)), [call.task])
+    with _room_for_a_run(machine.store, caller):
+        if isinstance(call, _ContinueTask):
+            continue_task(machine, run.id, call.task, call.message)
+        else:
+            retry_tasks(machine, run.id, [call.task])
+    return _started(run, [call.task])
 
 
 def _started(run: Run, tasks: list[str]) -> Reply:
     return {"result": {"run": run.id, "tasks": tasks, "next": "Call wait_for_run."}}
 
 
-def _plan(store: Store, caller: str, call: _StartArguments) -> RunPlan:
-    """Return the plan that a call asks for, or refuse with every problem, so that the agent can fix all."""
+def _spec(store: Store, caller: str, call: _StartTasks) -> RunSpec:
+    """Return the spec that a call asks for, or refuse with every problem, so that the agent can fix all."""
     profile = store.profile(caller)
-    if unknown := sorted({key for task in call.tasks for key in task} - set(_TASK_KEYS)):
-        raise HermesError(
-            f"a task cannot set {', '.join(unknown)}", fix=f"Use only: {', '.join(_TASK_KEYS)}."
-        )
+    known = [key.name for key in _KEYS]
+    if unknown := sorted({key for task in call.tasks for key in task} - set(known)):
+        raise HermesError(f"a task cannot set {', '.join(unknown)}", fix=f"Use only: {', '.join(known)}.")
     tasks = [_normalized(task) for task in call.tasks]
-    plan = parse_plan(
+    spec = parse_spec(
         {"workspace": ".", "context": call.context, "task": tasks}, _SOURCE, profile.workspace_dir
     )
     allowed, problems = (caller, *profile.config.delegation.profiles), []
-    for task in plan.tasks:
+    for task in spec.tasks:
         label = f"task '{task.id}'"
         if task.profile not in (None, *allowed):
             problems.append(f"{label}: profile: you may name only {', '.join(allowed)}")
-        if words := conversation_reference(task.goal, task.context, task.done_when, plan.context):
+        if words := conversation_reference(task.goal, task.context, task.done_when, spec.context):
             problems.append(f'{label}: "{words}" means nothing to a subagent; write out what it refers to')
-        if len((plan.context + task.context).strip().encode()) < MIN_CONTEXT_BYTES:
+        if len((spec.context + task.context).strip().encode()) < MIN_CONTEXT_BYTES:
             problems.append(f"{label}: context: too thin; write out what a stranger would need to know")
     if problems:
         raise refusal(_SOURCE, problems)
-    return plan.model_copy(update={"caller": caller, "title": f"delegated by {caller}"})
+    return spec.model_copy(update={"caller": caller, "title": f"delegated by {caller}"})
 
 
 def _normalized(task: Mapping[str, Any]) -> dict[str, Any]:
@@ -151,40 +215,16 @@ def _normalized(task: Mapping[str, Any]) -> dict[str, Any]:
     return given
 
 
-def _in_background(store: Store, caller: str, operation: Callable[[Observer], object]) -> Run:
-    """Start an operation in a thread, and return its run once that is live. A refusal is raised here."""
-    started: Future[Run] = Future()
+def _given(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in arguments.items() if value is not None}
 
-    @contextmanager
-    def observe(run: Run) -> Iterator[None]:
-        started.set_result(run)
-        try:
-            yield
-        except (HermesError, OSError) as error:
-            _fail_unfinished_tasks(run, error)
 
-    def work() -> None:
-        try:
-            operation(observe)
-        except Exception as error:
-            if started.done():
-                raise
-            started.set_exception(error)
-
+@contextmanager
+def _room_for_a_run(store: Store, caller: str) -> Iterator[None]:
     with _starting:
-        live = [run for run in list_runs(store) if run.is_live]
-        if sum(_caller_of(store, run) == caller for run in live) >= MAX_LIVE_RUNS:
+        if sum(run.is_live and _caller_of(store, run) == caller for run in list_runs(store)) >= MAX_LIVE_RUNS:
             raise Busy(f"you have {MAX_LIVE_RUNS} runs going", fix="Wait for one, or cancel one.")
-        threading.Thread(target=work, daemon=False).start()
-        return started.result()
-
-
-def _fail_unfinished_tasks(run: Run, error: Exception) -> None:
-    """Save a failure of the whole run as each task's result, since nobody watches this run's output."""
-    log.warning("run %s stopped: %s", run.id, error)
-    for task in run.plan.tasks:
-        if run.result(task).status in UNDER_WAY and run.drafted in (None, task.id):
-            run.files(task).save_result(run.files(task).new_result("failed", str(error)))
+        yield
 
 
 def _own_run(store: Store, caller: str, name: str) -> Run:
@@ -194,18 +234,9 @@ def _own_run(store: Store, caller: str, name: str) -> Run:
     return run
 
 
-def _answer_about_run(store: Store, caller: str, tool: str, call: _RunArguments) -> Reply:
-    run = _own_run(store, caller, call.run)
-    if tool == "cancel_run":
-        running.cancel(run)
-    elif tool == "wait_for_run":
-        run.wait(min(call.seconds, MAX_WAIT_SECONDS))
-    return _results(store, caller, run.in_progress(), call.task and run.task(call.task).id)
-
-
 def _caller_of(store: Store, run: Run) -> str | None:
     """Return the caller's present name. A deleted profile's runs do not pass to a new one of its name."""
-    return run.plan.current_name(ProfileIndex(store.profiles()), run.plan.caller)
+    return run.spec.current_name(ProfileIndex(store.profiles()), run.spec.caller)
 
 
 def _results(store: Store, caller: str, run: Run, only: str | None) -> Reply:

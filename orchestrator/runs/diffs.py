@@ -15,10 +15,11 @@ from orchestrator.files import atomic
 from orchestrator.git.files import write_files
 from orchestrator.git.patch import ChangeKind, Line, as_text, read_patch
 from orchestrator.git.run import try_git
-from orchestrator.runs.folder import Run, TaskFiles
+from orchestrator.runs.folder import Run
 from orchestrator.runs.landing.changes import Patches
 from orchestrator.runs.landing.merging import Change, Unmerged
-from orchestrator.runs.plan import Task
+from orchestrator.runs.results import TaskFiles
+from orchestrator.runs.spec import Task
 from orchestrator.runs.transcript import secrets_in_env_files
 
 LONGEST_LINE = 2000
@@ -92,7 +93,7 @@ class Version(NamedTuple):
 
 def secret_mask(run: Run, stored: Mask) -> Mask:
     """Return a mask that adds to `stored` the secrets in the files that the run's tasks name."""
-    tasks = [run.files(task) for task in run.plan.tasks]
+    tasks = [run.files(task) for task in run.spec.tasks]
     archives = [files.named for task in tasks for files in (*task.versions(), task) if files.named.exists()]
     named = Redactor((one for path in archives for one in secrets_in_env_files(path)), lookalikes=False)
     return lambda text: stored(named(text))
@@ -143,7 +144,3 @@ def _digest(version: Version) -> str:
         return "none"
     with version.files.patch.open("rb") as patch:
         return hashlib.file_digest(patch, "sha256").hexdigest()[:16]
-
-
-def changed_files(patch: Path) -> list[FileChange]:
-    return Patch(patch).files

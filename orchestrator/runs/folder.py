@@ -1,212 +1,54 @@
-"""A run's folder and the results in it.
+"""A run's folder, and how runs are found, locked and removed.
 
-    plan.json  workspace.tar  TASK_STATUS.md  applied.json
-    tasks/ID/  result.json  brief.md  answer.md  changes.patch  log.txt  check.log  named.tar  earlier/
-               conversation.json  message.md  commit-message.txt  workspace.tar  landed.json  versions/N/
-    drafts/ID/  a task's next version, while a follow-up works on it or after one has failed
+    plan.json  workspace.tar      the spec, and the copy of the project that its tasks start from
+    job.json  events.jsonl        what its last worker was to do, and what that reported
+    tasks/ID/                     a task's present version; `results` has the files
+    drafts/ID/                    its next version, while a follow-up works on it or after one has failed
+    TASK_STATUS.md  REVIEW.md  applied.json
 
-Each task's result is one file, written whole, so a crash loses no finished task. Read a .tar through
-`stored`: it may be a folder of pieces that runs share.
+Read a .tar through `stored`: it may be a folder of pieces that runs share.
 """
 
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import Any, NamedTuple
 
-from orchestrator.errors import Busy, HermesError, NotFound, command, did_you_mean
+from orchestrator.errors import Busy, HermesError, NotFound, UsageError, command, did_you_mean
 from orchestrator.files import atomic, locks
-from orchestrator.files.schema import Model, load_json
-from orchestrator.files.text import listed
-from orchestrator.runs import stored
-from orchestrator.runs.plan import RunPlan, Task
+from orchestrator.files.schema import load_json, read_json, validate
+from orchestrator.runs import old_pairs, stored
+from orchestrator.runs.results import AT_WORK, IF_DAMAGED, WORKSPACE, Landed, Result, TaskFiles
+from orchestrator.runs.rounds import Round
+from orchestrator.runs.spec import PAIR_TASK, RunSpec, Task
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
 
-Ending = Literal["succeeded", "failed", "check-failed", "timed-out", "blocked", "skipped", "cancelled"]
-TaskStatus = Ending | Literal["queued", "running", "finishing", "interrupted"]
-UNDER_WAY = ("queued", "running", "finishing")
-"""A task is `running` while it has a slot, and `finishing` while its patch is collected and checked."""
-UNENDED = (*UNDER_WAY, "interrupted")
 PLAN = "plan.json"
-WORKSPACE = "workspace.tar"
-_IF_DAMAGED = "Restore the file, or remove its folder."
 _STAMP = "%Y%m%d-%H%M%S"
 _ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]+")
 
 
-class Usage(Model):
-    """The tokens and model calls that a task has used."""
+class Step(NamedTuple):
+    """The work or the review of one round. By its name it can be read as if it were a task."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
-    total_tokens: int = 0
-    api_calls: int = 0
-
-    def __add__(self, other: "Usage") -> "Usage":
-        return Usage(**{name: count + getattr(other, name) for name, count in self})
-
-
-class Landed(Model):
-    """The tasks whose patches were in the folder already when it was copied."""
-
-    tasks: tuple[str, ...] = ()
-
-
-class Result(Model):
-    """A task's state or outcome, as its result.json holds it."""
-
-    format: int = 1
-    status: TaskStatus
-    reason: str = ""
-    version: int = 1
-    """It goes up with each `runs continue` and `runs retry`, and when a resume must keep the last try."""
-    model: str | None = None
-    usage: Usage = Usage()
-    check_exit_code: int | None = None
-    secret_files: tuple[str, ...] = ()
-    """The files to which its patch adds a secret."""
-    started: datetime | None = None
-    ended: datetime | None = None
-
-    @property
-    def secret_warning(self) -> str:
-        return f"its patch holds a secret, in {listed(self.secret_files)}" if self.secret_files else ""
-
-    @property
-    def seconds(self) -> float | None:
-        return round((self.ended - self.started).total_seconds(), 2) if self.started and self.ended else None
-
-
-@dataclass(frozen=True)
-class TaskFiles:
-    """The files of one try at a task."""
-
-    folder: Path
-
-    @property
-    def brief(self) -> Path:
-        return self.folder / "brief.md"
-
-    @property
-    def answer(self) -> Path:
-        return self.folder / "answer.md"
-
-    @property
-    def patch(self) -> Path:
-        """The task's changes. The file exists only if it changed something."""
-        return self.folder / "changes.patch"
-
-    @property
-    def commit_message(self) -> Path:
-        """What the subagent wrote for a commit of its whole change. The file exists only if it wrote one."""
-        return self.folder / "commit-message.txt"
-
-    @property
-    def log(self) -> Path:
-        return self.folder / "log.txt"
-
-    @property
-    def check_log(self) -> Path:
-        return self.folder / "check.log"
-
-    @property
-    def named(self) -> Path:
-        """An archive of the files that the task names and the workspace's copy lacks."""
-        return self.folder / "named.tar"
-
-    @property
-    def workspace(self) -> Path:
-        """The task's own copy of the workspace. It exists only if that is not the run's copy."""
-        return self.folder / WORKSPACE
-
-    @property
-    def landed(self) -> Path:
-        """Says which tasks' patches its own copy of the workspace holds."""
-        return self.folder / "landed.json"
-
-    @property
-    def conversation(self) -> Path:
-        return self.folder / "conversation.json"
-
-    @property
-    def message(self) -> Path:
-        """The message of the `runs continue` that made this version."""
-        return self.folder / "message.md"
-
-    @property
-    def result(self) -> Path:
-        return self.folder / "result.json"
-
-    def read_answer(self) -> str:
-        return self.answer.read_bytes().decode() if self.answer.exists() else ""
-
-    def save_result(self, result: Result) -> None:
-        atomic.make_private_folder(self.folder)
-        # An older release refuses the key, which is right only where it would land a secret.
-        unused = {"secret_files"} if not result.secret_files else set()
-        unused |= {"version"} if result.version == 1 else set()
-        atomic.write_file(self.result, result.model_dump_json(indent=2, exclude=unused))
-
-    @property
-    def earlier(self) -> "TaskFiles":
-        """The files of the last try before this one in which the agent got to work."""
-        return TaskFiles(self.folder / "earlier")
-
-    def versions(self) -> list["TaskFiles"]:
-        """Return the task's earlier versions, oldest first."""
-        numbered = [path for path in (self.folder / "versions").glob("*") if path.name.isdecimal()]
-        return [TaskFiles(path) for path in sorted(numbered, key=lambda path: int(path.name))]
-
-    def read_result(self) -> Result:
-        return (
-            load_json(Result, self.result, _IF_DAMAGED) if self.result.exists() else Result(status="queued")
-        )
-
-    def new_result(self, status: TaskStatus, reason: str = "") -> Result:
-        """Return the first result of a new try, with its version and all that was spent before it."""
-        versions = self.versions()
-        last = versions[-1] if versions and not self.earlier.result.exists() else self.earlier
-        return Result(status=status, reason=reason, version=len(versions) + 1, usage=last.read_result().usage)
-
-    def reset(self) -> None:
-        """Set the last try aside, so that nothing of it can pass for the next one's."""
-        if self.read_result().started:
-            self._move_to(self.earlier)
-        for path in self.outputs:
-            path.unlink(missing_ok=True)
-
-    def restore_earlier(self) -> None:
-        """Bring the earlier try back if this one was stopped before it began."""
-        result = self.read_result()
-        if result.status in ("queued", "cancelled") and not result.started and self.earlier.result.exists():
-            self.earlier._move_to(self)
-
-    @property
-    def outputs(self) -> tuple[Path, ...]:
-        work = self.patch, self.commit_message, self.answer
-        return *work, self.log, self.check_log, self.conversation, self.result
-
-    def _move_to(self, other: "TaskFiles") -> None:
-        atomic.make_private_folder(other.folder)
-        for source, target in zip(self.outputs, other.outputs, strict=True):
-            if source.exists():
-                source.replace(target)
-            else:
-                target.unlink(missing_ok=True)
+    task: Task
+    """With the step's name as its id."""
+    files: TaskFiles
+    owner: Task
+    number: int
+    is_review: bool
 
 
 @dataclass(frozen=True)
 class Run:
-    """One execution of a plan, read from its folder."""
+    """One execution of a spec, read from its folder."""
 
     folder: Path
     drafted: str | None = None
@@ -221,10 +63,15 @@ class Run:
         return datetime.strptime(self.id.rpartition("-")[0], _STAMP).replace(tzinfo=UTC)
 
     @cached_property
-    def plan(self) -> RunPlan:
-        return load_json(RunPlan, self.folder / PLAN, _IF_DAMAGED).model_copy(
-            update={"created": self.created}
+    def spec(self) -> RunSpec:
+        saved = read_json(self.folder / PLAN, IF_DAMAGED)
+        spec = (
+            self._open_old_pair(saved) if "pairing" in saved else validate(RunSpec, saved, self.folder / PLAN)
         )
+        return spec.model_copy(update={"created": self.created})
+
+    def save_spec(self, spec: RunSpec) -> None:
+        atomic.write_file(self.folder / PLAN, spec.model_dump_json(indent=1, exclude_none=True))
 
     @property
     def is_live(self) -> bool:
@@ -256,6 +103,19 @@ class Run:
         """The file that exists while patches are being swapped into the user's folder."""
         return self.folder / "applying.json"
 
+    @property
+    def job(self) -> Path:
+        return self.folder / "job.json"
+
+    @property
+    def worker_log(self) -> Path:
+        """What the worker printed, which is nothing unless it crashed."""
+        return self.folder / "worker.log"
+
+    @property
+    def events(self) -> Path:
+        return self.folder / "events.jsonl"
+
     def wait(self, seconds: float) -> bool:
         """Wait for the run to end, and return whether it did so in time."""
         deadline = time.monotonic() + seconds
@@ -266,17 +126,66 @@ class Run:
         return True
 
     def task(self, name: str) -> Task:
-        tasks = {task.id: task for task in self.plan.tasks}
-        if name not in tasks:
+        """Return the task or the step of that name."""
+        if step := self.step(name):
+            return step.task
+        if name not in self._tasks:
             raise NotFound(
                 f"run {self.id} has no task {name!r}",
-                fix=f"{did_you_mean(name, tasks)}See them: {command(f'runs show {self.id}')}",
+                fix=f"{did_you_mean(name, self._tasks)}See them: {command(f'runs show {self.id}')}",
             )
-        return tasks[name]
+        return self._tasks[name]
 
     def files(self, task: Task | str) -> TaskFiles:
         name = task if isinstance(task, str) else task.id
+        if step := self.step(name):
+            return step.files
         return self.draft(name) if name == self.drafted else TaskFiles(self.folder / "tasks" / name)
+
+    def rounds(self, task: Task) -> list[Round]:
+        """Return each version of a task that has a reviewer, oldest first."""
+        present = self.files(task)
+        return [Round(task, files) for files in (*present.versions(), present)] if task.reviewer else []
+
+    def steps(self, task: Task) -> list[Step]:
+        """Return each round's work and review: ID@N and ID@N.review, or a pair's code-N and review-N."""
+        if not task.reviewer or not (review := self.spec.review_of(task)):
+            return []
+        steps = []
+        for number, one in enumerate(self.rounds(task), 1):
+            work_name, review_name = f"{task.id}@{number}", f"{task.id}@{number}.review"
+            if self.spec.is_pair:
+                work_name, review_name = f"code-{number}", f"review-{number}"
+            work = task.model_copy(update={"id": work_name, "reviewer": None})
+            steps.append(Step(work, one.files, task, number, is_review=False))
+            steps.append(
+                Step(review.model_copy(update={"id": review_name}), one.files.review, task, number, True)
+            )
+        return steps
+
+    def step(self, name: str) -> Step | None:
+        if not self.spec.reviews or name in self._tasks:
+            return None
+        owner = self._tasks.get(PAIR_TASK if self.spec.is_pair else name.partition("@")[0])
+        return next((step for step in self.steps(owner) if step.task.id == name), None) if owner else None
+
+    def owner(self, name: str) -> Task:
+        """Return the task of that name, or the one whose step has it."""
+        return step.owner if (step := self.step(name)) else self.task(name)
+
+    def latest(self, name: str) -> Task:
+        """Return a task, which may also be named by the work of its latest round."""
+        task = self.owner(name)
+        if self.files(name) != self.files(task):
+            raise UsageError(f"'{name}' is a review or an earlier round", fix=f"Name its task, '{task.id}'.")
+        return task
+
+    def by_owner(self, versions: Mapping[str, int]) -> dict[str, int]:
+        """Return a version for each task, given records in which a round may stand under its own name."""
+        steps = {name: self.step(name) for name in versions}
+        return dict(
+            (step.owner.id, step.number) if step else (name, versions[name]) for name, step in steps.items()
+        )
 
     def draft(self, name: str) -> TaskFiles:
         return TaskFiles(self.folder / "drafts" / name)
@@ -291,8 +200,8 @@ class Run:
     def builds_on(self, task: Task) -> list[Task]:
         """Return the tasks whose patches lie between a task's copy of the workspace and its own patch."""
         path = self.files(task).landed
-        landed = load_json(Landed, path, _IF_DAMAGED) if path.exists() else Landed()
-        return [earlier for earlier in self.plan.ancestors(task) if earlier.id not in landed.tasks]
+        landed = load_json(Landed, path, IF_DAMAGED) if path.exists() else Landed()
+        return [earlier for earlier in self.spec.ancestors(task) if earlier.id not in landed.tasks]
 
     def workspace_of(self, task: Task | str) -> Path:
         """Return the archive of the files that a task's present version started from."""
@@ -301,25 +210,60 @@ class Run:
 
     def result(self, task: Task | str) -> Result:
         """Return a task's result as it was saved. A task of a killed run still says that it is running."""
-        return self.files(task).read_result()
+        task = self.task(task) if isinstance(task, str) else task
+        return result_of(task, self.files(task))
 
     def results(self) -> dict[str, Result]:
         """Return `own_results`, with a running follow-up in its task's place."""
         return self.in_progress().own_results()
 
     def own_results(self) -> dict[str, Result]:
-        """Return the results that belong to `files`, in the plan's order.
+        """Return the results that belong to `files`, in the spec's order."""
+        is_live = self.is_live
+        return {task.id: as_of_now(self.result(task), is_live=is_live) for task in self.spec.tasks}
 
-        A killed run's working tasks show as interrupted. A pair's rounds that never began are left out.
-        """
-        is_live, results = self.is_live, {}
-        for task in self.plan.tasks:
-            result = self.result(task)
-            if result.status in ("running", "finishing") and not is_live:
-                result = result.model_copy(update={"status": "interrupted"})
-            if not (self.plan.pairing and result.status == "queued"):
-                results[task.id] = result
-        return results
+    def replace_folders(self, replacements: Mapping[Path, Path]) -> None:
+        """Put a new folder in the place of each old one, as one change."""
+        with locks.holding(self.folder / "replacing.lock"):
+            atomic.remove_tree(replaced := self.folder / "replaced")
+            atomic.make_private_folder(replaced)
+            moves = []
+            for number, (old, new) in enumerate(replacements.items()):
+                moves += [(old, replaced / str(number))] * old.exists() + [(new, old)]
+                atomic.make_private_folder(old.parent)
+            atomic.move_together(self.versions_journal, moves)
+            atomic.remove_tree(replaced)
+
+    @cached_property
+    def _tasks(self) -> dict[str, Task]:
+        return {task.id: task for task in self.spec.tasks}
+
+    def _open_old_pair(self, saved: dict[str, Any]) -> RunSpec:
+        """Return the spec of a pair of format 1, and migrate its folder unless it is still at work."""
+        spec = validate(RunSpec, old_pairs.as_one_task(saved), self.folder / PLAN)
+        with locks.holding(self.folder / "replacing.lock"):
+            if not self.is_live:
+                atomic.finish_moves(self.versions_journal)
+                if not (task := TaskFiles(self.folder / "tasks" / PAIR_TASK)).folder.exists():
+                    atomic.remove_tree(new := self.folder / "next")
+                    atomic.make_private_folder(new / PAIR_TASK)
+                    old_pairs.copy_as_versions(
+                        task.folder.parent, spec.tasks[0].rounds or 1, TaskFiles(new / PAIR_TASK)
+                    )
+                    self.replace_folders({task.folder.parent: new})
+                self.save_spec(spec)
+        return spec
+
+
+def result_of(task: Task, files: TaskFiles) -> Result:
+    """Return the result of one version of a task, with its review if it has a reviewer."""
+    return Round(task, files).result if task.reviewer else files.read_result()
+
+
+def as_of_now(result: Result, *, is_live: bool) -> Result:
+    """Return a saved result as it stands. Work that no worker is doing was interrupted."""
+    is_cut_short = result.status in AT_WORK and not is_live
+    return result.model_copy(update={"status": "interrupted"}) if is_cut_short else result
 
 
 def new_run_id() -> str:
@@ -351,10 +295,11 @@ def require_ended(run: Run) -> None:
 
 
 @contextmanager
-def run_locked(store: Store, run: Run) -> Iterator[None]:
+def run_locked(store: Store, run: Run) -> Iterator[int]:
     """Lock a run, which makes it live, or raise Busy. One process at a time executes, applies or removes it.
 
     Old requests to cancel or steer are dropped, and an interrupted change of versions is completed.
+    A process that inherits the yielded descriptor keeps the lock.
     """
     with ExitStack() as stack:
         with store.locked():
@@ -362,40 +307,23 @@ def run_locked(store: Store, run: Run) -> Iterator[None]:
             run.cancel_marker.unlink(missing_ok=True)
             atomic.remove_tree(run.requests)
             atomic.finish_moves(run.versions_journal)
-            stack.enter_context(locks.using(run.folder / PLAN))
-        yield
-
-
-def log_lines(run: Run, only: Sequence[str], *, follow: bool) -> Iterator[tuple[str, str]]:
-    """Yield each log line with its task's id. With `follow`, go on until the run ends."""
-    names = [run.task(name).id for name in only] or [task.id for task in run.plan.tasks]
-    offsets, shown = {name: [0, 0] for name in names}, run.in_progress()
-    while True:
-        going_on = follow and run.is_live
-        for name, read in offsets.items():
-            own = shown.files(name) if shown.files(name).folder.exists() else run.files(name)  # a draft moves
-            for index, path in enumerate((own.log, own.check_log)):
-                with suppress(FileNotFoundError), path.open("rb") as file:
-                    file.seek(read[index])
-                    yield from ((name, line.decode(errors="replace").rstrip("\n")) for line in file)
-                    read[index] = file.tell()
-        if not going_on:
-            return
-        time.sleep(0.2)
+            lock = stack.enter_context(locks.using(run.folder / PLAN))
+        yield lock
 
 
 def require_no_live_run(store: Store, name: str) -> None:
     """Refuse if a run that is going uses this profile, under this name or a former one."""
     index = ProfileIndex(store.profiles())
     for run in list_runs(store):
-        if run.is_live and name in (run.plan.current_name(index, one) for one in run.plan.profile_names):
+        if run.is_live and name in (run.spec.current_name(index, one) for one in run.spec.profile_names):
             raise Busy(
                 f"'{name}' is at work in run {run.id}",
                 fix=f"Wait for it, or: {command(f'runs cancel {run.id}')}",
             )
 
 
-def remove_run(store: Store, run: Run) -> None:
-    with store.staging() as staging, run_locked(store, run):
-        run.folder.rename(staging / run.id)
+def remove_runs(store: Store, runs: Iterable[Run]) -> None:
+    for run in runs:
+        with store.staging() as staging, run_locked(store, run):
+            run.folder.rename(staging / run.id)
     stored.drop_unused(store)

@@ -1,108 +1,245 @@
-"""Acts on a run that has begun: continue, retry, steer or cancel its tasks."""
+"""Follow-ups: a task's next version at the user's word, by continuing its conversation or by a new try.
+
+The work happens in a draft of the task's folder, which takes that folder's place only at the end. So a
+follow-up that fails, or is killed, leaves the result that it set out from.
+"""
 
 import logging
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 
-from orchestrator.errors import TooLarge, UsageError
-from orchestrator.files.text import listed
+from orchestrator.errors import Conflict, NotFound, command
+from orchestrator.files import atomic, locks
+from orchestrator.files.text import escaped, listed
 from orchestrator.machine import Machine
-from orchestrator.runs import running, steering, versions
-from orchestrator.runs.folder import Run, find_run, run_locked
-from orchestrator.runs.plan import Task
-from orchestrator.runs.report import RunReport, StatusFile, read_report
-from orchestrator.runs.submit import Observer
+from orchestrator.runs import stored
+from orchestrator.runs.assignment import Assignment, for_continuing, for_retry
+from orchestrator.runs.folder import Run
+from orchestrator.runs.inputs.inherit import inherited_configs
+from orchestrator.runs.inputs.workspace import freeze_for, share_copy
+from orchestrator.runs.job import Job, Watcher
+from orchestrator.runs.landing.changes import Patches
+from orchestrator.runs.landing.copies import find_branch, move_copy
+from orchestrator.runs.landing.landed import committed_versions, is_interrupted, landed_in_workspace
+from orchestrator.runs.landing.sites import read_sites, sites_of
+from orchestrator.runs.report import StatusFile
+from orchestrator.runs.results import Landed, Result
+from orchestrator.runs.scheduler import run_tasks
+from orchestrator.runs.spec import RunSpec, Task
+from orchestrator.runs.versions import link, next_version
+from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
-MAX_MESSAGE_BYTES = 100_000
-
-
-@dataclass(frozen=True, kw_only=True)
-class FollowUpRequest:
-    run: str
-    task: str
-    message: str | None = None
-    """The next message in the task's conversation. None starts the task anew, on the folder as it is now."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RetryRequest:
-    run: str
-    tasks: tuple[str, ...]
-    onto: str | None = None
-    """The branch whose files they start from, in place of the folder's."""
-
 
 @dataclass(frozen=True)
-class Cancelled:
-    run: str
-    was_running: bool
+class Draft:
+    """A task's next version, ready to be worked on."""
+
+    run: Run
+    """The run, with the draft in the task's place."""
+    assignment: Assignment
+    has_new_copy: bool
+    landed: Mapping[str, int]
+    """The version of each task that has landed where the copy is from."""
 
 
-@dataclass(frozen=True)
-class Steered:
-    run: str
-    delivered: bool
-    """Whether the model has the message. If not, it is still on its way."""
+def follow_up(
+    machine: Machine, run: Run, job: Job, on_start: Callable[[], None], watch: Watcher
+) -> str | None:
+    """Give each of a job's tasks a new version, one after the other. It stops at one that does not succeed.
 
-
-def follow_up(machine: Machine, request: FollowUpRequest, observe: Observer | None = None) -> RunReport:
-    """Continue or retry a task. The report shows this try, even if the earlier version stays the result."""
-    run = find_run(machine.store, request.run)
-    message = None if request.message is None else _checked(request.message)
-    return _follow_up(machine, run, [run.task(request.task)], message, None, observe)
-
-
-def retry_tasks(machine: Machine, request: RetryRequest, observe: Observer | None = None) -> RunReport:
-    """Retry tasks one after the other, each after those that it needs. It stops at one that fails."""
-    run = find_run(machine.store, request.run)
-    names = {run.task(name).id for name in request.tasks}
-    tasks = [task for task in run.plan.in_order() if task.id in names]
-    return _follow_up(machine, run, tasks, None, request.onto, observe)
-
-
-def steer_task(store: Store, name: str, task: str, message: str) -> Steered:
-    """Send a running task a message, and wait a while for its model to get it."""
-    run = find_run(store, name)
-    return Steered(run.id, delivered=steering.steer(run, run.task(task), _checked(message)))
-
-
-def cancel_run(store: Store, name: str, task: str | None = None) -> Cancelled:
-    """Stop a run, or one of its tasks, and wait until it has stopped. What its subagents wrote is kept."""
-    run = find_run(store, name)
-    was_running = running.cancel(run) if task is None else running.cancel_task(run, run.task(task))
-    return Cancelled(run.id, was_running)
-
-
-def _follow_up(
-    machine: Machine,
-    run: Run,
-    tasks: Sequence[Task],
-    message: str | None,
-    onto: str | None,
-    observe: Observer | None,
-) -> RunReport:
-    with run_locked(machine.store, run):
-        for number, task in enumerate(tasks, 1):
-            with (
-                versions.drafted(machine, run, task, message, onto) as draft,
-                observe(draft.run) if observe else nullcontext() as watch,
-            ):
-                shown = run if versions.work_on(machine, draft, watch) else draft.run
-            if shown.result(task).status != "succeeded" and (left := [one.id for one in tasks[number:]]):
-                log.warning("since '%s' did not succeed, these were not run again: %s", task.id, listed(left))
-                break
+    Return the task whose draft did not become its present version, if there is one.
+    """
+    tasks = [task for task in run.spec.in_order() if task.id in job.tasks]
+    for number, task in enumerate(tasks, 1):
+        with _drafted(machine, run, task, job.message, job.onto) as draft:
+            on_start()
+            shown = run if _work_on(machine, draft, watch) else draft.run
+        if shown.result(task).status != "succeeded" and (left := [one.id for one in tasks[number:]]):
+            log.warning("since '%s' did not succeed, these were not run again: %s", task.id, listed(left))
+            break
     StatusFile(run).refresh()
-    return read_report(machine.store, shown)
+    return shown.drafted
 
 
-def _checked(message: str) -> str:
-    encoded = message.encode(errors="replace")
-    if not message.strip():
-        raise UsageError("the message is empty", fix="Write what the subagent should know or do.")
-    if len(encoded) > MAX_MESSAGE_BYTES:
-        raise TooLarge(f"the message is over {MAX_MESSAGE_BYTES // 1000} kB", fix="Send a shorter one.")
-    return encoded.decode()
+@contextmanager
+def _drafted(
+    machine: Machine, run: Run, task: Task, message: str | None, onto: str | None
+) -> Iterator[Draft]:
+    """Prepare a follow-up in a run that the caller has locked.
+
+    Without a message it is a retry, on the folder as it is now or else on the branch `onto`.
+    """
+    branch = None if onto is None else find_branch(machine.store, run.spec.workspace, onto)
+    landed = (
+        committed_versions(branch.checkout, run, branch.commit) if branch else _landed(machine.store, run)
+    )
+    _require_possible(run, task, message, landed)
+    inherited_configs(machine, run.spec)  # so that a refusal comes before any copying
+    view, has_new_copy = Run(run.folder, task.id), message is None
+    draft = next_version(run.files(task), run.draft(task.id), with_inputs=not has_new_copy)
+    if has_new_copy:
+        freeze_for(machine.store, _plan_today(machine, run.spec), draft.workspace, {task: draft})
+        if branch:
+            move_copy(machine.store, branch, draft.workspace, with_history=bool(task.history))
+        share_copy(machine.store, draft.workspace, [draft])
+        others = tuple(name for name in landed if name != task.id)
+        atomic.write_file(draft.landed, Landed(tasks=others).model_dump_json())
+    if message is None:
+        assignment = for_retry(view, task)
+    else:
+        atomic.write_file(draft.message, message)
+        assignment = for_continuing(view, task, message)
+    atomic.write_file(run.follow_up_marker, task.id)
+    with locks.using(run.follow_up_marker):
+        yield Draft(view, assignment, has_new_copy, landed)
+
+
+def _work_on(machine: Machine, draft: Draft, watch: Watcher) -> bool:
+    """Run a follow-up, and return whether its result became the task's present version."""
+    run, task = Run(draft.run.folder), draft.assignment.task
+    before, last_step = run.result(task), run.files(task).last_step
+
+    def on_change(name: str, result: Result) -> None:
+        # What a follow-up spends counts however it ends.
+        last_step.save_result(last_step.read_result().model_copy(update={"usage": result.usage}))
+        watch(name, result)
+
+    run_tasks(machine, draft.run, [task], on_change, draft.assignment)
+    if is_kept := _is_better(draft, before):
+        _promote(run, draft)
+    else:
+        log.warning(
+            "version %d of '%s' stays as its result. What this try left is in %s",
+            before.version,
+            task.id,
+            escaped(run.draft(task.id).folder),
+        )
+    return is_kept
+
+
+def _landed(store: Store, run: Run) -> dict[str, int]:
+    """Return the version of each task that has landed in the workspace, and that the user has not undone."""
+    landed, read = landed_in_workspace(store, run), partial(read_sites, sites_of(store, run))
+    with store.staging() as scratch:
+        patches = Patches(run, scratch.resolve())
+        return {name: number for name, number in landed.items() if not patches.is_absent(name, number, read)}
+
+
+def _require_possible(run: Run, task: Task, message: str | None, landed: Mapping[str, int]) -> None:
+    if is_interrupted(run):
+        raise Conflict(
+            f"an apply of run {run.id} was interrupted",
+            fix=f"Finish that first: {command(f'runs apply {run.id}')}",
+        )
+    for need in run.spec.ancestors(task):
+        if run.result(need).status != "succeeded" and need.id not in landed:
+            raise Conflict(
+                f"task '{task.id}' needs '{need.id}', which has not succeeded",
+                fix=f"Continue that one first, or: {command(f'runs retry {run.id} {need.id}')}",
+            )
+        if message is None and landed.get(need.id) not in (None, run.result(need).version):
+            raise Conflict(
+                f"task '{task.id}' needs '{need.id}', of which the folder has an earlier version",
+                fix=f"Land the new one first: {command(f'runs apply {run.id} {need.id}')}",
+            )
+        if message is not None and need in run.builds_on(task) and _was_retried_since(run, need, task):
+            raise Conflict(
+                f"task '{task.id}' worked on a version of '{need.id}' that a retry has replaced",
+                fix=f"Run it on the new one first: {command(f'runs retry {run.id} {task.id}')}",
+            )
+    if message is not None and not run.files(task).conversation.exists():
+        raise NotFound(
+            f"task '{task.id}' has no conversation to continue",
+            "It never reached its model, or its conversation was not kept.",
+            f"Run it again: {command(f'runs retry {run.id} {task.id}')}",
+        )
+
+
+def _was_retried_since(run: Run, need: Task, task: Task) -> bool:
+    """Return whether `need` has run after `task`, and on another copy of the workspace."""
+    earlier, later = run.result(task).started, run.result(need).started
+    is_same_copy = stored.is_same(run.workspace_of(need), run.workspace_of(task))
+    return bool(earlier and later and earlier < later) and not is_same_copy
+
+
+def _plan_today(machine: Machine, spec: RunSpec) -> RunSpec:
+    """Return the spec with its folder as it is now. A caller's workspace moves when it is renamed."""
+    if spec.caller:
+        name = spec.current_name(ProfileIndex(machine.store.profiles()), spec.caller)
+        if name is None:
+            raise NotFound(
+                f"'{spec.caller}', whose workspace this run copied, is gone", fix="Start a new run."
+            )
+        machine.runtime.sync(profile := machine.store.profile(name))
+        return spec.model_copy(update={"caller": name, "workspace": str(profile.workspace_dir)})
+    if spec.workspace and not Path(spec.workspace).is_dir():
+        raise NotFound(f"{escaped(spec.workspace)} is gone", fix="Put the folder back, or start a new run.")
+    return spec
+
+
+def _is_better(draft: Draft, before: Result) -> bool:
+    """Return whether a draft should replace the version before it.
+
+    One that succeeded or is blocked does. One that failed needs a patch, and never replaces a success.
+    """
+    result = draft.run.result(draft.assignment.task)
+    if result.status in ("succeeded", "blocked"):
+        return True
+    has_patch = draft.run.files(draft.assignment.task).patch.exists()
+    return before.status != "succeeded" and result.status != "cancelled" and has_patch
+
+
+def _promote(run: Run, draft: Draft) -> None:
+    """Put a draft in its task's place, and outdate what was built on the old version, as one change."""
+    task = draft.assignment.task
+    dependants = [other for other in _dependants(run.spec, task) if other.id not in draft.landed]
+    outdated = dependants if _has_changed(run, draft) else []
+    for other in outdated:
+        _outdate(run, other, draft)
+    run.replace_folders({run.files(one).folder: run.draft(one.id).folder for one in (*outdated, task)})
+    waiting = [other.id for other in dependants if run.result(other).status == "skipped"]
+    if waiting and run.result(task).status == "succeeded":
+        resume = command(f"runs resume {run.id}")
+        log.warning("%s must still run on this version of '%s': %s", listed(waiting), task.id, resume)
+
+
+def _dependants(spec: RunSpec, task: Task) -> list[Task]:
+    found = {task.id: task}
+    for other in spec.in_order():
+        if any(need in found for need in other.needs):
+            found[other.id] = other
+    return list(found.values())[1:]
+
+
+def _has_changed(run: Run, draft: Draft) -> bool:
+    """Return whether what other tasks start from differs between a draft and the version before it."""
+    old, new = run.files(draft.assignment.task), draft.run.files(draft.assignment.task)
+    patches = {one.patch.read_bytes() if one.patch.exists() else b"" for one in (old, new)}
+    return (
+        draft.has_new_copy
+        or len(patches) > 1
+        or draft.run.result(draft.assignment.task).status != "succeeded"
+    )
+
+
+def _outdate(run: Run, dependant: Task, draft: Draft) -> None:
+    """Draft a version of a dependant that has no result yet, and starts from the same copy as `draft`."""
+    needed, present = draft.run.files(draft.assignment.task), run.files(dependant)
+    files = next_version(present, run.draft(dependant.id), with_inputs=True)
+    if not present.read_result().started and present.result.exists():
+        atomic.remove_tree(files.versions()[-1].folder)  # it never ran, so it is no version
+    if draft.has_new_copy or draft.assignment.task not in run.builds_on(dependant):
+        for path in (*files.folder.glob("workspace.*"), files.landed):
+            if path.is_dir():
+                atomic.remove_tree(path)
+            else:
+                path.unlink(missing_ok=True)
+        link([*needed.folder.glob("workspace.*"), *needed.folder.glob(needed.landed.name)], files.folder)
+    reason = f"it has not run on version {needed.read_result().version} of {draft.assignment.task.id}"
+    files.save_result(files.new_result("skipped", reason))

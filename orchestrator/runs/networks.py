@@ -10,13 +10,19 @@ from urllib.parse import urlsplit
 
 from orchestrator.engines.kubernetes.cluster import no_sidecars
 from orchestrator.engines.spec import Guard, Network, proxy_name
-from orchestrator.gateways.egress import internet_guard, private_network
-from orchestrator.gateways.sidecars import connect_network, may_reach, proxy_spec, proxy_variables
+from orchestrator.gateways.egress import (
+    connect_network,
+    internet_guard,
+    may_reach,
+    private_network,
+    proxy_spec,
+    proxy_variables,
+)
 from orchestrator.machine import Machine
 from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.runs.inputs.inherit import InheritedConfig
-from orchestrator.runs.plan import Task
 from orchestrator.runs.run_relay import relay_of
+from orchestrator.runs.spec import Task
 from orchestrator.store.settings import NetworkSettings
 
 

@@ -4,8 +4,8 @@ Whoever holds a browser's session can thus send no other folder to a model, and 
 """
 
 import os
-from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,45 +14,28 @@ from orchestrator.files.text import escaped
 from orchestrator.machine import Machine
 from orchestrator.runs.activity import heading_of
 from orchestrator.runs.folder import find_run, list_runs
-from orchestrator.runs.goal import GOAL_DEFAULTS, MAX_ATTEMPTS, project_folder, with_attempts
-from orchestrator.runs.landing.in_files import Applied
-from orchestrator.runs.landing.land import ApplyRequest, apply_patches
-from orchestrator.runs.submit import FanoutRequest, Preview, preview_fan_out
-from orchestrator.runs.taskfile import parse_plan
+from orchestrator.runs.keys import KEYS
+from orchestrator.runs.landing.land import land
+from orchestrator.runs.landing.options import LandOptions
+from orchestrator.runs.landing.steps import LandResult
+from orchestrator.runs.spec import MAX_ATTEMPTS, RunSpec
+from orchestrator.runs.taskfile import parse_goal, parse_spec, project_folder
 from orchestrator.store.settings import read_amount
 from orchestrator.store.store import Store
 
 MAX_TASKS = 50
+_SOURCE = "the form"
+FORM_KEYS = [key for key in KEYS if key.offer.in_form]
+RUN_FIELDS = ("folder", "context", "budget", "attempts")
 
 
-@dataclass(frozen=True, kw_only=True)
-class TypedTask:
-    """A task as it was typed. An empty field was not given. There is no `mounts`, which names folders."""
-
-    id: str = ""
-    goal: str = ""
-    context: str = ""
-    done_when: str = ""
-    check: str = ""
-    files: str = ""
-    """One on each line."""
-    needs: str = ""
-    """Separated by commas or spaces."""
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class TypedWork:
-    """One task or several, with what they share, as they were typed."""
+    """The form as it was typed, by the names of its fields. An empty field was not given."""
 
-    tasks: Sequence[TypedTask] = (TypedTask(),)
-    folder: str = ""
-    profile: str = ""
-    context: str = ""
-    setup: str = ""
-    model: str = ""
-    timeout: str = ""
-    budget: str = ""
-    attempts: str = ""
+    shared: Mapping[str, str]
+    """The `RUN_FIELDS`, and the keys that all of its tasks share."""
+    tasks: Sequence[Mapping[str, str]] = ({},)
 
 
 def known_folders(store: Store, named: Collection[Path]) -> list[Path]:
@@ -66,44 +49,36 @@ def known_folders(store: Store, named: Collection[Path]) -> list[Path]:
     return [Path(one) for one in folders if os.path.realpath(one) == one and Path(one).is_dir()]
 
 
-def preview_work(machine: Machine, named: Collection[Path], work: TypedWork) -> Preview:
-    """Check the work, and return what would be sent. Attempts are alike, so the preview shows only one."""
-    _attempts(work)
-    return preview_fan_out(machine, request_for(machine.store, named, replace(work, attempts="")))
-
-
-def request_for(store: Store, named: Collection[Path], work: TypedWork) -> FanoutRequest:
-    """Turn the form into a fan-out's request. Refuse a folder that is not among `known_folders`.
+def spec_of(store: Store, named: Collection[Path], work: TypedWork) -> RunSpec:
+    """Return the run that the form asks for. Refuse a folder that is not among `known_folders`.
 
     As with `hermes run`, a single task needs only its goal.
     """
-    folder = project_folder(store, require_known(store, named, work.folder))
+    folder = project_folder(store, require_known(store, named, work.shared.get("folder", "")))
     if len(work.tasks) > MAX_TASKS:
         fix = f"Put more in a task file: {command('fanout TASKS.toml')}"
         raise UsageError(f"the form takes up to {MAX_TASKS} tasks", fix=fix)
-    tasks, attempts = [_keys_of(task) for task in work.tasks], _attempts(work)
+    shared, tasks, attempts = _values(work.shared), list(map(_values, work.tasks)), _attempts(work)
     if len(tasks) == 1:
-        tasks = [GOAL_DEFAULTS | ({"context": ""} if work.context.strip() else {}) | tasks[0]]
-    shared = _given({key: getattr(work, key) for key in ("profile", "context", "setup", "model", "timeout")})
-    plan = parse_plan({**shared, "workspace": str(folder), "task": tasks}, "the form", folder)
-    if len(tasks) == 1:
-        plan = with_attempts(plan, attempts)
+        context = "\n\n".join(filter(None, (one.get("context") for one in (shared, *tasks))))
+        spec = parse_goal(shared | tasks[0] | {"context": context}, folder, _SOURCE)
     else:
-        title = f"{' '.join(plan.tasks[0].goal.split())[:60]} (and {len(tasks) - 1} more)"
-        plan = plan.model_copy(update={"title": title})
-    return FanoutRequest(tasks=plan, budget=_budget(work))
+        spec = parse_spec({**shared, "workspace": str(folder), "task": tasks}, _SOURCE, folder)
+        title = f"{' '.join(spec.tasks[0].goal.split())[:60]} (and {len(tasks) - 1} more)"
+        spec = spec.model_copy(update={"title": title})
+    return spec.model_copy(update={"attempts": attempts, "budget": _budget(work.shared.get("budget", ""))})
 
 
-def land_chosen(machine: Machine, named: Collection[Path], request: ApplyRequest) -> Applied:
-    """Land the tasks that the request names in their run's own folder, which must be in `known_folders`."""
-    if not request.tasks:
+def land_chosen(machine: Machine, named: Collection[Path], name: str, options: LandOptions) -> LandResult:
+    """Land the tasks that the options name in their run's own folder, which must be in `known_folders`."""
+    if not options.tasks:
         raise UsageError("no task is ticked", fix="Tick the tasks that you want to keep.")
-    if workspace := (run := find_run(machine.store, request.run)).plan.workspace:
+    if workspace := (run := find_run(machine.store, name)).spec.workspace:
         if not Path(workspace).is_dir():
             fix = f"If it has moved: {command(f'runs apply {run.id} --to DIR')}"
             raise NotFound(f"{escaped(workspace)} is gone", fix=fix)
         require_known(machine.store, named, workspace)
-    return apply_patches(machine, replace(request, to=None))
+    return land(machine, run, replace(options, to=None))
 
 
 def require_known(store: Store, named: Collection[Path], folder: str) -> Path:
@@ -116,17 +91,18 @@ def require_known(store: Store, named: Collection[Path], folder: str) -> Path:
     return Path(folder)
 
 
-def _keys_of(task: TypedTask) -> dict[str, Any]:
-    files = [line.strip() for line in task.files.splitlines() if line.strip()]
-    return _given(asdict(task)) | {"files": files, "needs": task.needs.replace(",", " ").split()}
-
-
-def _given(fields: dict[str, str]) -> dict[str, str]:
-    return {key: text.strip() for key, text in fields.items() if text.strip()}
+def _values(typed: Mapping[str, str]) -> dict[str, Any]:
+    """Return the task keys among the fields. A list has one entry on each line."""
+    values = {}
+    for key in FORM_KEYS:
+        if text := typed.get(key.name, "").strip():
+            entries = filter(None, map(str.strip, text.splitlines())) if key.kind == "list" else [text]
+            values[key.name] = key.value_of(*entries)
+    return values
 
 
 def _attempts(work: TypedWork) -> int:
-    typed = work.attempts.strip() or "1"
+    typed = work.shared.get("attempts", "").strip() or "1"
     if typed not in map(str, range(1, MAX_ATTEMPTS + 1)):
         raise UsageError(f"attempts should be a number from 1 to {MAX_ATTEMPTS}", fix="Correct it.")
     if typed != "1" and len(work.tasks) != 1:
@@ -134,9 +110,9 @@ def _attempts(work: TypedWork) -> int:
     return int(typed)
 
 
-def _budget(work: TypedWork) -> int | str | None:
+def _budget(typed: str) -> int | str | None:
     try:
-        return read_amount(work.budget) if work.budget.strip() else None
+        return read_amount(typed) if typed.strip() else None
     except ValueError:
         fix = "Write tokens, such as 50000 or 2m, or dollars, such as $2."
         raise UsageError("the budget is not an amount", fix=fix) from None

@@ -1,7 +1,7 @@
-"""Reports on a run: its typed results, its timeline, and TASK_STATUS.md in its folder."""
+"""Reports on a run: its typed results, its timeline, and TASK_STATUS.md and REVIEW.md in its folder."""
 
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -10,13 +10,16 @@ from typing import Any, Literal, NamedTuple
 from orchestrator.errors import command
 from orchestrator.files.atomic import write_file
 from orchestrator.relay.usage import task_usage
-from orchestrator.runs import pair
-from orchestrator.runs.folder import UNENDED, Result, Run, TaskFiles, Usage
+from orchestrator.runs.assignment import check_section, findings_of
+from orchestrator.runs.brief import fenced
+from orchestrator.runs.folder import Run, as_of_now
 from orchestrator.runs.landing.landed import landed_in_workspace
-from orchestrator.runs.plan import Task
+from orchestrator.runs.results import UNENDED, Result, TaskFiles, Usage
+from orchestrator.runs.spec import Task
 from orchestrator.store.store import Store
 
 RunStatus = Literal["running", "cancelled", "interrupted", "succeeded", "failed"]
+_REVIEWS = "REVIEW.md"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +42,26 @@ class RunSummary:
 
 
 @dataclass(frozen=True, kw_only=True)
+class ReviewReport:
+    """How the last round of a task that has a reviewer ended."""
+
+    approved: bool
+    rounds: int
+    reason: str
+    findings: tuple[str, ...]
+    review: str
+    """The reviewer's whole answer."""
+    report: Path | None
+    is_sent_back: bool
+    steps: tuple["TaskReport", ...]
+    """The work and the review of each round, each with what it alone has used."""
+
+    def as_json(self) -> dict[str, Any]:
+        said = {key: getattr(self, key) for key in ("approved", "rounds", "reason", "review")}
+        return said | {"findings": list(self.findings), **_as_text({"report": self.report})}
+
+
+@dataclass(frozen=True, kw_only=True)
 class TaskReport:
     """A task's result and answer, with the paths of those of its files that exist."""
 
@@ -51,6 +74,7 @@ class TaskReport:
     brief: Path | None
     log: Path | None
     check_log: Path | None
+    review: ReviewReport | None
 
     def as_json(self) -> dict[str, Any]:
         paths = {"patch": self.patch, "brief": self.brief, "log": self.log, "check_log": self.check_log}
@@ -61,25 +85,8 @@ class TaskReport:
             "seconds": self.result.seconds,
             "answer": self.answer,
             **_as_text(paths),
+            **({"review": self.review.as_json()} if self.review else {}),
         }
-
-
-@dataclass(frozen=True, kw_only=True)
-class PairReport:
-    """How a pair's last round ended. The fields are the JSON keys."""
-
-    approved: bool
-    rounds: int
-    reason: str
-    findings: tuple[str, ...]
-    review: str
-    """The reviewer's whole answer."""
-    patch: Path | None
-    report: Path | None
-
-    def as_json(self) -> dict[str, Any]:
-        paths = _as_text({"patch": self.patch, "report": self.report})
-        return vars(self) | {"findings": list(self.findings), **paths}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,9 +95,10 @@ class RunReport:
 
     summary: RunSummary
     tasks: tuple[TaskReport, ...]
-    pair: PairReport | None
+    pair: ReviewReport | None
+    """The review of its one task, if it is a pair."""
     attempts: int | None
-    """Set if the tasks are tries at one goal. Those that passed then come first."""
+    """Set if the tasks are rivals for one goal. Those that passed then come first."""
     workspace: str | None
     landed: Mapping[str, int]
     """The newest version of each task that has landed in the workspace, or on one of its branches."""
@@ -105,10 +113,7 @@ class RunReport:
     @property
     def unapplied(self) -> list[TaskReport]:
         """The tasks whose patches `runs apply` would land now. Of attempts, it lands only one."""
-        if self.pair:
-            ready = [task for task in self.tasks if self.pair.approved and task.patch == self.pair.patch]
-        else:
-            ready = [task for task in self.tasks if task.result.status == "succeeded"]
+        ready = [task for task in self.tasks if task.result.status == "succeeded"]
         if self.attempts and self.landed:
             ready = [task for task in ready if task.id in self.landed]
         # A version with no patch takes a landed one back.
@@ -116,8 +121,9 @@ class RunReport:
         return [task for task in changing if self.landed.get(task.id) != task.result.version]
 
     def as_json(self) -> dict[str, Any]:
-        tasks = [task.as_json() for task in self.tasks]
-        return {**self.summary.as_json(), "tasks": tasks, **(self.pair.as_json() if self.pair else {})}
+        tasks = [task.as_json() for task in (self.pair.steps if self.pair else self.tasks)]
+        pair = self.pair.as_json() | _as_text({"patch": self.tasks[0].patch}) if self.pair else {}
+        return {**self.summary.as_json(), "tasks": tasks, **pair}
 
 
 class Timeline(NamedTuple):
@@ -133,15 +139,12 @@ def run_status(run: Run, results: Mapping[str, Result]) -> RunStatus:
     statuses = {result.status for result in results.values()}
     if run.is_live:
         return "running"
-    if run.plan.attempts and "succeeded" in statuses and not statuses & set(UNENDED):
+    if run.spec.attempts and "succeeded" in statuses and not statuses & set(UNENDED):
         return "succeeded"
     if "cancelled" in statuses:
         return "cancelled"
-    if not statuses or statuses & set(UNENDED):
+    if statuses & set(UNENDED):
         return "interrupted"
-    if run.plan.pairing:
-        last = pair.rounds(run)[-1]
-        return "succeeded" if last.approved else "interrupted" if pair.goes_on(run, last) else "failed"
     return "succeeded" if statuses == {"succeeded"} else "failed"
 
 
@@ -149,26 +152,22 @@ def read_report(store: Store, run: Run) -> RunReport:
     """Read a run's results, with every answer."""
     run = run.in_progress()
     results = {name: _with_last_calls(store, run, name, one) for name, one in run.own_results().items()}
-    tasks = [
-        task_report(run, task, run.files(task), results[task.id])
-        for task in run.plan.tasks
-        if task.id in results
-    ]
-    if run.plan.attempts:
+    tasks = [task_report(run, task, run.files(task), results[task.id]) for task in run.spec.tasks]
+    if run.spec.attempts:
         tasks.sort(key=lambda task: (task.result.status != "succeeded", task.patch is None))
     return RunReport(
         summary=summarize(run, results),
         tasks=tuple(tasks),
-        attempts=run.plan.attempts,
-        pair=_pair_report(run) if run.plan.pairing else None,
-        workspace=run.plan.workspace,
+        attempts=run.spec.attempts,
+        pair=tasks[0].review if run.spec.is_pair else None,
+        workspace=run.spec.workspace,
         landed=landed_in_workspace(store, run, "--branches"),
         drafted=run.drafted,
     )
 
 
 def _with_last_calls(store: Store, run: Run, name: str, result: Result) -> Result:
-    """Count the calls of a task whose command was killed, which only the relay's ledger has in full."""
+    """Count the calls of a task whose worker was killed, which only the relay's ledger has in full."""
     if result.status != "interrupted":
         return result
     usage = Usage(**task_usage(store, run.id, name, result.usage.model_dump()))
@@ -181,18 +180,18 @@ def task_report(run: Run, task: Task, files: TaskFiles, result: Result) -> TaskR
         id=task.id,
         result=result,
         answer=files.read_answer(),
-        caveats=caveats_of(run, task, files, result),
+        caveats=caveats_of(task, files, result),
         patch=_if_present(files.patch),
         brief=_if_present(files.brief),
         log=_if_present(files.log),
         check_log=_if_present(files.check_log),
+        review=_review_report(run, task) if task.reviewer and files == run.files(task) else None,
     )
 
 
-def caveats_of(run: Run, task: Task, files: TaskFiles, result: Result) -> tuple[str, ...]:
-    """Return what a success lacks: a change, or a check. A pair's review is meant to have neither."""
-    is_review = run.plan.pairing and task.profile == run.plan.pairing.reviewer
-    if result.status != "succeeded" or is_review:
+def caveats_of(task: Task, files: TaskFiles, result: Result) -> tuple[str, ...]:
+    """Return what a success lacks: a change, or a check. A review is meant to have neither."""
+    if result.status != "succeeded" or files.is_review:
         return ()
     lacks = {"changed nothing": not files.patch.exists(), "no check": not task.check}
     return tuple(caveat for caveat, applies in lacks.items() if applies)
@@ -210,10 +209,10 @@ def answer_command(run: str, task: str) -> str:
 def summarize(run: Run, results: Mapping[str, Result]) -> RunSummary:
     return RunSummary(
         run=run.id,
-        title=run.plan.title,
+        title=run.spec.title,
         status=run_status(run, results),
         created=run.created,
-        caller=run.plan.caller,
+        caller=run.spec.caller,
         folder=run.folder,
         succeeded=sum(result.status == "succeeded" for result in results.values()),
         blocked=sum(result.status == "blocked" for result in results.values()),
@@ -244,7 +243,7 @@ class StatusFile:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._tasks = {task.id: task for task in run.plan.tasks}
+        self._tasks = {task.id: task for task in run.spec.tasks}
         self._writing = threading.Lock()
         self.refresh()
 
@@ -261,15 +260,15 @@ class StatusFile:
 
     def _row(self, name: str, result: Result) -> str:
         run, task, why = self._run, self._tasks[name], _cell(result.reason)
-        status = with_caveats(result.status, caveats_of(run, task, run.files(task), result))
-        if result.status == "blocked" and not run.plan.pairing:
+        status = with_caveats(result.status, caveats_of(task, run.files(task), result))
+        if result.status == "blocked":
             why += f" To answer: `{answer_command(run.id, name)}`"
         return f"| {name} | {status} | {_cell(task.goal)} | {why} |"
 
     def _write(self) -> None:
         run = self._run
         lines = [
-            f"# Run {run.id}: {_cell(run.plan.title)}\n",
+            f"# Run {run.id}: {_cell(run.spec.title)}\n",
             "| Task | Status | Goal | Why not |\n|---|---|---|---|",
             *self._rows.values(),
             "\nEach task's brief, answer, patch and log are in tasks/ID/.",
@@ -278,17 +277,45 @@ class StatusFile:
         write_file(run.folder / "TASK_STATUS.md", "\n".join(lines))
 
 
-def _pair_report(run: Run) -> PairReport:
-    rounds = pair.rounds(run)
-    last = rounds[-1] if rounds else None
-    return PairReport(
-        approved=bool(last and last.approved),
+def write_reviews(run: Run) -> None:
+    """Write REVIEW.md, with each round of each task that has a reviewer."""
+
+    def blocks(task: Task) -> Iterator[str]:
+        rounds = run.rounds(task)
+        heading = "Review" if run.spec.is_pair else f"Review of {task.id}"
+        yield f"# {heading}: {'approved' if rounds[-1].approved else 'not approved'}"
+        yield fenced(task.goal)
+        for number, one in enumerate(rounds, 1):
+            yield f"## Round {number}"
+            yield fenced(one.summary)
+            if words := one.files.review.read_answer().strip():
+                yield f"The reviewer wrote:\n\n{fenced(words)}"
+            if (findings := findings_of(one)) and words not in findings:
+                yield f"Findings:\n\n{fenced(findings)}"
+            yield from check_section(one).values()
+
+    if reviewed := [task for task in run.spec.tasks if task.reviewer]:
+        write_file(
+            run.folder / _REVIEWS, "\n\n".join(block for task in reviewed for block in blocks(task)) + "\n"
+        )
+
+
+def _review_report(run: Run, task: Task) -> ReviewReport:
+    rounds, is_live, spent, steps = run.rounds(task), run.is_live, Usage(), []
+    for step in run.steps(task):
+        if (result := as_of_now(step.files.read_result(), is_live=is_live)).status != "queued":
+            own, spent = result.model_copy(update={"usage": result.usage - spent, "version": 1}), result.usage
+            steps.append(task_report(run, step.task, step.files, own))
+    last = rounds[-1]
+    return ReviewReport(
+        approved=last.approved,
         rounds=len(rounds),
-        reason=last.summary if last else "",
-        findings=last.verdict.findings if last and last.verdict else (),
-        review=run.files(last.review).read_answer() if last else "",
-        patch=_if_present(run.files(last.code).patch) if last else None,
-        report=_if_present(run.folder / pair.REPORT),
+        reason=last.summary,
+        findings=last.verdict.findings if last.verdict else (),
+        review=last.files.review.read_answer(),
+        report=_if_present(run.folder / _REVIEWS),
+        is_sent_back=last.is_sent_back,
+        steps=tuple(steps),
     )
 
 

@@ -13,14 +13,13 @@ from orchestrator.errors import Conflict, HermesError, NotFound, TooLarge, Usage
 from orchestrator.files.text import listed
 from orchestrator.operations.usage import dollars_by_task
 from orchestrator.relay.redaction import store_redactor
-from orchestrator.runs import pair
 from orchestrator.runs.comments import Comment, Review, edit_review, read_review
+from orchestrator.runs.control import MAX_MESSAGE_BYTES, live_status
 from orchestrator.runs.diffs import FileChange, Mask, Patch, Version, patch_between, secret_mask
-from orchestrator.runs.folder import Result, Run, TaskStatus, find_run
-from orchestrator.runs.follow_up import MAX_MESSAGE_BYTES, FollowUpRequest
-from orchestrator.runs.plan import Task
+from orchestrator.runs.folder import Run, find_run, result_of
 from orchestrator.runs.report import RunReport, TaskReport, read_report, task_report
-from orchestrator.runs.steering import live_status
+from orchestrator.runs.results import Result, TaskStatus
+from orchestrator.runs.spec import Task
 from orchestrator.runs.transcript import tail
 from orchestrator.store.store import Store
 from orchestrator.wire import MAX_LOG_BYTES
@@ -47,13 +46,9 @@ class OpenRun:
 
     @cached_property
     def results(self) -> dict[str, Result]:
-        """Those of the report, in the plan's order."""
+        """Those of the report, in the spec's order."""
         reported = {task.id: task.result for task in self.report.tasks}
-        return {task.id: reported[task.id] for task in self.run.plan.tasks if task.id in reported}
-
-    @cached_property
-    def rounds(self) -> list[pair.Round]:
-        return _rounds(self.run)
+        return {task.id: reported[task.id] for task in self.run.spec.tasks}
 
     @cached_property
     def dollars(self) -> dict[str, float]:
@@ -64,8 +59,8 @@ class OpenRun:
         """Whether some task did not get to work, and nothing that it needs stands in its way now."""
         succeeded = {name for name, result in self.results.items() if result.status == "succeeded"}
         skipped = {name for name, result in self.results.items() if result.status == "skipped"}
-        is_due = any(task.id in skipped and succeeded >= {*task.needs} for task in self.run.plan.tasks)
-        return self.report.summary.status in ("interrupted", "cancelled") or (is_due and not self.rounds)
+        is_due = any(task.id in skipped and succeeded >= {*task.needs} for task in self.run.spec.tasks)
+        return self.report.summary.status in ("interrupted", "cancelled") or is_due
 
     def patch(self, task: str) -> Patch:
         return Patch(self.run.files(task).patch, self.mask)
@@ -80,7 +75,7 @@ class TaskRequest:
     since: int | None = None
     """An earlier version. The changes are then those made since."""
     against: str | None = None
-    """Another round or attempt. The changes are then what differs from it."""
+    """Another attempt. The changes are then what differs from it."""
 
 
 @dataclass(frozen=True)
@@ -122,9 +117,8 @@ class OpenTask:
     @cached_property
     def neighbours(self) -> tuple[str | None, str | None]:
         """The tasks before and after this one, in the order in which they land."""
-        shown = {*self.owner.results, self.task.id}
-        names = [None, *(one.id for one in self.owner.run.plan.in_order() if one.id in shown), None]
-        place = names.index(self.task.id)
+        names = [None, *(one.id for one in self.owner.run.spec.in_order()), None]
+        place = names.index(self.owner.run.owner(self.task.id).id)
         return names[place - 1], names[place + 1]
 
     @cached_property
@@ -144,16 +138,15 @@ class OpenTask:
 
     @property
     def takes_comments(self) -> bool:
-        """Whether this version is the latest, has ended, has a conversation, and is not a pair's round."""
+        """Whether this version is the latest, has ended, has a conversation, and is no step of a round."""
         is_result = self.is_present and not self.live_status
-        return is_result and not self.owner.rounds and self.shown.files.conversation.exists()
+        return is_result and not self.owner.run.step(self.task.id) and self.shown.files.conversation.exists()
 
     @cached_property
     def rivals(self) -> list[str]:
-        """The other attempts or rounds that have a patch. They began with the same files."""
+        """The other attempts that have a patch. They began with the same files."""
         run = self.owner.run
-        coders = [one.code for one in self.owner.rounds]
-        alike = run.plan.tasks if run.plan.attempts else coders if self.task in coders else ()
+        alike = run.spec.tasks if run.spec.attempts else ()
         return [one.id for one in alike if one != self.task and run.files(one).patch.exists()]
 
     @cached_property
@@ -170,7 +163,7 @@ class OpenTask:
         return Patch(patch_between(view, other, self.shown), self.owner.mask)
 
     def report_on(self, version: Version) -> TaskReport:
-        return task_report(self.owner.run, self.task, version.files, version.files.read_result())
+        return task_report(self.owner.run, self.task, version.files, result_of(self.task, version.files))
 
     def add_comment(self, file: int, row: int, text: str) -> Review:
         """Save a comment on a line of `changes`. Nothing is sent yet."""
@@ -187,17 +180,17 @@ class OpenTask:
             lambda review: {"comments": tuple(one for one in review.comments if one.id != comment)}
         )
 
-    def finish_review(self, note: str) -> FollowUpRequest:
-        """Save the note, so that a refusal cannot lose it, and return the follow-up with every comment."""
+    def finish_review(self, note: str) -> str:
+        """Save the note, so that a refusal cannot lose it, and return the message with every comment."""
         if not (message := self._edit_review(lambda _: {"note": note.strip()}).as_message()):
             raise UsageError("there is nothing to send", fix="Write a message, or comment on a line.")
-        return FollowUpRequest(run=self.owner.run.id, task=self.task.id, message=message)
+        return message
 
     def _edit_review(self, new_fields: Callable[[Review], dict[str, Any]]) -> Review:
         if not self.takes_comments:
             raise Conflict(
                 f"version {self.shown.number} of '{self.task.id}' takes no comments",
-                "They go to a task's latest version, once that has ended. A pair's rounds take none.",
+                "They go to a task's latest version, once that has ended.",
                 "Load the page again.",
             )
 
@@ -299,13 +292,13 @@ def diff_run(store: Store, request: DiffRequest) -> list[TaskDiff]:
     run = find_run(store, request.run)
     tasks = request.tasks
     if request.version and not tasks:
-        if len(run.plan.tasks) > 1:
-            example = command(f"runs diff {run.id} {run.plan.tasks[0].id} --version {request.version}")
+        if len(run.spec.tasks) > 1:
+            example = command(f"runs diff {run.id} {run.spec.tasks[0].id} --version {request.version}")
             raise UsageError("--version needs a task", fix=f"For example: {example}")
-        tasks = (run.plan.tasks[0].id,)
+        tasks = (run.spec.tasks[0].id,)
     mask = str if request.allow_secrets else secret_mask(run, store_redactor(store))
     diffs = list(_read_diffs(run, tasks, request.version, mask))
-    if request.exact and run.plan.attempts and len(diffs) > 1:
+    if request.exact and run.spec.attempts and len(diffs) > 1:
         raise UsageError(
             "these are attempts at one goal, so their patches do not add up to one",
             fix=f"Name one: {command(f'runs diff {run.id} {diffs[0].id}')}",
@@ -329,12 +322,19 @@ def _read_diffs(run: Run, only: Sequence[str], number: int | None, mask: Mask) -
     recorded just before the patch appears.
     """
     wanted = {run.task(name).id for name in only} or _result_of(run)
-    tasks = [task for task in run.plan.in_order() if task.id in wanted]
+    tasks = [
+        one
+        for task in run.spec.in_order()
+        for one in (task, *(step.task for step in run.steps(task)))
+        if one.id in wanted
+    ]
     chosen = [_numbered(run, _versions(run, task), number) for task in tasks]
     changed = [version for version in chosen if version.files.patch.exists()]
     results = run.own_results()
     for task, _, files in changed:
-        result = results[task.id] if files == run.files(task) else files.read_result()
+        result = (
+            results[task.id] if task.id in results and files == run.files(task) else result_of(task, files)
+        )
         yield TaskDiff(task.id, result, Patch(files.patch, mask))
         earlier = {one.id for one in run.builds_on(task) if run.files(one).patch.exists()}
         if missing := earlier - wanted:
@@ -346,22 +346,19 @@ def _result_of(run: Run) -> set[str]:
 
     That is a pair's last patch, a lone task however it ended, or else the tasks that succeeded.
     """
-    if rounds := _rounds(run):
-        coded = (
-            one for one in rounds if one.coded.status == "succeeded" or run.files(one.code).patch.exists()
-        )
-        return {one.code.id for one in [*coded][-1:]}
+    if run.spec.is_pair:
+        works = [step for step in run.steps(run.spec.tasks[0]) if not step.is_review]
+        done = [
+            one for one in works if one.files.patch.exists() or one.files.read_result().status == "succeeded"
+        ]
+        return {step.task.id for step in done[-1:]}
     changed = {name: result for name, result in run.own_results().items() if run.files(name).patch.exists()}
-    if len(run.plan.tasks) == 1:
+    if len(run.spec.tasks) == 1:
         return set(changed)
     if others := [name for name, result in changed.items() if result.status != "succeeded"]:
         see = command(f"runs diff {run.id} {others[0]}")
         log.info("Left out, since they did not succeed: %s. To see one: %s", listed(others), see)
     return set(changed) - set(others)
-
-
-def _rounds(run: Run) -> list[pair.Round]:
-    return pair.rounds(run) if run.plan.pairing else []
 
 
 def _versions(run: Run, task: Task) -> list[Version]:

@@ -1,6 +1,7 @@
-"""Turns what a user or an agent wrote into a plan, or refuses it with every problem at once."""
+"""Turns what a user or an agent wrote into a spec, or refuses it with every problem at once."""
 
 import os
+import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
@@ -9,16 +10,22 @@ from typing import Any
 
 from pydantic import Field, ValidationError
 
-from orchestrator.errors import TooLarge, did_you_mean
+from orchestrator.errors import NotFound, TooLarge, UsageError, did_you_mean
 from orchestrator.files.schema import Model, check_format, explain, read_toml, refusal
 from orchestrator.files.text import escaped, expand_user
-from orchestrator.runs.plan import MAX_BRIEF_BYTES, MAX_TASKS, Options, RunPlan, Task, write_brief
+from orchestrator.runs.brief import MAX_BRIEF_BYTES, write_brief
+from orchestrator.runs.spec import MAX_TASKS, Options, RunSpec, Task
+from orchestrator.store.store import Store
 
 MAX_FILE_BYTES = 32 * 2**20
 _REQUIRED_TEXT = {
     "goal": "say what to achieve",
     "context": "write out what it must know, since it sees nothing but its brief",
     "done_when": "say how it can tell that it has finished",
+}
+_FOR_A_LONE_GOAL = {
+    "context": "There is none besides the project itself, so read its files first.",
+    "done_when": "The goal is met.",
 }
 
 
@@ -29,13 +36,13 @@ class TaskFile(Options):
     task: list[dict[str, Any]] = Field(default_factory=list, description="One [[task]] table for each task.")
 
 
-def read_plan(path: Path) -> RunPlan:
+def read_spec(path: Path) -> RunSpec:
     """Read a task file."""
-    return parse_plan(read_toml(path, MAX_FILE_BYTES), path, path.absolute().parent)
+    return parse_spec(read_toml(path, MAX_FILE_BYTES), path, path.absolute().parent)
 
 
-def parse_plan(data: Mapping[str, Any], source: Path | str, folder: Path) -> RunPlan:
-    """Return the plan that a task file's data describes. Its folders are relative to `folder`."""
+def parse_spec(data: Mapping[str, Any], source: Path | str, folder: Path) -> RunSpec:
+    """Return the spec that a task file's data describes. Its folders are relative to `folder`."""
     check_format(TaskFile, data, source)
     if isinstance(listed := data.get("task"), list) and len(listed) > MAX_TASKS:
         raise TooLarge(f"{source} has more than {MAX_TASKS} tasks", fix="Split it into several files.")
@@ -48,17 +55,48 @@ def parse_plan(data: Mapping[str, Any], source: Path | str, folder: Path) -> Run
         problems.append("task: there is none. Start each with a line [[task]]")
     tasks = [_task(number, fields, file, problems) for number, fields in enumerate(file.task, 1)]
     tasks = [_with_full_paths(task, folder) for task in tasks]
-    plan = RunPlan(
+    spec = RunSpec(
         title=Path(source).name,
+        source=Path(source).name,
         context=file.context,
         workspace=workspace and str(workspace),
         tasks=tuple(tasks),
     )
-    problems += [f"task '{task.id}': {problem}" for task in tasks for problem in _task_problems(plan, task)]
+    problems += [f"task '{task.id}': {problem}" for task in tasks for problem in _task_problems(spec, task)]
     problems += _order_problems(tasks)
     if problems:
         raise refusal(source, list(map(escaped, problems)))
-    return plan
+    return spec
+
+
+def parse_goal(keys: Mapping[str, Any], project: Path, source: str) -> RunSpec:
+    """Return the spec of one task on a project. Of its keys only `goal` is required."""
+    task = {**keys} | {key: text for key, text in _FOR_A_LONE_GOAL.items() if not keys.get(key, "").strip()}
+    spec = parse_spec({"workspace": str(project), "task": [task]}, source, Path.cwd())
+    return spec.model_copy(update={"title": " ".join(spec.tasks[0].goal.split())[:80]})
+
+
+def project_folder(store: Store, repo: Path | None) -> Path:
+    """Return the folder to work on, by default the current one.
+
+    A model may read all of it, so one that is plainly no project is refused.
+    """
+    folder = Path(os.path.realpath(repo or os.curdir))
+    if not folder.is_dir():
+        raise NotFound(f"{escaped(repo)} is not a folder", fix="Name the project's folder with --repo.")
+    home = Path.home().resolve()
+    no_projects = {
+        **dict.fromkeys(home.parents, "holds your home folder"),
+        Path(tempfile.gettempdir()).resolve(): "is the folder for temporary files",
+        store.root.resolve(): "is the store of your profiles",
+        home: "is your home folder",
+    }
+    if folder in no_projects:
+        raise UsageError(
+            f"{escaped(folder)} {no_projects[folder]}, and a subagent would get a copy of all of it",
+            fix="Go to the project's folder, or name it with --repo.",
+        )
+    return folder
 
 
 def _task(number: int, fields: dict[str, Any], file: TaskFile, problems: list[str]) -> Task:
@@ -69,7 +107,8 @@ def _task(number: int, fields: dict[str, Any], file: TaskFile, problems: list[st
         given = fields.get(key, "")
         if isinstance(given, str) and not (given + file.context * (key == "context")).strip():
             problems.append(f"{label}{key}: missing; {advice}")
-    return task.with_defaults(file)
+    task = task.with_defaults(file)
+    return task if task.reviewer or "rounds" in fields else task.model_copy(update={"rounds": None})
 
 
 def _with_full_paths(task: Task, folder: Path) -> Task:
@@ -91,19 +130,21 @@ def valid_part(
     return dict(data)
 
 
-def _task_problems(plan: RunPlan, task: Task) -> Iterator[str]:
-    if len(write_brief(plan, task).encode(errors="replace")) > MAX_BRIEF_BYTES:
+def _task_problems(spec: RunSpec, task: Task) -> Iterator[str]:
+    if len(write_brief(spec, task).encode(errors="replace")) > MAX_BRIEF_BYTES:
         yield f"its brief is over {MAX_BRIEF_BYTES // 2**20} MiB; put the bulk in a file of the workspace"
-    if plan.workspace is None:
+    if task.rounds and not task.reviewer:
+        yield "rounds: there is no reviewer to ask for another; name one, or leave this out"
+    if spec.workspace is None:
         if task.files and not task.needs:
             yield 'files: there is no workspace to find them in; add workspace = "." at the top'
-    elif not task.needs and Path(plan.workspace).is_dir():  # a task that it needs may make the file
+    elif not task.needs and Path(spec.workspace).is_dir():  # a task that it needs may make the file
         for name in task.files:
-            path = Path(plan.workspace, name)
+            path = Path(spec.workspace, name)
             if os.path.realpath(path.parent) != str(path.parent):
                 yield f"files: {name} lies behind a link, and links are not followed"
             elif not os.path.lexists(path):
-                yield f"files: {name} does not exist in {plan.workspace}"
+                yield f"files: {name} does not exist in {spec.workspace}"
 
 
 def _order_problems(tasks: Sequence[Task]) -> Iterator[str]:

@@ -20,7 +20,8 @@ from orchestrator.images.probe import AgentImage, agent_in
 from orchestrator.images.recipe import Recipe
 from orchestrator.machine import Machine
 from orchestrator.runs import stored
-from orchestrator.runs.folder import WORKSPACE, Run
+from orchestrator.runs.folder import Run
+from orchestrator.runs.results import WORKSPACE
 from orchestrator.runs.setup_network import from_a_container, host_proxies, setup_network
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings

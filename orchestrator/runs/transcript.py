@@ -1,18 +1,16 @@
 """Saves the logs, conversation and patch that a container sends, within limits, and finds their secrets.
 
 Logs and conversations are masked. A patch is never altered, so the files to which it adds a secret are named
-instead. Git's format is read here, since a run needs no git on the host.
+instead.
 """
 
-import base64
 import codecs
 import json
 import os
-import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from itertools import chain, groupby, islice, takewhile
+from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -22,12 +20,11 @@ from orchestrator.agent.secrets import Redactor, holds_secret
 from orchestrator.errors import HermesError, TooLarge
 from orchestrator.files.atomic import write_file
 from orchestrator.files.text import MAX_SETTINGS_BYTES, listed
+from orchestrator.git.patch import as_text, read_patch
 from orchestrator.runs import stored
 from orchestrator.runs.inputs.secret_files import secrets_in_file
 from orchestrator.wire import MAX_CONVERSATION_BYTES, MAX_LOG_BYTES, MAX_PATCH_BYTES
 
-_HEADER = b"diff --git "
-_RENAME = b"rename to "
 _TAIL_BYTES = 64 * 1024
 _LONGEST_SECRET = 8192
 _CONVERSATION = TypeAdapter(list[dict[str, JsonValue]])
@@ -120,8 +117,9 @@ def files_with_secrets(patch: Iterable[bytes], secrets: Collection[str]) -> list
     if not secrets:
         return []
     try:
-        return sorted({name for name, added in _additions(iter(patch)) if holds_secret(added, secrets)})
-    except (ValueError, zlib.error):
+        leaks = (file.path for file in read_patch(patch) if holds_secret(file.additions(), secrets))
+        return sorted(set(map(as_text, leaks)))
+    except ValueError:
         raise HermesError("its patch is not readable") from None
 
 
@@ -135,61 +133,7 @@ def secrets_in_env_files(archive: Path) -> Iterator[str]:
 
 def _largest_files(patch: Iterable[bytes]) -> str:
     """Return the names of the three files that take the most room in a patch."""
-    sizes, name = Counter[bytes](), b""
-    for line in patch:
-        name = _name_in(line) if line.startswith(_HEADER) else name
-        sizes[name] += len(line)
-    return listed([one[:1000].decode(errors="backslashreplace") for one, _ in sizes.most_common(3)])
-
-
-def _name_in(header: bytes) -> bytes:
-    both = header[len(_HEADER) : -1]  # "a/NAME b/NAME", unless a rename follows
-    return both[len(both) // 2 + 1 :].replace(b"b/", b"", 1)
-
-
-def _additions(lines: Iterator[bytes]) -> Iterator[tuple[str, Iterator[bytes]]]:
-    for name, pieces in groupby(_added_pieces(lines), key=lambda piece: piece[0]):
-        yield name.decode(errors="backslashreplace"), (content for _, content in pieces)
-
-
-def _added_pieces(lines: Iterator[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Yield each piece of new content with its file's name. A new name counts as content."""
-    name = b""
-    for line in lines:
-        if line.startswith(_HEADER):
-            name = _name_in(line)
-        elif line.startswith(_RENAME):
-            name = line[len(_RENAME) : -1]
-            yield unquoted(name), name
-        elif line.startswith(b"new file mode "):
-            yield unquoted(name), name
-        elif line.startswith(b"+"):
-            yield unquoted(name), line
-        elif line == b"GIT binary patch\n":  # the hunk after the first one leads back to the old content
-            is_delta = next(lines, b"").startswith(b"delta")
-            content = _inflated(takewhile(bytes.strip, lines))
-            yield from ((unquoted(name), piece) for piece in (_inserted(content) if is_delta else content))
-
-
-def unquoted(name: bytes) -> bytes:
-    """Return a file's name from a patch, without the quoting that git gives to unusual names."""
-    return name[1:-1].decode("unicode_escape").encode("latin-1") if name.startswith(b'"') else name
-
-
-def _inflated(lines: Iterable[bytes]) -> Iterator[bytes]:
-    """Decode a binary hunk: zlib data in base85, each line led by a letter for its length."""
-    inflater = zlib.decompressobj()
-    for line in lines:
-        yield inflater.decompress(base64.b85decode(line[1:].rstrip()))
-
-
-def _inserted(delta: Iterable[bytes]) -> Iterator[bytes]:
-    """Yield the new bytes in a git delta, without its instructions to copy old ones."""
-    stream = chain.from_iterable(delta)
-    for _ in ("old size", "new size"):
-        next((byte for byte in stream if byte < 0x80), None)
-    for instruction in stream:
-        if instruction < 0x80:
-            yield bytes(islice(stream, instruction))
-        else:
-            bytes(islice(stream, (instruction & 0x7F).bit_count()))
+    sizes = Counter[bytes]()
+    for file in read_patch(patch):
+        sizes[file.path] += sum(map(len, chain(file.header, file.body)))
+    return listed([as_text(path[:1000]) for path, _ in sizes.most_common(3)])

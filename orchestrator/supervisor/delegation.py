@@ -23,8 +23,7 @@ from orchestrator.runs.delegation import Reply, answer_call
 
 log = logging.getLogger(__name__)
 
-# A container that release 0.1.0 started has no such script, so there the listener itself does the waiting.
-_AFTER_A_CALL = ("sh", "-c", '[ ! -f "$0" ] || sh "$0" && exec "$@"', f"{layout.MANAGED}/await-call.sh")
+_AFTER_A_CALL = ("sh", "-c", 'sh "$0" && exec "$@"', f"{layout.MANAGED}/await-call.sh")
 _LISTENER = (
     *_AFTER_A_CALL,
     *python_command("-I", "-S", "-c", (bundled.IMAGES / "delegation/listener.py").read_text()),
@@ -70,7 +69,8 @@ def _serve(machine: Machine, container: Container) -> None:
             except (ValueError, RecursionError):
                 listener.close()
                 return
-            threading.Thread(target=finish, args=(listener, request), daemon=True).start()
+            # No daemon, so that a supervisor that is replaced first answers the calls that it has taken.
+            threading.Thread(target=finish, args=(listener, request), daemon=False).start()
 
 
 def _reply(machine: Machine, container: Container, request: object) -> Reply:

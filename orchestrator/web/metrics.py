@@ -19,7 +19,8 @@ from orchestrator.host.incidents import load_incident
 from orchestrator.machine import Machine
 from orchestrator.relay.standings import entries_since
 from orchestrator.relay.usage import grouped
-from orchestrator.runs.folder import UNENDED, Ending, Run, list_runs
+from orchestrator.runs.folder import Run, list_runs
+from orchestrator.runs.results import UNENDED, Ending
 from orchestrator.snapshots.catalog import latest_snapshot_times
 
 T = TypeVar("T")

@@ -14,8 +14,9 @@ from orchestrator.errors import HermesError
 from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.relay.usage import usage_by_day
-from orchestrator.runs.folder import Result, Run, list_runs
+from orchestrator.runs.folder import Run, list_runs
 from orchestrator.runs.report import answer_command, caveats_of, summarize, timeline_of
+from orchestrator.runs.results import Result
 from orchestrator.snapshots.catalog import list_snapshots
 from orchestrator.store.store import Store
 
@@ -80,15 +81,15 @@ def _run(run: Run) -> dict[str, Any]:
 
 
 def _bars(run: Run, results: dict[str, Result]) -> Iterator[Bar]:
-    spans, tasks = timeline_of(results).spans, {task.id: task for task in run.plan.tasks}
+    spans, tasks = timeline_of(results).spans, {task.id: task for task in run.spec.tasks}
     for name, result in results.items():
         start, end = spans.get(name, (0, 0))
-        awaits_answer = result.status == "blocked" and not run.plan.pairing
+        awaits_answer = result.status == "blocked"
         yield Bar(
             task=name,
             result=result,
             left=round(100 * start, 1),
             width=round(100 * (end - start), 1),
-            caveats=caveats_of(run, tasks[name], run.files(name), result),
+            caveats=caveats_of(tasks[name], run.files(name), result),
             answer_with=answer_command(run.id, name) if awaits_answer else None,
         )

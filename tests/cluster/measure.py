@@ -1,4 +1,4 @@
-"""The figures of docs/kubernetes.md: bash scripts/cluster/test.sh tests/cluster/measure.py -s"""
+"""The figures of docs/figures.md: bash scripts/cluster/test.sh tests/cluster/measure.py -s"""
 
 import json
 import re

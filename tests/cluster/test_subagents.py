@@ -151,7 +151,8 @@ def test_a_killed_operator_frees_its_slots_and_leaves_no_relay(ann, namespace, s
     eventually(lambda: scripted.requests("Hang"), 180, pause=1)
     assert namespace.get("pods", "hermesctl.role=relay")
 
-    fanout.kill()
+    ann.kill_workers()
+    fanout.communicate()
 
     eventually(lambda: not namespace.get("jobs,leases"), pause=1)
     eventually(lambda: not namespace.get("pods", "hermesctl.role=relay"), pause=1)

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import threading
 import time
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from unittest.mock import patch
@@ -15,6 +16,8 @@ from orchestrator.cli import entry
 from orchestrator.clock import Clock
 from orchestrator.errors import set_program_name
 from orchestrator.machine import Machine
+from orchestrator.runs.folder import Run
+from orchestrator.runs.worker import work
 
 MODEL_URL = "http://model.invalid/v1"
 
@@ -22,8 +25,21 @@ MODEL_URL = "http://model.invalid/v1"
 def run_command(arguments, engine, clock):
     """Run a command line with this engine and clock, and no supervisor. Return its exit code."""
     set_program_name(PROGRAM.name)
-    machine = Machine(engine=engine, clock=clock, start_supervisor=lambda store, lock, env: 0)
-    return entry.run(list(arguments), machine)
+    return entry.run(list(arguments), machine_on(engine, clock))
+
+
+def machine_on(engine, clock, root=None):
+    """It starts no supervisor, and its workers are threads, since the engine is in this process."""
+
+    def start_worker(folder, lock):
+        threading.Thread(target=work_and_unlock, args=(folder, os.dup(lock)), daemon=True).start()
+
+    def work_and_unlock(folder, lock):
+        with os.fdopen(lock):
+            work(machine.reopened(), Run(folder))
+
+    machine = Machine(root, engine, clock=clock, start_supervisor=lambda *_: 0, start_worker=start_worker)
+    return machine
 
 
 class FakeClock(Clock):
@@ -54,7 +70,7 @@ class FakeHermes(Hermes):
 
     @property
     def machine(self):
-        return Machine(self.root, self.engine, clock=self.clock, start_supervisor=lambda store, lock, env: 0)
+        return machine_on(self.engine, self.clock, self.root)
 
     def create(self, name, *arguments, relayed=False):
         """With a model, which nothing calls."""

@@ -163,10 +163,10 @@ class Runner:
             self.send("fault", f"the test's subagent raised {error!r}".encode())
 
     def _take_incoming(self):
-        taken = b""
+        chunks = []
         while (message := wire.read(self.process.stdin)) and message.kind == "chunk":
-            taken += message.payload
-        return taken
+            chunks.append(message.payload)
+        return b"".join(chunks)
 
 
 def _patch(before, after):

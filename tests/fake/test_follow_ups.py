@@ -9,7 +9,6 @@ import pytest
 from driver import MODEL_KEY, plant, tree
 from fake.runner import TOKENS
 from fake.subagents import add_a_line, by_id, hang, wait_until_running
-from orchestrator.machine import Machine
 from orchestrator.runs.delegation import answer_call
 from orchestrator.runs.folder import find_run
 from standins import eventually
@@ -270,8 +269,7 @@ def test_bad_input_is_refused(done, arguments, words):
 
 
 def call(hermes, tool, caller="coder", **arguments):
-    machine = Machine(hermes.root, engine=hermes.engine, clock=hermes.clock)
-    return answer_call(machine, caller, {"tool": tool, "arguments": arguments})
+    return answer_call(hermes.machine, caller, {"tool": tool, "arguments": arguments})
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from orchestrator.engines.spec import Opening
-from orchestrator.gateways.sidecars import may_reach
+from orchestrator.gateways.egress import may_reach
 from orchestrator.store.settings import NetworkSettings
 
 pytestmark = pytest.mark.slow

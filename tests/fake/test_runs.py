@@ -1,6 +1,5 @@
-"""Fan-out, the pair and the cap."""
+"""Fan-out and the cap."""
 
-import json
 import threading
 import time
 from collections import Counter
@@ -161,53 +160,3 @@ def test_what_a_killed_run_left_is_swept_and_a_resume_repeats_no_finished_task(c
 
     assert tries == {"a": 1, "b": 2}
     assert engine.leftovers() == []
-
-
-@pytest.fixture
-def pair(coder, project):
-    """pair(*reviews) runs a pair whose coder adds a line in each round, and returns the report."""
-    coder.create("reviewer")
-
-    def run(*reviews, options=(), code=0):
-        answers = iter(reviews)
-
-        def subagent(work):
-            if work.is_read_only:
-                work.answer(next(answers))
-            else:
-                work.files["app.py"] += "tested\n" if "Add a test" in work.brief else "new\n"
-                work.answer("Done.")
-
-        coder.engine.subagent = subagent
-        return coder.json("pair", "Improve it", "--repo", project, *options, code=code)
-
-    return run
-
-
-APPROVAL = json.dumps({"verdict": "approve"})
-REJECTION = json.dumps({"verdict": "reject", "findings": ["Add a test"]})
-
-
-def test_a_coder_acts_on_the_findings_until_the_reviewer_approves(pair, coder, project):
-    report = pair(REJECTION, APPROVAL)
-    coder.ok("runs", "apply", report["run"])
-
-    assert report["rounds"] == 2
-    assert tree(project) == {"app.py": b"old\nnew\ntested\n"}
-    assert coder.engine.leftovers() == []
-
-
-def test_a_pair_ends_unapproved_after_its_last_round(pair):
-    report = pair(REJECTION, REJECTION, options=("--rounds", 2), code=1)
-
-    assert report["findings"] == ["Add a test"]
-
-
-def test_a_review_with_no_verdict_is_no_approval(pair):
-    assert "no readable verdict" in pair("Looks fine to me.", code=1)["reason"]
-
-
-def test_an_approval_does_not_outweigh_a_failed_check(pair):
-    report = pair(APPROVAL, options=("--rounds", 1, "--check", "grep -q tested app.py"), code=1)
-
-    assert report["approved"] is False

@@ -6,8 +6,9 @@ import pytest
 
 from driver import plant
 from orchestrator.errors import HermesError
-from orchestrator.runs.running import execute, prepare, resolve_plan
-from orchestrator.runs.taskfile import read_plan
+from orchestrator.runs.submit import resolve, submit
+from orchestrator.runs.taskfile import read_spec
+from orchestrator.runs.watch import follow
 
 pytestmark = pytest.mark.slow
 PAT = "pat_4f9a8b7c6d5e4f3a2b1c"
@@ -42,7 +43,7 @@ def brief(hermes, file):
 
 
 def delegated(hermes, file, caller="coder"):
-    return resolve_plan(hermes.machine, read_plan(file).model_copy(update={"caller": caller}))
+    return resolve(hermes.machine, read_spec(file).model_copy(update={"caller": caller}))
 
 
 def test_every_unknown_name_is_refused_at_once_with_a_suggestion(coder, tasks):
@@ -182,7 +183,7 @@ def test_a_delegated_patch_for_a_mounted_folder_lands_there_and_not_beneath_the_
 
     coder.engine.subagent = subagent
     plan = delegated(coder, tasks("a")).model_copy(update={"workspace": str(coder.workspace("coder"))})
-    execute(coder.machine, prepare(coder.machine, plan))
+    follow(coder.machine.store, submit(coder.machine, plan))
 
     coder.ok("runs", "apply", "last")
 

@@ -10,8 +10,10 @@ from driver import docker, plant
 from orchestrator.images.build import helper_image
 from orchestrator.images.recipe import Recipe
 from orchestrator.relay import container as relay
-from orchestrator.runs import running
-from orchestrator.runs.plan import RunPlan, Task
+from orchestrator.runs.folder import run_locked
+from orchestrator.runs.scheduler import run_tasks
+from orchestrator.runs.spec import RunSpec, Task
+from orchestrator.runs.submit import create_run, resolve
 from standins import call
 
 FEATURES = {
@@ -106,9 +108,11 @@ def test_a_subagent_on_a_foreign_image_works_for_a_user_who_is_not_root(
     machine.runtime.engine.info = lambda: real._replace(user="1026:1026")
     # The relay reads the store, which still belongs to whoever runs the tests.
     monkeypatch.setattr(relay, "_spec", lambda *given: replace(relay_spec(*given), user=real.user))
-    plan = RunPlan(title="t", tasks=(Task(id="tell", goal="Tell", done_when="d"),))
+    plan = RunSpec(title="t", tasks=(Task(id="tell", goal="Tell", done_when="d"),))
 
-    running.execute(machine, run := running.prepare(machine, running.resolve_plan(machine, plan)))
+    run = create_run(machine, resolve(machine, plan))
+    with run_locked(machine.store, run):  # in this process, since a worker would not be told the pretence
+        run_tasks(machine, run, run.spec.tasks, lambda *_: None)
 
     assert "+1026" in run.files("tell").patch.read_text()
     assert "0.18.2" in run.files("tell").patch.read_text()

@@ -4,7 +4,7 @@ import pytest
 
 from driver import MODEL_KEY, plant, tree
 from fake.subagents import writing
-from orchestrator.runs.ingest import objection_to
+from orchestrator.knowledge.ingest import objection_to
 from standins import call
 
 

@@ -169,7 +169,7 @@ def test_a_run_follows_a_rename(work, has_ids):
     run = record_run(work, profile_ids={"work": spender(work, "work")} if has_ids else None)
     reuse_name(work)
 
-    assert inherited_configs(work.machine, run.plan)["work"].profile.name == "client"
+    assert inherited_configs(work.machine, run.spec)["work"].profile.name == "client"
 
 
 @pytest.mark.parametrize("recorded", [{"profile_ids": {"work": "1.0"}}, {"run_id": "20200101-120000-0a1b2c"}])
@@ -231,7 +231,7 @@ def test_the_sample_store_with_ids_opens_whole(hermes):
     assert id_of(writer) == SAMPLE_ID
     assert writer.config.delegation.suspended == ("1798100000.000000",)
     assert last_start(writer).missing_programs == {"files": "npx"}
-    assert run.plan.profile_ids == {"coder": SAMPLE_ID}
+    assert run.spec.profile_ids == {"coder": SAMPLE_ID}
     assert hermes.json("runs", "show", "last")["total"] == 3
     (snapshot,) = hermes.json("snapshot", "verify", "writer")
     assert snapshot["profile"] == "coder"

@@ -11,12 +11,14 @@ import pytest
 from driver import plant, tree
 from images.subagent.tree import Tree
 from orchestrator.errors import Unsupported
+from orchestrator.git.files import fingerprint
 from orchestrator.runs import stored
-from orchestrator.runs.folder import PLAN, Result, Run, new_run_id
+from orchestrator.runs.folder import PLAN, Run, new_run_id
 from orchestrator.runs.inputs.checkout import trusted_checkout
 from orchestrator.runs.inputs.workspace import freeze_workspace, send_workspace
-from orchestrator.runs.landing import patches
-from orchestrator.runs.plan import RunPlan, Task
+from orchestrator.runs.landing.changes import touched_paths
+from orchestrator.runs.results import Result
+from orchestrator.runs.spec import RunSpec, Task
 from orchestrator.store.store import Store
 
 pytestmark = pytest.mark.slow
@@ -40,7 +42,7 @@ class Copy:
             folder.mkdir(parents=True)
         self.tree = Tree(self.folder, self._scratch)
         task = Task(id="a", goal="Work.", done_when="Done.", **keys)
-        plan = RunPlan(title="Work", workspace=str(source), tasks=(task,), caller=caller)
+        plan = RunSpec(title="Work", workspace=str(source), tasks=(task,), caller=caller)
         freeze_workspace(self._store, plan, self._run)
         (self._run.folder / PLAN).write_text(plan.model_dump_json())
         send_workspace(self, self._run, task)
@@ -61,7 +63,7 @@ class Copy:
         return self._run.id
 
     def changed(self):
-        return patches.touched_paths(self.patch(), self._scratch)
+        return touched_paths(self.patch(), self._scratch)
 
 
 @pytest.fixture(autouse=True)
@@ -370,7 +372,7 @@ CONTENTS = (b"", b"one\ntwo\n", b"one\r\ntwo\r\n", b"mixed\r\nends\n", b"no end"
 def state_of(folder):
     paths = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
     names = sorted(str(path.relative_to(folder)) for path in paths)
-    return {name: patches.fingerprint(folder, name) for name in names if not name.startswith(".git/")}
+    return {name: fingerprint(folder, name) for name in names if not name.startswith(".git/")}
 
 
 def free_path(chance, folder, names):

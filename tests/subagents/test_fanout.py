@@ -138,8 +138,8 @@ def test_after_kill_9_resume_gives_every_task_exactly_one_result(coder, model, t
     eventually(lambda: model.requests("Second"), 300)
     assert "is still going" in coder.refused("runs", "resume", "last")
 
-    process.kill()
-    process.wait()
+    coder.kill_workers()
+    assert "was killed or has crashed" in process.communicate()[1]
     eventually(lambda: not coder.containers())
 
     shown = coder.json("runs", "show")
@@ -290,13 +290,36 @@ def test_a_failing_setup_stops_the_run_before_any_model_call(coder, model, task_
     assert model.requests() == []
 
 
+def test_ctrl_c_ends_a_setup_at_once(coder, task_file):
+    process = coder.spawn("fanout", task_file("Work", setup="sleep 600"))
+    assert any("Running setup" in line for line in process.stderr)
+
+    process.send_signal(signal.SIGINT)
+
+    assert process.wait(60) == 130
+    assert coder.json("runs", "show")["status"] == "interrupted"
+
+
+def test_a_run_goes_on_when_its_terminal_closes(coder, model, task_file):
+    model.script("Think", say("Thought.", delay=2))
+    process = coder.spawn("fanout", task_file("Think", toolsets=[]))
+    assert any("running" in line for line in process.stderr)
+
+    process.send_signal(signal.SIGHUP)
+    process.communicate()
+
+    assert "says: Thought." in coder.ok("runs", "logs", "--follow").stdout
+    assert coder.json("runs", "show")["status"] == "succeeded"
+    assert coder.containers() == []
+
+
 def test_the_layers_of_a_killed_setup_are_swept_since_they_hold_the_users_files(coder, task_file):
     def layers():
         return docker("images", "--quiet", f"--filter=label=hermesctl.store={coder.machine.runtime.id}")
 
     process = coder.spawn("fanout", task_file("Work", setup="sleep 600"))
     eventually(layers)
-    process.kill()
+    coder.kill_workers()
     process.communicate()
 
     assert layers()

@@ -9,10 +9,11 @@ import tracemalloc
 import pytest
 
 from driver import plant
+from orchestrator.runs.assignment import VERDICT_FORMAT
 from orchestrator.runs.inputs.workspace import Workspace
-from orchestrator.runs.pair import VERDICT_FORMAT, read_verdict
+from orchestrator.runs.rounds import read_verdict
 from orchestrator.runs.slots import AdaptiveLimit
-from orchestrator.runs.taskfile import read_plan
+from orchestrator.runs.taskfile import read_spec
 from orchestrator.store.store import Store
 
 
@@ -122,7 +123,7 @@ def test_a_plan_of_1000_tasks_takes_no_more_memory_for_each_than_one_of_100(task
     def peak_per_task(count):
         path = task_file(*(f"goal {number}" for number in range(count)), context="shared " * 2000)
         tracemalloc.start()
-        read_plan(path)
+        read_spec(path)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak / count
@@ -143,13 +144,18 @@ def test_a_run_starts_at_two_steps_up_to_the_cap_and_backs_off():
 
 
 def test_one_profile_cannot_take_both_roles(hermes):
-    assert "cannot review its own work" in hermes.refused("pair", "g", "--repo", ".", "--reviewer", "coder")
+    plant(hermes.folder, {"repo/a": ""})
+
+    assert "cannot review its own work" in hermes.refused(
+        "pair", "g", "--repo", "repo", "--reviewer", "coder"
+    )
 
 
 def test_a_missing_reviewer_is_offered_from_its_template(hermes):
-    assert "profile create reviewer" in hermes.refused("pair", "g", "--repo", ".")
+    plant(hermes.folder, {"repo/a": ""})
+    assert "profile create reviewer" in hermes.refused("pair", "g", "--repo", "repo")
 
-    assert "no container engine" in hermes.refused("pair", "g", "--repo", ".", stdin="y\n")
+    assert "no container engine" in hermes.refused("pair", "g", "--repo", "repo", stdin="y\n")
     assert hermes.show("reviewer")["model"] == "m"
     assert "review" in (hermes.data("reviewer") / "SOUL.md").read_text()
 

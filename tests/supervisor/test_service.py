@@ -12,9 +12,8 @@ import pytest
 
 from driver import Hermes, holds, plant
 from orchestrator.host.service import Service
-from orchestrator.host.service_control import load_service_variables
 from orchestrator.host.supervision import supervisor_pid
-from orchestrator.host.variables import saved_variables, variables_file
+from orchestrator.host.variables import load_service_variables, saved_variables, variables_file
 from standins import eventually
 
 SAMPLE = Path(__file__).parents[1] / "samples/supervisor-format-1/variables.json"

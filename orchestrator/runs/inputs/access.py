@@ -17,7 +17,7 @@ from orchestrator.agent.account import (
 from orchestrator.agent.hosts import usual_hosts
 from orchestrator.agent.secondary import secondary_keys, secondary_models
 from orchestrator.errors import Conflict, command
-from orchestrator.gateways.sidecars import may_reach
+from orchestrator.gateways.egress import may_reach
 from orchestrator.machine import Machine
 from orchestrator.relay.keyring import Keyring, LentAccount, Route, keyring_of, route_with
 from orchestrator.relay.routing import can_relay

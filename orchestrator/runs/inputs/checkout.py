@@ -6,14 +6,14 @@ Git runs programs that a repository names, so the checkout is found and judged b
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.errors import HermesError, NotFound
+from orchestrator.errors import HermesError
 from orchestrator.files.places import Place
+from orchestrator.git.run import run_git
 from orchestrator.store.profile import last_start
 from orchestrator.store.store import Store
 
@@ -86,25 +86,6 @@ def agent_can_write(store: Store, *folders: Path) -> bool:
     """Tell whether any of the folders is in the store, or overlaps a profile's writable mount."""
     own, mounts = Place.of(store.root), list(map(Place.of, _writable_mounts(store)))
     return any(own.contains(place) or any(map(place.overlaps, mounts)) for place in map(Place.of, folders))
-
-
-def run_git(folder: Path, *arguments: str, env: Mapping[str, str], stdin: bytes = b"") -> bytes:
-    """Run git with just this environment, and return its output. A failure is raised in git's own words."""
-    command = ["git", *arguments]
-    done = subprocess.run(
-        command, executable=git_program(), cwd=folder, env=env, input=stdin, capture_output=True
-    )
-    if done.returncode:
-        output = os.fsdecode((done.stderr or done.stdout)[-2000:]).strip()
-        raise HermesError(f"git {arguments[0]} failed in {folder}", output, "Fix that and try again.")
-    return done.stdout
-
-
-def git_program() -> Path:
-    """Return git's full path. A relative entry of PATH must not be searched in a folder of a task's files."""
-    if found := shutil.which("git"):
-        return Path(found).absolute()
-    raise NotFound("this needs git, which is not installed", fix="Install git and try again.")
 
 
 def _writable_mounts(store: Store) -> Iterator[str]:

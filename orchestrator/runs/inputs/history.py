@@ -12,8 +12,8 @@ from functools import partial
 from pathlib import Path
 
 from orchestrator.errors import HermesError, TooLarge, Unsupported
-from orchestrator.runs.inputs.checkout import Checkout, agent_can_write, run_git, trusted_checkout
-from orchestrator.runs.landing.patches import git_environment
+from orchestrator.git.run import bare_environment, run_git
+from orchestrator.runs.inputs.checkout import Checkout, agent_can_write, trusted_checkout
 from orchestrator.store.store import Store
 
 MAX_BYTES = 2 * 2**30
@@ -46,7 +46,7 @@ def pack_history(checkout: Checkout, ignore_rules: str, archive: Path, tip: str 
     """Write a tar file that holds a .git for the checkout's folder. Refuse a history over MAX_BYTES."""
     with tempfile.TemporaryDirectory(dir=archive.parent) as scratch:
         git_dir = Path(scratch, ".git")
-        git = partial(run_git, Path(scratch), env=git_environment() | {"GIT_DIR": str(git_dir)})
+        git = partial(run_git, Path(scratch), env=bare_environment() | {"GIT_DIR": str(git_dir)})
         hashing = _ask(checkout, "--show-object-format")
         git("init", "--quiet", "--template=", f"--initial-branch={_BRANCH}", f"--object-format={hashing}")
         (git_dir / "objects/info/alternates").write_bytes(os.fsencode(_git_path(checkout, "objects")))

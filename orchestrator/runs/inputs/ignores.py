@@ -16,9 +16,9 @@ from pathspec import GitIgnoreSpec
 
 from orchestrator.errors import HermesError
 from orchestrator.files import untrusted
-from orchestrator.runs.inputs.checkout import Checkout, checkout_root, run_git, trusted_checkout
+from orchestrator.git.run import bare_environment, run_git
+from orchestrator.runs.inputs.checkout import Checkout, checkout_root, trusted_checkout
 from orchestrator.runs.inputs.secret_files import ENCRYPTING, Filtered, filtered_files
-from orchestrator.runs.landing.patches import git_environment
 from orchestrator.store.store import Store
 
 _MAX_INDEX_BYTES = 256 * 2**20
@@ -189,7 +189,7 @@ def _tracked_below(git_dir: Path, prefix: str) -> set[str]:
     """Return the tracked paths below a prefix, and their parents. Git reads a copy of the index."""
     with suppress(HermesError, OSError, ValueError), tempfile.TemporaryDirectory() as scratch:
         if index := untrusted.read_bytes(git_dir, "index", _MAX_INDEX_BYTES):
-            env = git_environment() | {"GIT_DIR": scratch}
+            env = bare_environment() | {"GIT_DIR": scratch}
             run_git(Path(scratch), "init", "--quiet", "--bare", "--template=", env=env)
             Path(scratch, "index").write_bytes(index)
             paths = os.fsdecode(run_git(Path(scratch), "ls-files", "-z", env=env)).split("\0")

@@ -44,9 +44,9 @@ from orchestrator.runs.inputs.settings import (
     without_spare_keys,
 )
 from orchestrator.runs.inputs.workspace import limited_walk, pack
-from orchestrator.runs.plan import RunPlan, Task
 from orchestrator.runs.run_relay import RunRelay
 from orchestrator.runs.sandbox import Sandbox
+from orchestrator.runs.spec import RunSpec, Task
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
@@ -135,7 +135,7 @@ class InheritedConfig:
         return without_spare_keys(self.agent_config, relayed=bool(self.route), with_tools=bool(reaches_more))
 
     def pack_memory_and_skills(self, archive: IO[bytes]) -> None:
-        """Pack the profile's memory and skills for a side of a pair. Nothing is written back."""
+        """Pack the profile's memory and skills. Nothing is written back."""
         folder = self.profile.data_dir
         pack(archive, limited_walk(folder, lambda entry: _PERSONAL.carries(entry.path)))
 
@@ -159,7 +159,7 @@ class TaskBudget:
 
         `relay` is the run's own, where the store's does not serve it.
         """
-        limits = {"run": run.plan.budget, "task": task.budget}
+        limits = {"run": run.spec.budget, "task": task.budget}
         self._machine, self._warned, self._relay = machine, warned, relay
         self._virtual_key = (
             VirtualKey(inherited.profile, inherited.route, run.id, task.id, limits)
@@ -223,20 +223,20 @@ class TaskBudget:
 
 
 def inherited_configs(
-    machine: Machine, plan: RunPlan, *, dry_run: bool = False
+    machine: Machine, spec: RunSpec, *, dry_run: bool = False
 ) -> dict[str, InheritedConfig]:
-    """Return what a plan's profiles pass on. Refuse a task with no model, no login or an unusable budget.
+    """Return what a spec's profiles pass on. Refuse a task with no model, no login or an unusable budget.
 
     Unless it is a dry run, each OAuth login's token is fetched, which may start the profile's container.
     """
     index = ProfileIndex(machine.store.profiles())
     inherited_by_profile = {
-        name: inherit(machine, _current_name(index, plan, name), dry_run=dry_run)
-        for name in dict.fromkeys(task.profile or "" for task in plan.tasks)
+        name: inherit(machine, _current_name(index, spec, name), dry_run=dry_run)
+        for name in dict.fromkeys(task.profile or "" for task in spec.tasks_and_reviews)
     }
-    for task in plan.tasks:
-        _check_task(machine, plan, task, inherited_by_profile[task.profile or ""])
-    if not dry_run and plan.caller is None:
+    for task in spec.tasks_and_reviews:
+        _check_task(machine, spec, task, inherited_by_profile[task.profile or ""])
+    if not dry_run and spec.caller is None:
         publish_outbound(machine.store)
     return inherited_by_profile
 
@@ -291,8 +291,8 @@ def model_for(settings: Settings, inherited: InheritedConfig, task: Task) -> str
     )
 
 
-def _current_name(index: ProfileIndex, plan: RunPlan, name: str) -> str:
-    if current := plan.current_name(index, name):
+def _current_name(index: ProfileIndex, spec: RunSpec, name: str) -> str:
+    if current := spec.current_name(index, name):
         return current
     raise NotFound(
         f"the profile that this run knew as '{name}' is gone",
@@ -301,9 +301,9 @@ def _current_name(index: ProfileIndex, plan: RunPlan, name: str) -> str:
     )
 
 
-def _check_task(machine: Machine, plan: RunPlan, task: Task, inherited: InheritedConfig) -> None:
+def _check_task(machine: Machine, spec: RunSpec, task: Task, inherited: InheritedConfig) -> None:
     model = model_for(machine.settings, inherited, task)
-    if not (limits := [limit for limit in (plan.budget, task.budget) if limit]):
+    if not (limits := [limit for limit in (spec.budget, task.budget) if limit]):
         return
     if machine.runtime.is_remote:
         raise no_budgets()

@@ -16,11 +16,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.agent import layout
+from orchestrator.agent.skills import skills_in
 from orchestrator.errors import HermesError
 from orchestrator.files.text import escaped, expand_user, listed
-from orchestrator.knowledge.skills import skills_in
 from orchestrator.runs.inputs.mcp import servers_of
-from orchestrator.runs.plan import RunPlan, Task
+from orchestrator.runs.spec import RunSpec, Task
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -41,30 +41,28 @@ class _Mention(NamedTuple):
     name: str
 
 
-def warn_of_lacking_inputs(store: Store, plan: RunPlan) -> None:
-    """Warn once of each thing that tasks of a resolved plan mention and lack."""
+def warn_of_lacking_inputs(store: Store, spec: RunSpec) -> None:
+    """Warn once of each thing that tasks of a resolved spec mention and lack."""
 
     @cache
     def mentions(profile: str, text: str) -> list[_Mention]:
-        return list(_mentions(store.profile(profile), text, on_host=not plan.caller))
+        return list(_mentions(store.profile(profile), text, on_host=not spec.caller))
 
     lacking: dict[_Mention, set[str]] = defaultdict(set)
-    for task in plan.tasks:
-        for text in (plan.context, task.goal, task.context, task.done_when, task.check or ""):
+    for task in spec.tasks:
+        for text in (spec.context, task.goal, task.context, task.done_when, task.check or ""):
             for mention in mentions(task.profile or "", text):
-                if _lacks(plan, task, mention):
+                if _lacks(spec, task, mention):
                     lacking[mention].add(f"'{task.id}'")
     for (key, name), tasks in list(lacking.items())[:_MAX_WARNINGS]:
         what = {"skills": f"the skill {name}", "mcp": f"the MCP server {name}"}.get(key, name)
         message = f"the brief of {listed(tasks)} mentions {what}, which the subagent does not get."
-        log.warning("%s\n  To give it, %s.", escaped(message), escaped(_advice(plan, key, name)))
+        log.warning("%s\n  To give it, %s.", escaped(message), escaped(_advice(key, name)))
 
 
-def _advice(plan: RunPlan, key: str, name: str) -> str:
+def _advice(key: str, name: str) -> str:
     value = _folder_of(name) if key == "mounts" else name
     setting = "history = true" if key == "history" else f'{key} = ["{value}"]'
-    if plan.pairing:
-        return f"set {setting} under [delegation] in the profile's profile.toml"
     flag = "--history" if key == "history" else f"--{key.removesuffix('s')} {shlex.quote(value)}"
     return f"set {setting} in the task file, or add {flag} to `run`"
 
@@ -99,19 +97,19 @@ def _is_host_path(text: str) -> bool:
     return len(path.parts) > 2 and not is_common and os.path.lexists(path)
 
 
-def _lacks(plan: RunPlan, task: Task, mention: _Mention) -> bool:
+def _lacks(spec: RunSpec, task: Task, mention: _Mention) -> bool:
     """Tell whether a task lacks what it mentions. An empty list or `false` counts as a choice, not a lack."""
     given = getattr(task, mention.key)
     if given is not None and not given:
         return False
     if mention.key == "history":
-        return bool(plan.workspace) and not given
+        return bool(spec.workspace) and not given
     if mention.key == "mounts":
-        path, mounted = expand_user(mention.name), plan.mounts_of(task)
+        path, mounted = expand_user(mention.name), spec.mounts_of(task)
         real = Path(os.path.realpath(path))
-        folders = filter(None, (plan.workspace, *mounted, *mounted.values()))
+        folders = filter(None, (spec.workspace, *mounted, *mounted.values()))
         return not any(path.is_relative_to(one) or real.is_relative_to(one) for one in folders)
-    has_all_skills = mention.key == "skills" and plan.pairing
+    has_all_skills = mention.key == "skills" and task.memory
     return not has_all_skills and mention.name not in (given or ())
 
 

@@ -14,55 +14,59 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from orchestrator.agent import layout
+from orchestrator.agent.skills import skills_in
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.engines.spec import Container
 from orchestrator.errors import Conflict, HermesError, NotFound, command, did_you_mean
 from orchestrator.files.schema import refusal
 from orchestrator.files.text import escaped, listed
 from orchestrator.files.untrusted import Entry
-from orchestrator.knowledge.skills import skills_in
 from orchestrator.machine import Machine
 from orchestrator.profiles import mounts
 from orchestrator.runs.inputs import mcp
 from orchestrator.runs.inputs.history import require_history
 from orchestrator.runs.inputs.lacking import warn_of_lacking_inputs
 from orchestrator.runs.inputs.workspace import limited_walk, pack
-from orchestrator.runs.plan import RunPlan, Task
 from orchestrator.runs.sandbox import SCRATCH
+from orchestrator.runs.spec import RunSpec, Task
 from orchestrator.store.profile import CONFIG_FILE, ExtraMount, Profile
-from orchestrator.store.settings import INTERNET, PRESETS
+from orchestrator.store.settings import INTERNET, PRESETS, allowed_hosts
 
 log = logging.getLogger(__name__)
 
 
-def resolve_inputs(machine: Machine, plan: RunPlan) -> RunPlan:
-    """Return the plan with each task's inputs checked, and its profile's defaults filled in.
+def resolve_inputs(machine: Machine, spec: RunSpec) -> RunSpec:
+    """Return the spec with each task's inputs checked, and its profile's defaults filled in.
 
     This writes nothing, and works without an engine.
     """
-    names = dict.fromkeys(task.profile or "" for task in plan.tasks)
-    resolvers = {name: _Resolver(machine, plan, machine.store.profile(name)) for name in names}
+    names = dict.fromkeys(task.profile or "" for task in spec.tasks_and_reviews)
+    resolvers = {name: _Resolver(machine, spec, machine.store.profile(name)) for name in names}
     problems: list[str] = []
-    tasks = tuple(resolvers[task.profile or ""].resolve(task, problems) for task in plan.tasks)
+    tasks = tuple(resolvers[task.profile or ""].resolve(task, problems) for task in spec.tasks)
+    reviews = tuple(resolvers[one.profile or ""].resolve(one, problems) for one in spec.reviews or ())
     if problems:
-        raise refusal(plan.title, problems)
+        raise refusal(spec.source, list(dict.fromkeys(problems)))
     sources = {name: resolver.sources for name, resolver in resolvers.items() if resolver.sources}
-    plan = plan.model_copy(update={"tasks": tasks, "mount_sources": sources or None})
-    warn_of_lacking_inputs(machine.store, plan)
-    return plan
+    spec = spec.model_copy(
+        update={"tasks": tasks, "reviews": reviews or None, "mount_sources": sources or None}
+    )
+    warn_of_lacking_inputs(machine.store, spec)
+    return spec
 
 
-def list_inputs(plan: RunPlan, task: Task) -> list[str]:
-    """Return a line for each thing that a task of a resolved plan gets besides its brief."""
+def list_inputs(spec: RunSpec, task: Task) -> list[str]:
+    """Return a line for each thing that a task of a resolved spec gets besides its brief."""
     lines = [
-        plan.workspace and f"a copy of {plan.workspace}",
+        spec.workspace and f"a copy of {spec.workspace}",
         task.history and "its git history",
+        task.memory and "its profile's memory and skills",
         task.network == "profile" and "the network of its profile",
         isinstance(task.network, tuple) and task.network and f"a network to {', '.join(task.network)}",
         *(f"the answer and changes of task {name}" for name in task.needs),
         *(f"the skill {name}" for name in task.skills or ()),
         *(f"the MCP server {name}" for name in task.mcp or ()),
-        *(f"{source}, read-only at {at}" for at, source in plan.mounts_of(task).items()),
+        *(f"{source}, read-only at {at}" for at, source in spec.mounts_of(task).items()),
     ]
     return [escaped(line) for line in lines if line]
 
@@ -118,9 +122,9 @@ def pack_skills(archive: IO[bytes], profile: Profile, names: Collection[str]) ->
 class _Resolver:
     """Checks the names in one profile's tasks. Each name is looked up once."""
 
-    def __init__(self, machine: Machine, plan: RunPlan, profile: Profile) -> None:
-        self._machine, self._plan, self._profile = machine, plan, profile
-        self._is_borrowed = plan.caller not in (None, profile.name)
+    def __init__(self, machine: Machine, spec: RunSpec, profile: Profile) -> None:
+        self._machine, self._spec, self._profile = machine, spec, profile
+        self._is_borrowed = spec.caller not in (None, profile.name)
         self._finders = {"skills": self._skill, "mcp": self._server, "mounts": self._mount}
         self._found: dict[tuple[str, str], str | HermesError] = {}
         self.sources: dict[str, str] = {}
@@ -146,6 +150,11 @@ class _Resolver:
         """Return the task's `network`, or else the machine's default, so that its brief can name it."""
         settings = self._machine.settings
         network = settings.subagents.network if task.network is None else task.network
+        if self._spec.caller and not self._is_within(network, settings.subagents.network):
+            problems.append(
+                f"task '{task.id}': network: that is more than the user gives a subagent. "
+                "Leave it out, or ask the user to widen `network` under [subagents] in settings.toml"
+            )
         services = self._profile.config.network.over(settings.network).services
         known = [INTERNET, *PRESETS, *map(str.lower, services)]
         problems += [
@@ -156,17 +165,28 @@ class _Resolver:
         ]
         return network
 
+    def _is_within(self, network: str | tuple[str, ...], given: str | tuple[str, ...]) -> bool:
+        """Tell whether a network reaches no more than the `given` one. Only the user may widen that."""
+        if network in ("model", (), given):
+            return True
+        if given == "profile":
+            own = self._profile.config.network.over(self._machine.settings.network)
+            given = (*own.hosts, *map(str.lower, own.services))
+        are_lists = isinstance(network, tuple) and isinstance(given, tuple)
+        return are_lists and {*allowed_hosts(tuple(network))} <= {*allowed_hosts(tuple(given))}
+
     @cached_property
     def _defaults(self) -> dict[str, object]:
         """The profile's default inputs that exist. Another profile's caller gets no MCP server or mount."""
-        wanted, plan = self._profile.config.delegation, self._plan
+        wanted, spec = self._profile.config.delegation, self._spec
         defaults: dict[str, object] = {}
+        tasks = [task for task in spec.tasks_and_reviews if task.profile == self._profile.name]
         for key in ("skills",) if self._is_borrowed else self._finders:
-            if any(task.profile == self._profile.name and getattr(task, key) is None for task in plan.tasks):
+            if any(getattr(task, key) is None for task in tasks):
                 defaults[key] = _met([self._default(key, name) for name in getattr(wanted, key)]) or None
-        if wanted.history and plan.workspace:
+        if wanted.history and spec.workspace:
             with suppress(HermesError):  # a folder with no history lacks nothing
-                require_history(self._machine.store, Path(plan.workspace))
+                require_history(self._machine.store, Path(spec.workspace))
                 defaults["history"] = True
         return defaults
 
@@ -204,7 +224,7 @@ class _Resolver:
         One of the profile's own mounts stays at its usual path, unless that path is reserved.
         """
         own = self._own_mount(name)
-        if self._plan.caller and not own:  # the name is not repeated, since it may hold the host's paths
+        if self._spec.caller and not own:  # the name is not repeated, since it may hold the host's paths
             raise NotFound(f"you may name only your own mounts: {listed(self._mount_points) or 'none'}")
         source = os.path.realpath(own.source if own else name)
         if not own and not Path(source).is_dir():

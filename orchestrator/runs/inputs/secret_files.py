@@ -4,9 +4,9 @@ A file is one if it holds a credential, or if git stores it encrypted. A name su
 only for a file that git does not track. For a tracked one, it makes the look at the content stricter.
 """
 
-import codecs
 import fnmatch
 import io
+import json
 import os
 import re
 import tempfile
@@ -153,8 +153,7 @@ def filtered_files(
 
 
 def _text_of(content: bytes) -> str:
-    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return re.sub(r"\r\n?", "\n", content.decode("utf-16" if is_wide else "utf-8-sig", "replace"))
+    return re.sub(r"\r\n?", "\n", content.decode(json.detect_encoding(content), "replace"))
 
 
 def _is_for_credentials(path: str) -> bool:

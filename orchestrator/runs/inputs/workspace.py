@@ -18,13 +18,15 @@ from orchestrator.files.tar import END_OF_ARCHIVE, archive_of, encoded
 from orchestrator.files.text import escaped, listed
 from orchestrator.files.untrusted import Entry
 from orchestrator.runs import stored
+from orchestrator.runs.brief import asked_for
 from orchestrator.runs.commit_message import recent_subjects
-from orchestrator.runs.folder import WORKSPACE, Run, TaskFiles
+from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.history import pack_history, require_history
 from orchestrator.runs.inputs.ignores import Ignores
 from orchestrator.runs.inputs.secret_files import READ_BYTES, is_secret_file, is_secret_folder
-from orchestrator.runs.plan import RunPlan, Task, asked_for
+from orchestrator.runs.results import WORKSPACE, TaskFiles
 from orchestrator.runs.sandbox import SCRATCH, Sandbox
+from orchestrator.runs.spec import RunSpec, Task
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -41,43 +43,43 @@ _HISTORY = ".git.tar"
 _SUBJECTS = ".subjects"
 
 
-def check_history(store: Store, plan: RunPlan) -> None:
-    """Refuse a plan that asks for a history that cannot be copied."""
-    if any(task.history for task in plan.tasks):
-        require_history(store, Path(plan.workspace) if plan.workspace else None)
+def check_history(store: Store, spec: RunSpec) -> None:
+    """Refuse a spec that asks for a history that cannot be copied."""
+    if any(task.history for task in spec.tasks_and_reviews):
+        require_history(store, Path(spec.workspace) if spec.workspace else None)
 
 
-def check_workspace_size(store: Store, plan: RunPlan) -> None:
+def check_workspace_size(store: Store, spec: RunSpec) -> None:
     """Refuse a workspace that `freeze_workspace` would find too large. Nothing is written."""
-    if plan.workspace:
-        Workspace(store, Path(plan.workspace), mounted_in_workspace(store, plan.caller)).check_size()
+    if spec.workspace:
+        Workspace(store, Path(spec.workspace), mounted_in_workspace(store, spec.caller)).check_size()
 
 
-def freeze_workspace(store: Store, plan: RunPlan, run: Run) -> None:
+def freeze_workspace(store: Store, spec: RunSpec, run: Run) -> None:
     """Save the workspace, as it is now, in a new run's folder."""
-    freeze_for(store, plan, run.folder / WORKSPACE, {task: run.files(task) for task in plan.tasks})
-    share_copy(store, run.folder / WORKSPACE, [run.files(task) for task in plan.tasks])
+    freeze_for(store, spec, run.folder / WORKSPACE, {task: run.files(task) for task in spec.tasks})
+    share_copy(store, run.folder / WORKSPACE, [run.files(task) for task in spec.tasks])
 
 
-def freeze_for(store: Store, plan: RunPlan, copy: Path, tasks: Mapping[Task, TaskFiles]) -> None:
+def freeze_for(store: Store, spec: RunSpec, copy: Path, tasks: Mapping[Task, TaskFiles]) -> None:
     """Save the workspace as the archive `copy`, with its ignore rules, subjects and any history beside it.
 
     Files that a task names and the copy leaves out, such as secrets, go into that task's folder.
     """
     with copy.open("wb", buffering=2**20) as archive:
-        if plan.workspace is None:
+        if spec.workspace is None:
             pack(archive, ())
             return
-        folder = Path(plan.workspace)
-        workspace = Workspace(store, folder, mounted_in_workspace(store, plan.caller))
+        folder = Path(spec.workspace)
+        workspace = Workspace(store, folder, mounted_in_workspace(store, spec.caller))
         workspace.pack(archive)
     copy.with_suffix(_RULES).write_text(workspace.outer_rules)
-    if tasks and (subjects := recent_subjects(store, plan.workspace)) is not None:
+    if tasks and (subjects := recent_subjects(store, spec.workspace)) is not None:
         copy.with_suffix(_SUBJECTS).write_text(json.dumps(subjects))
-    if any(task.history for task in tasks):
+    if any(task.history for task in (*tasks, *(spec.reviews or ()))):
         pack_history(require_history(store, folder), workspace.outer_rules, copy.with_suffix(_HISTORY))
     for task, files in tasks.items():
-        if names := workspace.withheld(asked_for(plan, task)):
+        if names := workspace.withheld(asked_for(spec, task)):
             make_private_folder(files.folder)
             with files.named.open("wb") as archive:
                 workspace.pack_named(archive, names)

@@ -18,9 +18,10 @@ from orchestrator.git.files import LINK, PLAIN, PROGRAM, Blob, Files, only, read
 from orchestrator.git.patch import read_patch
 from orchestrator.git.run import rows_of, try_git
 from orchestrator.runs import stored
-from orchestrator.runs.folder import Run, TaskFiles
+from orchestrator.runs.folder import Run
 from orchestrator.runs.landing.merging import Change, Merger, TaskChange, Unmerged
-from orchestrator.runs.plan import Task
+from orchestrator.runs.results import TaskFiles
+from orchestrator.runs.spec import Task
 
 
 class _Version(NamedTuple):
@@ -51,7 +52,7 @@ class Patches:
         The patch is applied to the run's copy of the workspace, or failing that to the files in `folder`.
         """
         versions, present, own = self._versions(task.id), self._run.result(task).version, self.paths(task)
-        needed = [next(reversed(self._versions(one.id).values())) for one in self._run.plan.ancestors(task)]
+        needed = [next(reversed(self._versions(one.id).values())) for one in self._run.spec.ancestors(task)]
         named = [one.named for one in (*needed, versions[present]) if one.named]
         wanted, below = set(own), list[_Version]()
         for earlier in reversed(needed):

@@ -21,7 +21,7 @@ from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.history import pack_history, require_history
 from orchestrator.runs.landing.copies import Overlay, pack_copy
 from orchestrator.runs.landing.sites import Site
-from orchestrator.runs.plan import Task
+from orchestrator.runs.spec import Task
 from orchestrator.runs.transcript import Log, secrets_in_env_files, tail
 
 log = logging.getLogger(__name__)
@@ -83,7 +83,7 @@ class Containers:
 
     @cached_property
     def _named_secrets(self) -> list[str]:
-        archives = filter(Path.exists, (self.run.files(task).named for task in self.run.plan.tasks))
+        archives = filter(Path.exists, (self.run.files(task).named for task in self.run.spec.tasks))
         return [secret for archive in archives for secret in secrets_in_env_files(archive)]
 
     def _began_with(self, task: Task) -> Iterator[str]:

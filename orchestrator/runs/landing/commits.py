@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.files.text import listed
-from orchestrator.runs.folder import Run, TaskFiles
+from orchestrator.runs.folder import Run
 from orchestrator.runs.landing.branches import WITHOUT_COMMITS
 from orchestrator.runs.landing.filters import Cleaner
 from orchestrator.runs.landing.landed import trailer
@@ -25,7 +25,8 @@ from orchestrator.runs.landing.merging import (
     merge_in_turn,
 )
 from orchestrator.runs.landing.repository import Repository
-from orchestrator.runs.plan import Task
+from orchestrator.runs.results import TaskFiles
+from orchestrator.runs.spec import Task
 
 _WIDTH = 72
 _MAX_BODY = 4000

@@ -31,7 +31,7 @@ class Clash:
     ) -> Conflict:
         """The two flags say which of the ways that cost nothing would work."""
         name, run = conflict.task, self.run
-        lineage = {name, *(task.id for task in run.plan.ancestors(run.task(name)))}
+        lineage = {name, *(task.id for task in run.spec.ancestors(run.task(name)))}
         rivals = [
             f"'{change.task.id}' (on {listed(shared)})"
             for change in self.changes
@@ -59,9 +59,6 @@ class Clash:
             yield f"To get a branch that you can rebase or merge: {self._command(tasks, based)}"
 
     def _paid_way(self, name: str) -> Iterator[str]:
-        if self.run.plan.pairing:
-            yield "Or undo those changes, or start a new pair."
-            return
         fitting, rounds = self._rounds()
         rounds, options = rounds or [[name]], self.options
         steps = [self._command(fitting, options)] if fitting else []
@@ -86,7 +83,7 @@ class Clash:
         files, fitting = self.files, []
         rounds: list[list[TaskChange]] = []
         for change in self.changes:
-            needed = {task.id for task in self.run.plan.ancestors(change.task)}
+            needed = {task.id for task in self.run.spec.ancestors(change.task)}
             after = [
                 number
                 for number, group in enumerate(rounds, 1)

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from orchestrator.errors import NotFound, Unsupported
 from orchestrator.git.files import LINK, PROGRAM, SUBMODULE, Files, folders_above, moved, only
 from orchestrator.runs import stored
-from orchestrator.runs.folder import WORKSPACE, Run
+from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.checkout import Checkout, trusted_checkout
 from orchestrator.runs.inputs.history import pack_history
 from orchestrator.runs.inputs.secret_files import secrets_among
@@ -24,6 +24,7 @@ from orchestrator.runs.inputs.workspace import Workspace
 from orchestrator.runs.landing.filters import checked_out
 from orchestrator.runs.landing.merging import Change
 from orchestrator.runs.landing.repository import Repository
+from orchestrator.runs.results import WORKSPACE
 from orchestrator.store.store import Store
 
 _COMMIT = ".commit"

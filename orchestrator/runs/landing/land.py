@@ -9,14 +9,14 @@ import logging
 import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.errors import Conflict, HermesError, NotFound, Unsupported, command
 from orchestrator.files import locks
 from orchestrator.files.text import escaped, listed
 from orchestrator.machine import Machine
-from orchestrator.runs.folder import Run, find_run, require_ended, run_locked
+from orchestrator.runs.folder import Run, require_ended, run_locked
 from orchestrator.runs.inputs.checkout import checkout_root, trusted_checkout
 from orchestrator.runs.landing.branches import WITHOUT_COMMITS
 from orchestrator.runs.landing.changes import Patches
@@ -42,7 +42,7 @@ def land(
             stack.enter_context(run_locked(machine.store, run))
         scratch = stack.enter_context(machine.store.staging()).resolve()
         patches = Patches(run, scratch)
-        delegated = choose_tasks(run, options.tasks, ())[0] if run.plan.caller else ()
+        delegated = choose_tasks(run, options.tasks, ())[0] if run.spec.caller else ()
         site = choose_site(machine, run, options.to, {task.id: patches.paths(task) for task in delegated})
         if checkout := trusted_checkout(machine.store, site.folder):
             checkout = replace(checkout, settings=tuple((git_settings or {}).items()))
@@ -105,12 +105,3 @@ def _refusal(error: HermesError, run: Run, options: LandOptions, earlier: Journa
     advice = f"Changed since then: {listed(edited)}. Move those out of the folder, and apply again."
     refusal = type(error)(error.what, error.detail, f"{error.fix}\n{advice}" if edited else error.fix)
     return refusal.within("an earlier apply was interrupted, and nothing more was applied")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ApplyRequest(LandOptions):
-    run: str
-
-
-def apply_patches(machine: Machine, request: ApplyRequest) -> LandResult:
-    return land(machine, find_run(machine.store, request.run), request)

@@ -46,14 +46,16 @@ def committed_versions(checkout: Checkout, run: Run, history: str | None) -> dic
         return {}
     since, trailers = f"--since={run.created - timedelta(days=1):%F}", f"--format=%(trailers:key={_TRAILER})"
     values = checkout.ask("log", "--no-show-signature", "--reverse", since, trailers, history, "--")
-    return {task: int(version) for task, version in re.findall(rf"{run.id} (\S+) v(\d+)", values)}
+    return run.by_owner(
+        {task: int(version) for task, version in re.findall(rf"{run.id} (\S+) v(\d+)", values)}
+    )
 
 
 def applied_versions(run: Run, record: str = RECORD) -> dict[str, dict[str, int]]:
     """Return, for each folder, the version of each task that landed in its files."""
     saved = json.loads(file.read_bytes()) if (file := run.folder / record).exists() else {"folders": {}}
     return {
-        folder: {name: saved.get("versions", {}).get(folder, {}).get(name, 1) for name in names}
+        folder: run.by_owner({name: saved.get("versions", {}).get(folder, {}).get(name, 1) for name in names})
         for folder, names in saved["folders"].items()
     }
 

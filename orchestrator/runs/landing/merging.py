@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeVar
 from orchestrator.git.files import LINK, Blob, Files, folders_above, moved, only
 from orchestrator.git.run import joined, rows_of, try_git
 from orchestrator.runs.landing.repository import Repository
-from orchestrator.runs.plan import Task
+from orchestrator.runs.spec import Task
 
 _MARKER_SIZE = "7"
 _MOST_CONFLICTS = 127

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from orchestrator.errors import Conflict, HermesError, UsageError, command
 from orchestrator.files.text import escaped, listed
-from orchestrator.runs import pair
 from orchestrator.runs.folder import Run
-from orchestrator.runs.plan import Task
+from orchestrator.runs.spec import PAIR_TASK, Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,23 +65,26 @@ def choose_tasks(run: Run, only: Sequence[str], landed: Collection[str]) -> tupl
     """Return the tasks to land, in order, and the ids of those left out because they did not succeed.
 
     The tasks in `only` bring those that they need. Of attempts just one may land, and a pair's work must
-    be approved or named.
+    be approved or named. Of a lone task, an earlier round may be named.
     """
-    with_patch = [task for task in run.plan.in_order() if _has_patch(run, task)]
-    if run.plan.attempts:
+    if (
+        len(run.spec.tasks) == len(only) == 1
+        and run.files(only[0]) in run.files(run.spec.tasks[0]).versions()
+    ):
+        return [task for task in [run.task(only[0])] if _has_patch(run, task)], []
+    only = [run.latest(name).id for name in only]
+    with_patch = [task for task in run.spec.in_order() if _has_patch(run, task)]
+    if run.spec.attempts:
         attempt = _one_attempt(run, only, landed)
         return [task for task in with_patch if task == attempt], []
     if only:
-        wanted = {*only, *(earlier.id for name in only for earlier in run.plan.ancestors(run.task(name)))}
+        wanted = {*only, *(earlier.id for name in only for earlier in run.spec.ancestors(run.task(name)))}
         return [task for task in with_patch if task.id in wanted], []
-    if run.plan.pairing:
-        last = next(iter(pair.rounds(run)[-1:]), None)
-        if last is None or not last.approved:
-            anyway = command(f"runs apply {run.id} {last.code.id if last else 'code-1'}")
-            raise HermesError(
-                f"the work of run {run.id} was not approved", fix=f"To apply it all the same: {anyway}"
-            )
-        return [task for task in with_patch if task == last.code], []
+    if run.spec.is_pair and run.result(PAIR_TASK).status != "succeeded":
+        anyway = command(f"runs apply {run.id} {PAIR_TASK}")
+        raise HermesError(
+            f"the work of run {run.id} was not approved", fix=f"To apply it all the same: {anyway}"
+        )
     failed = [task.id for task in with_patch if run.result(task).status != "succeeded"]
     return [task for task in with_patch if task.id not in failed], failed
 
@@ -104,10 +106,10 @@ def _has_patch(run: Run, task: Task) -> bool:
 
 
 def _one_attempt(run: Run, only: Sequence[str], landed: Collection[str]) -> Task:
-    passed = [task.id for task in run.plan.tasks if run.result(task).status == "succeeded"]
+    passed = [task.id for task in run.spec.tasks if run.result(task).status == "succeeded"]
     names = list(dict.fromkeys(only)) or [name for name in passed if name in landed] or passed
     if len(names) != 1:
-        example = (names or [run.plan.tasks[0].id])[0]
+        example = (names or [run.spec.tasks[0].id])[0]
         count = f"{len(names)} were named" if only else f"{len(names) or 'none'} passed"
         raise (UsageError if only else HermesError)(
             f"only one attempt of run {run.id} can land, and {count}",
@@ -120,6 +122,3 @@ def _one_attempt(run: Run, only: Sequence[str], landed: Collection[str]) -> Task
             fix="Undo that first, and then add --again.",
         )
     return attempt
-
-
-ApplyOptions = LandOptions

@@ -32,10 +32,10 @@ class Site(NamedTuple):
 
 def sites_of(store: Store, run: Run) -> list[Site]:
     """Return a run's workspace and the folders that are mounted in it, outermost first."""
-    if run.plan.workspace is None:
+    if run.spec.workspace is None:
         return []
-    mounted = mounted_in_workspace(store, run.plan.caller) if run.plan.caller else {}
-    return [Site(Path(run.plan.workspace)), *(Site(mounted[at], f"{at}/") for at in sorted(mounted))]
+    mounted = mounted_in_workspace(store, run.spec.caller) if run.spec.caller else {}
+    return [Site(Path(run.spec.workspace)), *(Site(mounted[at], f"{at}/") for at in sorted(mounted))]
 
 
 def read_sites(sites: list[Site], paths: Iterable[str]) -> dict[str, Blob]:
@@ -60,7 +60,7 @@ def choose_site(machine: Machine, run: Run, to: Path | None, touched: Mapping[st
         raise Unsupported(
             "the patches change more than one folder, and a landing is in one",
             "\n".join(f"{escaped(site.folder)}: {', '.join(names)}" for site, names in tasks_by_site.items()),
-            f"Name the tasks of one folder at a time. Or ask '{run.plan.caller}' to apply them.",
+            f"Name the tasks of one folder at a time. Or ask '{run.spec.caller}' to apply them.",
         )
     site = next(iter(tasks_by_site), sites[0])
     folder = (to if to and to.resolve() != sites[0].folder.resolve() else site.folder).resolve()

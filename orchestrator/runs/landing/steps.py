@@ -54,7 +54,7 @@ from orchestrator.runs.landing.options import LandOptions, choose_tasks, require
 from orchestrator.runs.landing.repository import Repository
 from orchestrator.runs.landing.sites import Site
 from orchestrator.runs.landing.swapping import Found, Journal, clean_up, require_links_inside, swapped_in
-from orchestrator.runs.plan import Task
+from orchestrator.runs.spec import Task
 
 log = logging.getLogger(__name__)
 
@@ -179,7 +179,7 @@ class InFiles:
         if not (self.options.check and self._tasks):
             return []
         names = {*landed, *(task.id for task in self._tasks)}
-        tasks = [task for task in self.run.plan.in_order() if task.id in names]
+        tasks = [task for task in self.run.spec.in_order() if task.id in names]
         return check_together(self.containers, tasks, self.site, overlay(), history or "HEAD")
 
     def _publish_files(self, on_disk: Change) -> None:

@@ -1,8 +1,9 @@
 """The area New work: a form for one task or several, then their briefs, and only then the start."""
 
 import logging
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import fields, replace
+from dataclasses import replace
 from http import HTTPStatus
 from itertools import count, zip_longest
 
@@ -11,26 +12,25 @@ from werkzeug.wrappers import Response
 
 from orchestrator.errors import HermesError
 from orchestrator.progress import reporting_to
-from orchestrator.runs import new_work
-from orchestrator.runs.new_work import TypedTask, TypedWork
-from orchestrator.runs.submit import fan_out
+from orchestrator.runs import submit
+from orchestrator.runs.new_work import FORM_KEYS, RUN_FIELDS, TypedWork, known_folders, spec_of
 from orchestrator.store.store import choose_profile
 from orchestrator.web.console.actions import Action, Link, find_action, start_action
 from orchestrator.web.console.context import current_machine, named_folders, redact
-from orchestrator.web.console.runs import linking, outcome
+from orchestrator.web.console.runs import followed
 
 blueprint = Blueprint("new_work", __name__, url_prefix="/new")
 
-_SHARED = [field.name for field in fields(TypedWork) if field.name != "tasks"]
-_OF_A_TASK = [field.name for field in fields(TypedTask)]
+_SHARED = [key for key in FORM_KEYS if key.is_shared]
+_OF_A_TASK = [key for key in FORM_KEYS if not key.is_shared]
 
 
 @blueprint.get("")
 def index() -> str:
-    work = TypedWork(folder=request.args.get("folder", ""))
+    shared = {"folder": request.args.get("folder", "")}
     with suppress(HermesError):
-        work = replace(work, profile=choose_profile(current_machine().store).name)
-    return _form(work)
+        shared["profile"] = choose_profile(current_machine().store).name
+    return _form(TypedWork(shared))
 
 
 @blueprint.get("/again/<action>")
@@ -46,9 +46,9 @@ def edit() -> str:
     work, removed = _typed(), request.form.get("remove", type=int)
     tasks = [task for number, task in enumerate(work.tasks) if number != removed]
     if "add" in request.form or not tasks:
-        taken = {task.id or f"task-{number}" for number, task in enumerate(tasks, 1)}
+        taken = {task["id"] or f"task-{number}" for number, task in enumerate(tasks, 1)}
         names = (f"task-{number}" for number in count(len(tasks) + 1))
-        tasks.append(TypedTask(id=next(name for name in names if name not in taken)))
+        tasks.append({"id": next(name for name in names if name not in taken)})
     return _form(replace(work, tasks=tasks))
 
 
@@ -57,7 +57,9 @@ def preview() -> str | tuple[str, int]:
     work, records = _typed(), list[logging.LogRecord]()
     try:
         with reporting_to(records.append):
-            previewed = new_work.preview_work(current_machine(), named_folders(), work)
+            previewed = submit.preview(
+                current_machine(), spec_of(current_machine().store, named_folders(), work)
+            )
     except HermesError as error:
         return _form(work, error), HTTPStatus.BAD_REQUEST
     warnings = [record.getMessage() for record in records if record.levelno >= logging.WARNING]
@@ -73,8 +75,8 @@ def start() -> Response:
 
     def run(action: Action) -> str:
         try:
-            wanted = new_work.request_for(current_machine().store, named_folders(), work)
-            return outcome(fan_out(current_machine(), wanted, linking(action)))
+            spec = spec_of(current_machine().store, named_folders(), work)
+            return followed(action, submit.submit(current_machine(), spec), is_new=True)
         except HermesError:
             if action.link is None:  # no run was made, so nothing else has what was typed
                 action.typed, action.link = (
@@ -83,15 +85,22 @@ def start() -> Response:
                 )
             raise
 
-    goal = " ".join(redact(work.tasks[0].goal).split()) if work.tasks else ""
+    goal = " ".join(redact(work.tasks[0]["goal"]).split()) if work.tasks else ""
     return start_action(f"New work: {goal[:60]}", run)
 
 
 def _form(work: TypedWork, error: HermesError | None = None) -> str:
     store = current_machine().store
-    folders = list(map(str, new_work.known_folders(store, named_folders())))
+    folders = list(map(str, known_folders(store, named_folders())))
+    work = TypedWork(defaultdict(str, work.shared), [defaultdict(str, task) for task in work.tasks])
     return render_template(
-        "new_work/form.html", work=work, error=error, folders=folders, profiles=store.names()
+        "new_work/form.html",
+        work=work,
+        error=error,
+        folders=folders,
+        profiles=store.names(),
+        shared_keys=_SHARED,
+        task_keys=_OF_A_TASK,
     )
 
 
@@ -101,6 +110,7 @@ def _typed() -> TypedWork:
     def values(name: str) -> list[str]:
         return [text.replace("\r\n", "\n") for text in request.form.getlist(name)]
 
-    rows = zip_longest(*(values(f"task.{name}") for name in _OF_A_TASK), fillvalue="")
-    tasks = [TypedTask(**dict(zip(_OF_A_TASK, row, strict=True))) for row in rows]
-    return TypedWork(tasks=tasks, **{name: "".join(values(name)) for name in _SHARED})
+    names = [key.name for key in _OF_A_TASK]
+    rows = zip_longest(*(values(f"task.{name}") for name in names), fillvalue="")
+    shared = {name: "".join(values(name)) for name in (*RUN_FIELDS, *(key.name for key in _SHARED))}
+    return TypedWork(shared, [dict(zip(names, row, strict=True)) for row in rows])

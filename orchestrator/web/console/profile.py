@@ -17,8 +17,9 @@ from orchestrator.knowledge.memory import ADVICE
 from orchestrator.knowledge.skills_and_jobs import list_jobs, list_skills
 from orchestrator.operations.usage import spend_by_day_and_model
 from orchestrator.roster.show import show_profile
-from orchestrator.snapshots.manage import create_snapshots, list_snapshots
+from orchestrator.snapshots.manage import list_snapshots
 from orchestrator.snapshots.snapshot import Snapshot
+from orchestrator.snapshots.take import create_snapshots
 from orchestrator.store.selection import Selection
 from orchestrator.transfer.restore import restore_snapshot
 from orchestrator.web.console.actions import Action, Link, start_action

@@ -14,12 +14,14 @@ from werkzeug.wrappers import Response
 
 from orchestrator.errors import HermesError
 from orchestrator.files.text import plain
-from orchestrator.runs import commenting as comments
-from orchestrator.runs import follow_up
-from orchestrator.runs.opening import OpenTask, TaskRequest, open_task
-from orchestrator.runs.reading.comments import Comment
-from orchestrator.runs.reading.excerpts import Excerpt, excerpt_after, excerpt_before
-from orchestrator.runs.reading.hunks import Line
+from orchestrator.git.patch import Line
+from orchestrator.runs import control
+from orchestrator.runs.comments import Comment
+from orchestrator.runs.excerpts import Excerpt, excerpt_after, excerpt_before
+from orchestrator.runs.folder import find_run
+from orchestrator.runs.review import OpenTask, TaskRequest, open_task
+from orchestrator.runs.submit import continue_task, retry_tasks
+from orchestrator.runs.watch import follow
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, redact
 from orchestrator.web.console.highlight import highlighted
@@ -87,26 +89,27 @@ def more_log(run: str, task: str, log: str) -> Response | str:
 
 @blueprint.post("/comments")
 def add_comment(run: str, task: str) -> str:
-    review = comments.add_comment(_open(run, task), _count("file"), _count("row"), _typed("text"))
+    review = _open(run, task).add_comment(_count("file"), _count("row"), _typed("text"))
     return _render("review/commented.html", _open(run, task), added=review.comments[-1])
 
 
 @blueprint.post("/comments/<comment>/remove")
 def remove_comment(run: str, task: str, comment: str) -> str:
-    comments.remove_comment(_open(run, task), comment)
+    _open(run, task).remove_comment(comment)
     return _render("review/commented.html", _open(run, task), removed=comment)
 
 
 @blueprint.post("/continue")
 def continue_(run: str, task: str) -> Response:
-    wanted = comments.finish_review(_open(run, task), _typed("message"))
-    return start_action(f"Follow-up to {task}", partial(_follow_up, wanted), then=_page(run, task))
+    message = _open(run, task).finish_review(_typed("message"))
+    return start_action(
+        f"Follow-up to {task}", partial(_follow_up, run, task, message), then=_page(run, task)
+    )
 
 
 @blueprint.post("/retry")
 def retry(run: str, task: str) -> Response:
-    wanted = follow_up.FollowUpRequest(run=run, task=task)
-    return start_action(f"Retry {task}", partial(_follow_up, wanted), then=_page(run, task))
+    return start_action(f"Retry {task}", partial(_follow_up, run, task, None), then=_page(run, task))
 
 
 @blueprint.post("/steer")
@@ -115,8 +118,8 @@ def steer(run: str, task: str) -> Response:
 
     def work(action: Action) -> str:
         action.steps.append(f"Sending: {message}")  # so that it can be copied after a refusal
-        steered = follow_up.steer_task(current_machine().store, run, task, message)
-        return "It got the message." if steered.delivered else "It gets the message after its present step."
+        has_it = control.steer(find_run(current_machine().store, run), task, message)
+        return "It got the message." if has_it else "It gets the message after its present step."
 
     return start_action(f"Steer {task}", work, then=_page(run, task))
 
@@ -124,8 +127,8 @@ def steer(run: str, task: str) -> Response:
 @blueprint.post("/cancel")
 def cancel(run: str, task: str) -> Response:
     def work(_: Action) -> str:
-        cancelled = follow_up.cancel_run(current_machine().store, run, task)
-        return "It has stopped. What it wrote is kept." if cancelled.was_running else "It had ended."
+        was_running = control.cancel(find_run(current_machine().store, run), task)
+        return "It has stopped. What it wrote is kept." if was_running else "It had ended."
 
     return start_action(f"Cancel {task}", work, then=_page(run, task))
 
@@ -202,10 +205,12 @@ def _excerpt(opened: OpenTask, log: str) -> Excerpt:
     return excerpt_before(path, _count("before") if "before" in request.args else None, opened.owner.mask)
 
 
-def _follow_up(wanted: follow_up.FollowUpRequest, action: Action) -> str:
-    action.link = Link("Open the task", _page(wanted.run, wanted.task))
-    report = follow_up.follow_up(current_machine(), wanted)
-    result = next(task.result for task in report.tasks if task.id == wanted.task)
+def _follow_up(run: str, task: str, message: str | None, action: Action) -> str:
+    action.link, machine = Link("Open the task", _page(run, task)), current_machine()
+    started = (
+        retry_tasks(machine, run, [task]) if message is None else continue_task(machine, run, task, message)
+    )
+    result = next(one.result for one in follow(machine.store, started).tasks if one.id == task)
     if result.status != "succeeded":
         raise HermesError(f"it ended as {result.status}", result.reason, "Open the task to go on.")
     return f"Version {result.version} succeeded."

@@ -1,8 +1,6 @@
 """The area Runs: the slots, the list of runs, and one run with its timeline and its landing."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from http import HTTPStatus
 
 from flask import Blueprint, render_template, request, url_for
@@ -12,13 +10,12 @@ from orchestrator import units
 from orchestrator.errors import HermesError, command
 from orchestrator.files.text import listed, plain, visible
 from orchestrator.relay.budgets import in_dollars
-from orchestrator.runs import activity, follow_up, new_work
-from orchestrator.runs import submit as runs
-from orchestrator.runs.folder import Run
-from orchestrator.runs.landing.in_files import Applied
-from orchestrator.runs.landing.land import ApplyRequest
-from orchestrator.runs.opening import OpenRun, open_run
-from orchestrator.runs.report import RunReport
+from orchestrator.runs import activity, control, new_work, submit
+from orchestrator.runs.folder import Run, find_run
+from orchestrator.runs.landing.options import LandOptions
+from orchestrator.runs.landing.steps import LandResult
+from orchestrator.runs.review import OpenRun, open_run
+from orchestrator.runs.watch import follow
 from orchestrator.web.console.actions import Action, Link, start_action
 from orchestrator.web.console.context import current_machine, named_folders, redact
 from orchestrator.web.console.timeline import draw_timeline
@@ -56,7 +53,7 @@ def index() -> str:
 @blueprint.get("/<run>")
 def show(run: str) -> str:
     opened, page = open_run(current_machine().store, run, redact), page_number()
-    tasks = [task for task in opened.run.plan.in_order() if task.id in opened.results]
+    tasks = opened.run.spec.in_order()
     shown = tasks[(page - 1) * _TASKS_ON_A_PAGE : page * _TASKS_ON_A_PAGE]
     return render_template(
         "runs/show.html",
@@ -79,8 +76,8 @@ def news(run: str) -> Response:
 @blueprint.post("/<run>/cancel")
 def cancel(run: str) -> Response:
     def work(_: Action) -> str:
-        cancelled = follow_up.cancel_run(current_machine().store, run)
-        return "It has stopped. What was written is kept." if cancelled.was_running else "It had ended."
+        was_running = control.cancel(find_run(current_machine().store, run))
+        return "It has stopped. What was written is kept." if was_running else "It had ended."
 
     return start_action(f"Cancel run {run}", work, then=url_for(".show", run=run))
 
@@ -88,8 +85,8 @@ def cancel(run: str) -> Response:
 @blueprint.post("/<run>/resume")
 def resume(run: str) -> Response:
     def work(action: Action) -> str:
-        wanted = runs.ResumeRequest(run=run, retry_failed="failed" in request.form)
-        return outcome(runs.resume_run(current_machine(), wanted, linking(action)))
+        failed, rounds = "failed" in request.form, 1 if "round" in request.form else None
+        return followed(action, submit.resume(current_machine(), run, failed=failed, rounds=rounds))
 
     return start_action(f"Resume run {run}", work, then=url_for(".show", run=run))
 
@@ -97,8 +94,7 @@ def resume(run: str) -> Response:
 @blueprint.post("/<run>/land")
 def land(run: str) -> Response:
     form, where = request.form, request.form.get("where", "branch")
-    wanted = ApplyRequest(
-        run=run,
+    wanted = LandOptions(
         tasks=tuple(form.getlist("task")),
         branch=None if where in ("commit", "files") else form.get("branch", "").strip(),
         commit=where == "commit",
@@ -107,7 +103,7 @@ def land(run: str) -> Response:
     )
 
     def work(_: Action) -> str:
-        return _landed(new_work.land_chosen(current_machine(), named_folders(), wanted), wanted)
+        return _landed(new_work.land_chosen(current_machine(), named_folders(), run, wanted), run, wanted)
 
     # The form comes back as it was, for the step after a trial or a refusal.
     typed = {"where": where, "branch": wanted.branch, "check": form.get("check"), "page": form.get("page")}
@@ -119,19 +115,10 @@ def page_number() -> int:
     return max(1, request.args.get("page", 1, int))
 
 
-def linking(action: Action) -> runs.Observer:
-    """Return an observer that links an action to its run, as soon as there is one."""
-
-    @contextmanager
-    def observe(run: Run) -> Iterator[None]:
-        action.link = Link("Open the run", url_for("runs.show", run=run.id))
-        yield
-
-    return observe
-
-
-def outcome(report: RunReport) -> str:
-    """Return a line on a run that succeeded. For any other, raise an error, so that its action fails."""
+def followed(action: Action, run: Run, *, is_new: bool = False) -> str:
+    """Link an action to its run, and wait for that. Return a line if it succeeds, or else fail the action."""
+    action.link = Link("Open the run", url_for("runs.show", run=run.id))
+    report = follow(current_machine().store, run, is_new=is_new)
     summary = report.summary
     said = report.pair.reason if report.pair else f"{summary.succeeded} of {summary.total} succeeded"
     if summary.status == "succeeded":
@@ -150,7 +137,7 @@ def _state(opened: OpenRun) -> str:
     return f"{summary.status}-{summary.total_tokens}-{len(opened.report.applied)}"
 
 
-def _landed(applied: Applied, wanted: ApplyRequest) -> str:
+def _landed(applied: LandResult, run: str, wanted: LandOptions) -> str:
     lines = [f"The checks of {listed(applied.checked)} pass together."] if applied.checked else []
     if applied.commits:
         place = f"the new branch {applied.branch}" if applied.is_new_branch else applied.branch
@@ -164,6 +151,6 @@ def _landed(applied: Applied, wanted: ApplyRequest) -> str:
     elif applied.tasks:
         lines.append("Those changes are there already, so nothing was done.")
     else:
-        again = command(" ".join(["runs apply", wanted.run or "last", *wanted.tasks, "--again"]))
+        again = command(" ".join(["runs apply", run, *wanted.tasks, "--again"]))
         lines += ["That has landed before, so nothing was done.", f"If you have undone it: {again}"]
     return "\n".join(lines)

@@ -7,6 +7,7 @@ import pytest
 
 from driver import MODEL_KEY, plant
 from orchestrator.runs.folder import find_run, list_runs
+from orchestrator.runs.spec import Task
 from visitor import text_of
 
 pytestmark = pytest.mark.slow
@@ -57,13 +58,23 @@ def test_the_preview_warns(console, form, goal, warning):
 def test_several_tasks_run_with_their_needs(console, coder, form):
     assert "2 of 2 succeeded" in console.act("/new/start", **form | TWO)
 
-    code, docs = find_run(coder.machine.store, "last").plan.tasks
+    code, docs = find_run(coder.machine.store, "last").spec.tasks
     assert (code.goal, docs.needs) == ("Write it.\nWell.", ("code",))
 
 
 def test_one_task_can_have_several_attempts(console, form):
     assert "Each of 3 attempts" in text_of(console.post("/new/preview", **form, attempts="3"))
     assert "3 of 3 succeeded" in console.act("/new/start", **form, attempts="3")
+
+
+def test_the_form_has_a_field_for_each_key_of_a_task(console, coder, form):
+    fields = set(re.findall(r'name="(?:task\.)?(\w+)"', console.post("/new", **form | TWO).text))
+    assert set(Task.model_fields) - fields == {"mounts"}
+
+    console.act("/new/start", **form, network="a.test, b.test", max_turns="7", memory="yes")
+
+    [task] = find_run(coder.machine.store, "last").spec.tasks
+    assert (task.network, task.max_turns, task.memory) == (("a.test", "b.test"), 7, True)
 
 
 def test_removing_a_task_keeps_the_others_as_typed(console, form):
@@ -106,7 +117,7 @@ def test_the_form_cannot_mount_another_folder(console, coder, form, tmp_path):
 
     console.act("/new/start", **form, mounts=other, **{"task.mounts": other})
 
-    assert find_run(coder.machine.store, "last").plan.mount_sources is None
+    assert find_run(coder.machine.store, "last").spec.mount_sources is None
 
 
 def test_the_folder_of_an_earlier_run_is_offered(console, ran, project):

@@ -11,9 +11,10 @@ from hypothesis import given, strategies
 from driver import MODEL_KEY
 from fake.subagents import write_own_file, writing
 from orchestrator.files.text import visible
+from orchestrator.git.patch import Line
+from orchestrator.runs.diffs import Patch
+from orchestrator.runs.excerpts import EXCERPT_BYTES
 from orchestrator.runs.folder import find_run
-from orchestrator.runs.reading.excerpts import EXCERPT_BYTES
-from orchestrator.runs.reading.hunks import Line, Patch
 from orchestrator.web.console.highlight import highlighted
 from standins import eventually
 from visitor import text_of

@@ -11,8 +11,9 @@ import pytest
 from driver import MODEL_KEY, tree
 from fake.runner import Runner
 from fake.subagents import write_own_file, writing
-from orchestrator.runs.folder import Result, find_run
-from orchestrator.runs.plan import Task
+from orchestrator.runs.folder import find_run
+from orchestrator.runs.results import Result
+from orchestrator.runs.spec import Task
 from orchestrator.web.console.timeline import draw_timeline
 from standins import eventually
 
@@ -173,8 +174,9 @@ def test_a_pair_reads_as_a_conversation(console, coder, project):
 
     turns = "Round 1.*I wrote first.*rejects Not yet.*Round 2.*I wrote second.*approves Fine.*Approved after"
     assert re.search(turns, console.read(f"/runs/{run}"))
-    assert "1 first 1 second" in console.read(f"/runs/{run}/tasks/code-2?against=code-1")
-    assert ticked(console.get(f"/runs/{run}")) == ["code-2"]
+    assert "1 first 1 second" in console.read(f"/runs/{run}/tasks/code?version=2&since=1")
+    assert "Not yet." in console.read(f"/runs/{run}/tasks/review-1?tab=answer")
+    assert ticked(console.get(f"/runs/{run}")) == ["code"]
 
 
 def drawn(**seconds):

@@ -1,1 +1,0 @@
-"""Names that have moved. Delete this module once nothing imports it."""

@@ -1,0 +1,110 @@
+"""Follows a run's worker from another process, by the events in the run's folder."""
+
+import json
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+from orchestrator.errors import Hangup, HermesError, command
+from orchestrator.files.text import escaped
+from orchestrator.runs.folder import Run, remove_runs
+from orchestrator.runs.job import Event, Watcher
+from orchestrator.runs.report import RunReport, read_report
+from orchestrator.store.store import Store
+
+log = logging.getLogger(__name__)
+_POLL_SECONDS = 0.03
+_EXIT_SECONDS = 10
+
+
+def follow(store: Store, run: Run, watch: Watcher | None = None, *, is_new: bool = False) -> RunReport:
+    """Pass on what a run's worker reports until it ends. Then return the results, or raise its failure.
+
+    Ctrl-C cancels the run, but a closed terminal leaves it going. A run that `is_new`, and fails before any
+    task has begun, is not kept.
+    """
+    events = _Events(run)
+    try:
+        last = _pass_on(events, watch)
+    except Hangup:
+        raise
+    except KeyboardInterrupt:
+        run.cancel_marker.touch()
+        with suppress(HermesError):
+            _pass_on(events, watch)
+        raise
+    if last.failure:
+        if is_new and not any(run.files(task).brief.exists() for task in run.spec.tasks):
+            remove_runs(store, [run])
+        raise last.failure.as_error()
+    return read_report(store, Run(run.folder, last.left_draft))
+
+
+def await_acceptance(run: Run) -> None:
+    """Wait until a run's worker has begun its job, and raise its refusal if it does not."""
+    for event in _Events(run):
+        if event.pid:
+            return
+        if event.failure:
+            run.wait(_EXIT_SECONDS)
+            raise event.failure.as_error()
+
+
+def log_lines(run: Run, only: Sequence[str], *, follow: bool) -> Iterator[tuple[str, str]]:
+    """Yield each log line with the name of its task or step. With `follow`, go on until the run ends."""
+    tasks = [run.task(name) for name in only] or run.spec.tasks
+    offsets, shown = Counter[tuple[str, str]](), run.in_progress()
+    while True:
+        going_on = follow and run.is_live
+        for task in tasks:
+            view = shown if shown.files(task).folder.exists() else run  # a draft moves
+            steps = [(step.task.id, step.files) for step in view.steps(task)] or [(task.id, view.files(task))]
+            for name, path in (
+                (name, path) for name, files in steps for path in (files.log, files.check_log)
+            ):
+                with suppress(FileNotFoundError), path.open("rb") as file:
+                    file.seek(offsets[name, path.name])
+                    yield from ((name, line.decode(errors="replace").rstrip("\n")) for line in file)
+                    offsets[name, path.name] = file.tell()
+        if not going_on:
+            return
+        time.sleep(0.2)
+
+
+class _Events:
+    """The events of a run's present job. Each is read once, also across an interruption."""
+
+    def __init__(self, run: Run) -> None:
+        self.run, self._offset = run, 0
+
+    def __iter__(self) -> Iterator[Event]:
+        """Yield them as they come, until the worker has ended."""
+        while True:
+            is_live = self.run.is_live
+            with self.run.events.open("rb") as file:
+                file.seek(self._offset)
+                while (line := file.readline()).endswith(b"\n"):
+                    self._offset += len(line)
+                    yield Event.model_validate(json.loads(line))
+            if not is_live:
+                return
+            time.sleep(_POLL_SECONDS)
+
+
+def _pass_on(events: _Events, watch: Watcher | None) -> Event:
+    """Return the last event, which a worker that was killed has not written."""
+    event, run = Event(), events.run
+    for event in events:
+        if event.said:
+            event.said.repeat_to(log)
+        if event.change and watch:
+            watch(*event.change)
+    if not event.is_last:
+        raise HermesError(
+            f"the worker of run {run.id} was killed or has crashed",
+            f"What it printed is in {escaped(run.worker_log)}.",
+            f"To go on: {command(f'runs resume {run.id}')}",
+        )
+    return event

@@ -1,0 +1,66 @@
+"""The process that does a run's work. It holds the run's lock, and its subagents end when it does.
+
+It has no terminal, so it outlives whoever started it. It reports by appending to the run's events.jsonl.
+"""
+
+import json
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+
+from orchestrator.errors import HermesError, explained, set_program_name
+from orchestrator.files.schema import load_json
+from orchestrator.machine import Machine
+from orchestrator.progress import reporting_to
+from orchestrator.runs.folder import Run
+from orchestrator.runs.follow_up import follow_up
+from orchestrator.runs.job import Event, Failure, Job, Said
+from orchestrator.runs.results import IF_DAMAGED, Result
+from orchestrator.runs.scheduler import reopen, run_tasks
+
+
+def work(machine: Machine, run: Run) -> None:
+    """Do the job of a run whose lock this process holds."""
+    with run.events.open("ab", buffering=0) as events:
+
+        def report(event: Event) -> None:
+            events.write(json.dumps(event.model_dump(mode="json", exclude_defaults=True)).encode() + b"\n")
+
+        try:
+            with reporting_to(lambda record: report(Event(said=Said.of(record)))):
+                left_draft = _do_job(machine, run, report)
+            report(Event(is_last=True, left_draft=left_draft))
+        except KeyboardInterrupt:
+            report(Event(is_last=True))
+        except Exception as error:
+            if not isinstance(error, HermesError):
+                traceback.print_exc()
+            report(Event(is_last=True, failure=Failure.of(explained(error))))
+
+
+def _do_job(machine: Machine, run: Run, report: Callable[[Event], None]) -> str | None:
+    job = load_json(Job, run.job, IF_DAMAGED)
+
+    def accept() -> None:
+        report(Event(pid=os.getpid()))
+
+    def watch(name: str, result: Result) -> None:
+        report(Event(change=(name, result)))
+
+    if job.tasks:
+        return follow_up(machine, run, job, accept, watch)
+    accept()
+    if todo := reopen(machine.store, run, failed=job.failed, rounds=job.rounds):
+        run_tasks(machine, run, todo, watch)
+    return None
+
+
+if __name__ == "__main__":
+    folder, program_name = sys.argv[1:]
+    set_program_name(program_name)
+    for name in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(name, signal.default_int_handler)
+    work(Machine(Path(folder).parents[1]), Run(Path(folder)))
