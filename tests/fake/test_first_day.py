@@ -1,7 +1,6 @@
 """Small traps on a user's first day."""
 
 import json
-import shutil
 import signal
 import subprocess
 import sys
@@ -97,10 +96,10 @@ def test_a_killed_rename_keeps_the_chosen_profile(hermes):
 def test_a_killed_store_restore_ends_well_when_it_is_run_again(coder, tmp_path):
     restore = ["store", "restore", coder.json("store", "snapshot")["path"]]
     with closing(FakeHermes(tmp_path / "other")) as other:
-        for _ in kills(other, lambda: restore):
+        for number, _ in enumerate(kills(other, lambda: restore)):
             assert "Restored" in other.ok(*restore).stdout
             assert other.names() == ["coder"]
-            shutil.rmtree(other.root)
+            other.root.rename(tmp_path / f"used-{number}")  # the killed one's sweeper may still lock it
 
         assert "is not empty" in other.refused(*restore)
 
