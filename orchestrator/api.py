@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.agent.providers import ModelChoice
+from orchestrator.control.up_down import Outcome, start_profiles, stop_profiles
 from orchestrator.errors import HermesError
 from orchestrator.files.text import expand_user
-from orchestrator.gateways.up_down import Outcome, StartRequest, start_profiles, stop_profiles
 from orchestrator.machine import Machine
-from orchestrator.operations.profile_create import CreateRequest, create_profile
 from orchestrator.profiles.create import Clone
-from orchestrator.profiles.edit import Changes
+from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.roster.create import create_profile
 from orchestrator.runs.submit import submit
 from orchestrator.runs.taskfile import read_spec
 from orchestrator.runs.watch import follow
@@ -64,8 +63,11 @@ def create(
 ) -> ProfileInfo:
     """Make a profile from a template. The relay keeps its key, unless `key_in_profile`."""
     machine = Machine(home)
-    changes = Changes(model=ModelChoice(model, provider, base_url, api_key), key_in_profile=key_in_profile)
-    create_profile(machine, CreateRequest(name=name, changes=changes, template=template))
+    relay = False if key_in_profile else None
+    spec = ProfileSpec.given(
+        template=template, model=model, provider=provider, base_url=base_url, api_key=api_key, relay=relay
+    )
+    create_profile(machine, name, spec)
     return _info(machine, name, "stopped")
 
 
@@ -77,15 +79,14 @@ def clone(
     `everything` also copies its memory, history and files. With no source, one is chosen as for `--clone`.
     """
     machine = Machine(home)
-    create_profile(machine, CreateRequest(name=name, clone=Clone(source=source, everything=everything)))
+    create_profile(machine, name, ProfileSpec.given(), clone=Clone(source=source, everything=everything))
     return _info(machine, name, "stopped")
 
 
 def up(name: str, *, allow_downgrade: bool = False, home: Path | str | None = None) -> ProfileInfo:
     """Start a profile, and return once its agent answers."""
     machine = Machine(home)
-    request = StartRequest(selection=Selection((name,)), allow_downgrade=allow_downgrade)
-    return _info_after(machine, *start_profiles(machine, request))
+    return _info_after(machine, *start_profiles(machine, Selection((name,)), allow_downgrade=allow_downgrade))
 
 
 def down(name: str, *, home: Path | str | None = None) -> ProfileInfo:

@@ -10,9 +10,8 @@ from pydantic.fields import FieldInfo
 
 from orchestrator.cli.catalog import COMMANDS
 from orchestrator.cli.parsing import build_command
-from orchestrator.fleetfile.format import Entry
 from orchestrator.fleetfile.schemas import Kind, render_schema, schema_name
-from orchestrator.fleetfile.secrets import Reference
+from orchestrator.profiles.spec import ProfileSpec, Reference
 from orchestrator.runs.delegation import tool_list
 from orchestrator.runs.spec import Task
 from orchestrator.runs.taskfile import TaskFile
@@ -62,7 +61,7 @@ def _blocks() -> Iterator[str]:
     yield "In each `[[task]]`:"
     yield _table(("Key", "Default", "Meaning"), list(_keys(Task)))
     yield "## Fleet files\n\nIn `[defaults]` and in each `[profiles.NAME]`:"
-    keys = [(key, meaning) for key, _, meaning in _keys(Entry) if key != "`delegation.suspended`"]
+    keys = [(key, meaning) for key, _, meaning in _keys(ProfileSpec) if key != "`delegation.suspended`"]
     yield _table(("Key", "Meaning"), list(keys))
     yield "A reference to a secret has one of these:"
     yield _table(("Key", "Meaning"), [(key, meaning) for key, _, meaning in _keys(Reference)])

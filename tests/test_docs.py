@@ -14,7 +14,7 @@ from driver import MODEL_KEY, NOWHERE, PROGRAM, plant
 from orchestrator.cli.catalog import GROUPS, find_command
 from orchestrator.cli.parsing import build_command
 from orchestrator.files.schema import validate
-from orchestrator.fleetfile.format import Entry
+from orchestrator.profiles.spec import ProfileSpec
 from orchestrator.runs.taskfile import parse_spec
 from orchestrator.store.profile import ProfileConfig
 from orchestrator.store.settings import Settings
@@ -96,7 +96,7 @@ def test_every_toml_example_is_a_file_that_we_accept(page, tmp_path):
             assert parse_spec(example, page, tmp_path).tasks
         elif "profiles" in example:
             for table in (example.get("defaults", {}), *example["profiles"].values()):
-                validate(Entry, table, page)
+                validate(ProfileSpec, table, page)
         elif "profile.toml" in block:
             assert validate(ProfileConfig, {"port": 8080, "image": "any", **example}, page)
         else:

@@ -16,7 +16,7 @@ from orchestrator.cli.terminal import run_on_terminal
 from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.gateways.dashboard import open_dashboard
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.images.programs import agent_command
 from orchestrator.machine import Machine
 from orchestrator.store.profile import Profile

@@ -12,13 +12,12 @@ from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import report, say, say_json, say_table, say_there_is_no_profile
 from orchestrator.control.overview import Meter, OverviewRow, overview
-from orchestrator.gateways.status import describe_profiles
-from orchestrator.gateways.up_down import (
+from orchestrator.control.up_down import (
     Outcome,
-    StartRequest,
     start_profiles,
     stop_profiles,
 )
+from orchestrator.gateways.status import describe_profiles
 from orchestrator.machine import Machine
 
 _REFRESH_SECONDS = 2
@@ -36,8 +35,7 @@ def up(
 ) -> int:
     """A running profile is left alone, unless its settings, mounts or image have changed."""
     selection = options.selection(names, everyone, profile)
-    request = StartRequest(selection=selection, allow_downgrade=allow_downgrade)
-    return _say_outcomes(start_profiles(machine, request), as_json)
+    return _say_outcomes(start_profiles(machine, selection, allow_downgrade=allow_downgrade), as_json)
 
 
 def restart(
@@ -50,8 +48,9 @@ def restart(
 ) -> int:
     """A profile that could not start again is left running."""
     selection = options.selection(names, everyone, profile)
-    request = StartRequest(selection=selection, restart=True, allow_downgrade=allow_downgrade)
-    return _say_outcomes(start_profiles(machine, request), as_json)
+    return _say_outcomes(
+        start_profiles(machine, selection, restart=True, allow_downgrade=allow_downgrade), as_json
+    )
 
 
 def down(

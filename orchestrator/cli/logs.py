@@ -7,7 +7,7 @@ from typer import Option
 
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say_json_list
-from orchestrator.gateways.logs import LogsRequest, read_logs
+from orchestrator.gateways.logs import read_logs
 from orchestrator.machine import Machine
 
 
@@ -17,7 +17,7 @@ def logs(
     everyone: options.Everyone = False,
     lines: Annotated[
         int, Option("--lines", "-n", min=0, metavar="N", help="How many of each profile's last lines.")
-    ] = LogsRequest.lines,
+    ] = 50,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on with new lines until Ctrl-C.")] = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
@@ -26,8 +26,7 @@ def logs(
 
     That one filters by --level and --since. For a profile that is named like a log, write: logs -- errors
     """
-    request = LogsRequest(selection=options.selection(names, everyone, profile), lines=lines, follow=follow)
-    found = read_logs(machine, request)
+    found = read_logs(machine, options.selection(names, everyone, profile), lines=lines, follow=follow)
     if as_json and not follow:
         say_json_list(found)
         return

@@ -14,11 +14,11 @@ from orchestrator.files.text import escaped
 from orchestrator.gateways.status import describe_profile, describe_profiles, status_of
 from orchestrator.machine import Machine
 from orchestrator.profiles.spec import ProfileSpec
-from orchestrator.profiles.trash import trashed
 from orchestrator.roster.edit import set_profiles, update_descriptions
 from orchestrator.roster.remove import delete_profile, purge_trash, rename_profile
 from orchestrator.store.selection import Selection
 from orchestrator.store.store import Store
+from orchestrator.store.trash import trashed
 from orchestrator.transfer.undelete import undelete_profile
 
 

@@ -15,22 +15,22 @@ from orchestrator import units
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table, say_there_is_no_profile, successes
 from orchestrator.cli.prompts import confirm, read_secrets
+from orchestrator.control.budgets import set_budgets
 from orchestrator.control.keys import add_key, move_keys, remove_keys, revoke_key
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.files.text import escaped
 from orchestrator.gateways.egress import blocked_requests
 from orchestrator.gateways.plan import network_settings
 from orchestrator.machine import Machine
-from orchestrator.operations.usage import report_usage
 from orchestrator.relay import keys
-from orchestrator.relay.budgeting import set_budgets
 from orchestrator.relay.budgets import Standing, in_dollars
 from orchestrator.relay.keys import AccountAddress
 from orchestrator.relay.price_list import MAX_PRICE, ModelPrice, Price, list_prices, remove_price, set_price
 from orchestrator.relay.standings import standings
 from orchestrator.relay.usage import Grouping, Row
+from orchestrator.runs.usage import report_usage
 from orchestrator.store.profile import Profile
-from orchestrator.store.selection import attempt_each
+from orchestrator.store.selection import for_each_profile
 from orchestrator.store.settings import PRESETS
 from orchestrator.store.store import choose_profile
 
@@ -134,10 +134,10 @@ def budget(
     store, selection = machine.store, options.selection([name] if name else [], everyone, profile)
 
     def apply(chosen: str) -> list[Standing]:
-        return standings(store, set_budgets(store, chosen, changes) if changes else store.profile(chosen))
+        return standings(store, set_budgets(machine, chosen, changes) if changes else store.profile(chosen))
 
     failed: list[str] = []
-    found = list(successes(attempt_each(selection.resolve(store), apply), failed))
+    found = list(successes(for_each_profile(selection.resolve(store), apply), failed))
     if as_json and (found or everyone):
         say_json([_budget_json(*one) for one in found] if everyone else _budget_json(*found[0]))
     elif everyone and found:

@@ -7,20 +7,20 @@ from dataclasses import dataclass
 
 from orchestrator.agent.account import model_keys, same_url
 from orchestrator.agent.secondary import without_keys
+from orchestrator.control.up_down import stop_relay_if_no_run
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.gateways import lifecycle
-from orchestrator.gateways.up_down import stop_relay_if_no_run
 from orchestrator.images.build import helper_image
 from orchestrator.machine import Machine
-from orchestrator.profiles.edit import save
+from orchestrator.profiles.change import change_profile
 from orchestrator.relay import keys, virtual_keys
 from orchestrator.relay.container import await_relay, ensure_relay
 from orchestrator.relay.keyring import key_id, load_keyring
 from orchestrator.relay.keys import AccountAddress, KeyInfo
 from orchestrator.relay.outbound import publish_outbound
 from orchestrator.store.profile import Profile
-from orchestrator.store.selection import Selection, attempt_each
+from orchestrator.store.selection import Selection, for_each_profile
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +77,7 @@ def remove_keys(machine: Machine, wanted: str, confirm: Callable[[str], None]) -
 
 def move_keys(machine: Machine, selection: Selection) -> Iterator[tuple[str, KeysMoved | HermesError]]:
     """Move each profile's model keys into the relay, and yield its outcome. Then start the relay."""
-    yield from attempt_each(selection.resolve(machine.store), lambda name: _move_keys_of(machine, name))
+    yield from for_each_profile(selection.resolve(machine.store), lambda name: _move_keys_of(machine, name))
     _start_or_stop_relay(machine)
 
 
@@ -106,7 +106,8 @@ def _move_keys_of(machine: Machine, name: str) -> KeysMoved:
             keys.add_keys(machine, account.provider, account.base_url, more)
             secrets += [secret for secret in more if secret not in secrets]
             urls.append(account.base_url)
-        save(store, profile, without_keys(agent_config, [model for model, _, _ in moves]))
+        without = without_keys(agent_config, [model for model, _, _ in moves])
+        change_profile(machine, name, lambda draft: draft.with_agent(without))
     return KeysMoved(
         profile=store.profile(name),
         ids=tuple(map(key_id, secrets)),

@@ -35,14 +35,14 @@ from orchestrator.files import atomic
 from orchestrator.gateways import lifecycle
 from orchestrator.gateways.agent_data import wal_databases
 from orchestrator.gateways.mcp import probe_servers
-from orchestrator.gateways.plan import DELEGATION_SERVER
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.images.build import ensure_image, pinned
 from orchestrator.images.probe import require_agent
 from orchestrator.images.programs import agent_command, probe_command, python_command
 from orchestrator.knowledge.context import ask_context
 from orchestrator.machine import Machine
-from orchestrator.profiles.edit import save
+from orchestrator.profiles.change import change_profile
+from orchestrator.profiles.spec import DELEGATION_SERVER
 from orchestrator.progress import reporting_to, thread_pool
 from orchestrator.runs.folder import Run
 from orchestrator.runs.results import Result
@@ -244,7 +244,7 @@ class _GatewayChecks:
         own = self._profile.agent_config
         spare = {"provider": "custom", "model": _SPARE_MODEL, "base_url": base_url(own)}
         edited = own.edited(env={"WEBHOOK_ENABLED": "true"}, config={("fallback_providers",): [spare]})
-        save(self._machine.store, self._profile, edited)
+        change_profile(self._machine, self._profile.name, lambda draft: draft.with_agent(edited))
 
     def _start_gateway_with_due_job(self) -> None:
         """Do what a newer agent's `chat` does. A scheduler moves a due job's time on at its first tick."""

@@ -7,14 +7,13 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from orchestrator.agent.providers import ModelChoice
 from orchestrator.files import atomic, locks
 from orchestrator.gateways import lifecycle
 from orchestrator.gateways.rehearsal import MODEL, rehearsal
 from orchestrator.host.supervision import supervisor_pid
 from orchestrator.machine import Machine
 from orchestrator.profiles.create import create_profile
-from orchestrator.profiles.edit import Changes
+from orchestrator.profiles.spec import ProfileSpec
 from orchestrator.relay.container import remove_relay
 from orchestrator.relay.keys import add_keys
 from orchestrator.runs.context import sweep
@@ -73,8 +72,8 @@ def scratch_store(machine: Machine, image: str) -> Iterator[Machine]:
                 scratch = machine.reopened(root)
                 # Only the relay has the key, so an agent whose calls go around it gets no answer.
                 add_keys(scratch, "custom", model.base_url, [_KEY])
-                choice = ModelChoice(MODEL, base_url=model.base_url)
-                create_profile(scratch, PROFILE, Changes(model=choice, image=image))
+                spec = ProfileSpec.given(model=MODEL, base_url=model.base_url, image=image)
+                create_profile(scratch, PROFILE, spec)
                 yield scratch
         finally:
             _clear(machine.reopened(root))

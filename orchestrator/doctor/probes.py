@@ -10,13 +10,13 @@ from orchestrator.engines.process import capture
 from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.gateways.agent_data import wal_databases
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.images.build import agent_image
 from orchestrator.images.programs import agent_command, probe_command
 from orchestrator.machine import Machine, Runtime
-from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import route_of
+from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.relay.outbound import published_proxies
 from orchestrator.relay.proxies import choose_proxy
 from orchestrator.relay.routing import RELAY_HOST, RELAY_PORT

@@ -15,7 +15,7 @@ from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
 from orchestrator.host.supervision import ensure_supervisor, supervisor_pid
 from orchestrator.machine import Machine
-from orchestrator.profiles.edit import save
+from orchestrator.profiles.change import change_profile
 from orchestrator.runs.orphans import find_orphans, remove_orphans
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
@@ -28,7 +28,7 @@ def repair(machine: Machine, profiles: Sequence[Profile]) -> list[str]:
     steps: list[Callable[[], Iterator[str]]] = [
         partial(_close, machine.store),
         *(partial(_close, profile) for profile in profiles),
-        *(partial(_move_keys, machine.store, profile.name) for profile in profiles),
+        *(partial(_move_keys, machine, profile.name) for profile in profiles),
         partial(_remove_orphans, machine),
         partial(_start_supervisor, machine),
     ]
@@ -56,8 +56,9 @@ def _make_private(path: Path) -> None:
         os.close(descriptor)
 
 
-def _move_keys(store: Store, name: str) -> Iterator[str]:
+def _move_keys(machine: Machine, name: str) -> Iterator[str]:
     """Move secrets from config.yaml to .env, and leave ${NAME} in their place."""
+    store = machine.store
     with store.locked():
         profile = store.profile(name)
         agent_config, moved = profile.agent_config, []
@@ -68,7 +69,7 @@ def _move_keys(store: Store, name: str) -> Iterator[str]:
                     variable = f"OTHER_{variable}"
                 agent_config = agent_config.edited({variable: secret}, {key: f"${{{variable}}}"})
                 moved.append(f"moved {'.'.join(key)} of '{name}' to {variable} in its .env")
-        save(store, profile, agent_config)
+        change_profile(machine, name, lambda draft: draft.with_agent(agent_config))
     yield from moved
 
 

@@ -24,8 +24,13 @@ from orchestrator.files import untrusted
 from orchestrator.finding import Finding
 from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles import mounts
-from orchestrator.profiles.claims import api_key_fault, bot_fingerprints, check_bots, check_port
-from orchestrator.profiles.edit import running_besides
+from orchestrator.profiles.claims import (
+    api_key_fault,
+    bot_fingerprints,
+    check_bots,
+    check_port,
+    running_besides,
+)
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 

@@ -150,3 +150,17 @@ def _walk(folder: int, prefix: str, wanted: Callable[[Entry], bool]) -> Iterator
         finally:
             if inner is not None:
                 os.close(inner)
+
+
+def make_parents(root: Path, relative: str) -> Path:
+    """Create the folders above `root / relative`, refusing any link among them, and return that path."""
+    for parent in reversed(PurePosixPath(relative).parents[:-1]):
+        folder = root / parent
+        if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
+            raise InvalidFile(
+                f"{folder} is not a plain folder",
+                "Links are not followed in a folder that an agent can write.",
+                "Replace it with a real folder.",
+            )
+        folder.mkdir(mode=0o700, exist_ok=True)
+    return root / relative

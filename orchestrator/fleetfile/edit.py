@@ -16,7 +16,7 @@ from orchestrator.fleetfile.read import Problems
 from orchestrator.fleetfile.secrets import Hidden, Resolver, concealed, references_in
 from orchestrator.knowledge.vaults import with_vault_variables
 from orchestrator.profiles.draft import Draft
-from orchestrator.profiles.edits import MODEL_KEYS, STEPS, edited, with_key_settled
+from orchestrator.profiles.edit import MODEL_KEYS, STEPS, edited, with_key_settled
 from orchestrator.profiles.spec import Reference, Values
 from orchestrator.relay.keyring import Account, key_id
 from orchestrator.relay.keys import AccountAddress

@@ -18,7 +18,7 @@ from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError, NotFound
 from orchestrator.files.text import decode, expand_user, read_text
 from orchestrator.profiles.draft import Draft
-from orchestrator.profiles.spec import Reference as Reference
+from orchestrator.profiles.spec import Reference
 
 _MAX_BYTES = 128 * 1024
 _COMMAND_SECONDS = 120

@@ -20,7 +20,7 @@ from orchestrator.engines.forward import PortForward
 from orchestrator.engines.protocol import Process
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files import atomic, locks
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.images.programs import agent_command, python_command
 from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor

@@ -34,9 +34,9 @@ from orchestrator.errors import HermesError
 from orchestrator.files.atomic import write_file
 from orchestrator.images.build import ensure_helper_image, helper_image
 from orchestrator.machine import Machine, Runtime
-from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.access import RELAY_HOSTS, open_route
 from orchestrator.relay.keyring import Route
+from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.relay.routing import CATALOG_HOSTS
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import PRESETS, NetworkSettings, allowed_hosts

@@ -24,8 +24,8 @@ from orchestrator.gateways.status import START_SECONDS, Status, exit_cause, heal
 from orchestrator.host.supervision import ensure_supervisor
 from orchestrator.images.build import ensure_helper_image
 from orchestrator.machine import Machine, Runtime
-from orchestrator.profiles.claims import api_key_fault, check_port, with_new_api_key
-from orchestrator.profiles.edit import save, with_model_address
+from orchestrator.profiles.change import change_profile, with_model_address
+from orchestrator.profiles.claims import api_key_fault, with_new_api_key
 from orchestrator.relay.access import open_route
 from orchestrator.relay.container import await_relay
 from orchestrator.relay.virtual_keys import VirtualKey, has_virtual_key, revoke_profile
@@ -74,7 +74,7 @@ def stopped(machine: Machine, profile: Profile) -> Iterator[bool]:
     stays, so after a kill the profile shows as stopped without a `down`.
     """
     container = machine.runtime.container(profile)
-    require_no_session(profile, container)
+    require_no_one_off(profile, container)
     ran = is_live_gateway(container)
     try:
         if container:
@@ -90,7 +90,7 @@ def stopped(machine: Machine, profile: Profile) -> Iterator[bool]:
         raise
 
 
-def require_no_session(profile: Profile, container: Container | None) -> None:
+def require_no_one_off(profile: Profile, container: Container | None) -> None:
     """Refuse to go on while a command runs in the container of a stopped profile."""
     if role_of(container) == ONE_OFF and in_use(profile.managed_dir):
         raise Busy(
@@ -108,7 +108,7 @@ def prepare_gateway(machine: Machine, name: str, *, allow_downgrade: bool = Fals
     inspected = inspect_gateway(
         machine, machine.runtime.synced_profile(name), allow_downgrade=allow_downgrade
     )
-    profile = _with_own_api_key(machine.store, save_settings(machine, inspected))
+    profile = _with_own_api_key(machine, save_settings(machine, inspected))
     plan = plan_gateway(inspect_unchecked(machine, profile, inspected.image, inspected.engine))
     prepare_engine(machine.runtime, plan)
     return plan
@@ -119,17 +119,16 @@ def save_settings(machine: Machine, inspected: Inspection) -> Profile:
 
     A downgrade takes a snapshot first.
     """
-    store, profile, unsaved = machine.store, inspected.profile, inspected.unsaved
+    profile, unsaved = inspected.profile, inspected.unsaved
     if "accepted_schema" in unsaved:
         snapshot = take_snapshot(machine, profile.name, "before-downgrade", as_file=True).snapshot
         log.warning("the data of '%s' as it was is in the snapshot %s", profile.name, snapshot.id)
-    if not unsaved and profile.config.model_address is not None:
-        return profile
-    with store.locked():  # while the image was pulled, the profile may have been edited or the port claimed
-        if isinstance(port := unsaved.get("port"), int):
-            check_port(machine, profile.name, port, listening=True)
-        profile = with_model_address(store, store.profile(profile.name))
-        return save(store, profile, profile_config=unsaved) if unsaved else profile
+    profile = with_model_address(machine, profile)
+    return (
+        change_profile(machine, profile.name, lambda draft: draft.with_settings(unsaved))
+        if unsaved
+        else profile
+    )
 
 
 def prepare_engine(runtime: Runtime, plan: GatewayPlan) -> None:
@@ -177,14 +176,16 @@ def remove_container(machine: Machine, name: str, container: Container | None) -
         machine.runtime.sync_back(machine.store.profile(name))
 
 
-def _with_own_api_key(store: Store, profile: Profile) -> Profile:
+def _with_own_api_key(machine: Machine, profile: Profile) -> Profile:
     """Replace an API key that is missing, short or another profile's."""
+    store = machine.store
     with store.locked():
         if not (fault := api_key_fault(store, profile.name, profile.agent_config)):
             return profile
         log.warning("the API_SERVER_KEY of '%s' was %s; a new one is in its .env", profile.name, fault)
-        profile = store.profile(profile.name)  # an edit may have come in while the image was pulled
-        return save(store, profile, with_new_api_key(profile.agent_config))
+        return change_profile(
+            machine, profile.name, lambda draft: draft.with_agent(with_new_api_key(draft.agent_config))
+        )
 
 
 def _apply(machine: Machine, plan: GatewayPlan, *, restart: bool) -> None:
@@ -215,7 +216,7 @@ def _can_stay(machine: Machine, plan: GatewayPlan, existing: Container | None) -
 
 def _replace(machine: Machine, plan: GatewayPlan, existing: Container | None) -> None:
     profile = plan.inspected.profile
-    require_no_session(profile, existing)
+    require_no_one_off(profile, existing)
     check_writable(profile)
     log.info("Starting '%s' ...", profile.name)
     before = None

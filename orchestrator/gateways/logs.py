@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal, TypedDict
 
 from orchestrator.agent import logfile
@@ -24,14 +23,6 @@ _POLL_SECONDS = 0.5
 _REMOTE_POLL_SECONDS = 5
 
 
-@dataclass(frozen=True, kw_only=True)
-class LogsRequest:
-    selection: Selection
-    lines: int = 50
-    """How many of the last lines of each profile's log. Only the end of the file is read."""
-    follow: bool = False
-
-
 class LogLine(TypedDict):
     """One line, without secrets or control characters. These are the keys of `logs --json`."""
 
@@ -41,13 +32,15 @@ class LogLine(TypedDict):
     text: str
 
 
-def read_logs(machine: Machine, request: LogsRequest) -> Iterator[LogLine]:
+def read_logs(
+    machine: Machine, selection: Selection, lines: int = 50, *, follow: bool = False
+) -> Iterator[LogLine]:
     """Yield each profile's last lines. With `follow`, go on with new ones until the caller stops."""
-    names = request.selection.resolve(machine.store)
+    names = selection.resolve(machine.store)
     logs = [_ProfileLog(machine, machine.store.profile(name)) for name in names]
     for one in logs:
-        yield from one.last_lines(request.lines, unfinished=not request.follow)
-    while request.follow and logs:
+        yield from one.last_lines(lines, unfinished=not follow)
+    while follow and logs:
         machine.runtime.clock.sleep(_REMOTE_POLL_SECONDS if machine.runtime.is_remote else _POLL_SECONDS)
         for one in logs:
             yield from one.new_lines()

@@ -11,7 +11,7 @@ from orchestrator.agent.secrets import Redactor
 from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, command
 from orchestrator.gateways.agent_data import missing_mcp_programs
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.images.build import agent_image
 from orchestrator.images.programs import probe_command
 from orchestrator.machine import Machine

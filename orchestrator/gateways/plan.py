@@ -30,13 +30,13 @@ from orchestrator.images.build import helper_image
 from orchestrator.images.probe import AgentImage
 from orchestrator.images.programs import COMMAND_VARIABLE, PYTHON_VARIABLE
 from orchestrator.profiles.claims import bot_fingerprints
-from orchestrator.profiles.localhost import point_at_host
+from orchestrator.profiles.spec import DELEGATION_SERVER
 from orchestrator.relay.keyring import Route
+from orchestrator.relay.localhost import point_at_host
 from orchestrator.relay.routing import point_at_relay
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
 
-DELEGATION_SERVER = "subagents"
 # The managed folder is on the agent's import path, and no import can name these.
 TOOL_LIST = "mcp-server.json"
 _DELEGATION_FILES = ("mcp-server.sh", "mcp-server.py", TOOL_LIST, "await-call.sh")

@@ -30,11 +30,11 @@ from orchestrator.profiles.claims import (
     check_bots,
     check_port,
     requested_port,
+    running_besides,
 )
-from orchestrator.profiles.edit import running_besides
-from orchestrator.profiles.localhost import explain_if_unreachable
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import route_of
+from orchestrator.relay.localhost import explain_if_unreachable
 from orchestrator.relay.virtual_keys import checked_route
 from orchestrator.store.profile import LastStart, Profile, last_start
 from orchestrator.store.store import Store

@@ -11,10 +11,10 @@ from orchestrator.errors import HermesError
 from orchestrator.files import databases, untrusted
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import decode
+from orchestrator.files.untrusted import make_parents
 from orchestrator.gateways.agent_data import wal_databases
 from orchestrator.gateways.plan import GatewayPlan
 from orchestrator.machine import Machine
-from orchestrator.profiles.capture import make_parents
 from orchestrator.relay.access import mend_cron_jobs, note_period
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE
 from orchestrator.snapshots.take import take_snapshot

@@ -14,7 +14,7 @@ from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files import untrusted
 from orchestrator.files.schema import Model
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.gateways.status import redactor_for
 from orchestrator.images.programs import probe_command
 from orchestrator.knowledge.vaults import checkout_of

@@ -17,13 +17,13 @@ from orchestrator.knowledge.lint import LintReport, lint
 from orchestrator.knowledge.repository import repository_of_vault
 from orchestrator.knowledge.skills import CopyOutcome, SkillCopy
 from orchestrator.machine import Machine
-from orchestrator.profiles.edit import check_mounts, save_mounts
+from orchestrator.profiles.change import change_profile
 from orchestrator.runs.folder import Run, find_run
 from orchestrator.runs.landing.land import land
 from orchestrator.runs.landing.options import LandOptions
 from orchestrator.runs.submit import submit
 from orchestrator.store.profile import ExtraMount, Profile
-from orchestrator.store.selection import attempt_at_once
+from orchestrator.store.selection import for_all_at_once
 from orchestrator.store.store import choose_profile
 
 log = logging.getLogger(__name__)
@@ -102,19 +102,19 @@ def attach_vault(machine: Machine, request: AttachRequest) -> VaultChange:
         profile = store.profile(name)
         _require_no_other_vault(profile, vault)
         mounts = [*(mount for mount in profile.config.mounts if mount.source != vault.source), vault]
-        check_mounts(machine, name, mounts)
+        change_profile(machine, name, lambda draft: draft.with_mounts(mounts), dry_run=True)
         if vault.writable:
             vaults.require_checkout(folder, "Without one, the agent's changes could not be undone.")
         agent_config = vaults.with_vault_variables(profile.agent_config, vault)
         skills.install_bundled(machine, profile)
-        save_mounts(store, profile, mounts, agent_config)
+        change_profile(machine, name, lambda draft: draft.with_mounts(mounts).with_agent(agent_config))
         vaults.link_context_file(profile, folder)
     return VaultChange(profile=store.profile(name), vault=vault)
 
 
 def detach_vault(machine: Machine, name: str) -> VaultChange:
     """Take a profile's vault away. The vault's files and the profile's skills stay."""
-    vault = vaults.detach(machine.store, name)
+    vault = vaults.detach(machine, name)
     return VaultChange(profile=machine.store.profile(name), vault=vault)
 
 
@@ -173,7 +173,7 @@ def share_skill(machine: Machine, request: ShareRequest, confirm: Callable[[Skil
     for copy in changed.values():
         skills.install(machine, copy.profile, {copy.path: content})
     to_restart = list(changed) if request.restart else []
-    restarts = dict(attempt_at_once(to_restart, lambda name: _restart_if_running(machine, name)))
+    restarts = dict(for_all_at_once(to_restart, lambda name: _restart_if_running(machine, name)))
     return Shared(
         skill=skill.name,
         targets=tuple(

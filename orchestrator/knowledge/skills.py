@@ -19,9 +19,10 @@ from orchestrator.errors import (
 )
 from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder, write_file
+from orchestrator.files.untrusted import make_parents
 from orchestrator.knowledge.diff import diff_files
 from orchestrator.machine import Machine
-from orchestrator.profiles.capture import make_parents, paused_and_locked
+from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.store.profile import Profile
 
 MAX_BYTES = 64 * 2**20

@@ -12,10 +12,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from orchestrator.agent import layout
-from orchestrator.errors import Busy, HermesError, InvalidFile, command
+from orchestrator.errors import Busy, HermesError, command
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.untrusted import walk
 from orchestrator.machine import Machine, Runtime
@@ -39,20 +39,6 @@ def paused_and_locked(machine: Machine, profile: Profile) -> Iterator[None]:
         running = container if container and container.state == "running" else None
         with machine.runtime.engine.pause(running.name) if running else nullcontext():
             yield
-
-
-def make_parents(root: Path, relative: str) -> Path:
-    """Create the folders above `root / relative`, refusing any link among them, and return that path."""
-    for parent in reversed(PurePosixPath(relative).parents[:-1]):
-        folder = root / parent
-        if folder.is_symlink() or (folder.exists() and not folder.is_dir()):
-            raise InvalidFile(
-                f"{folder} is not a plain folder",
-                "Links are not followed in a folder that an agent can write.",
-                "Replace it with a real folder.",
-            )
-        folder.mkdir(mode=0o700, exist_ok=True)
-    return root / relative
 
 
 def copy_profile(machine: Machine, profile: Profile, mirrors: Sequence[Mirror]) -> float:

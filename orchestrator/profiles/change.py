@@ -21,9 +21,9 @@ from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import read_text
 from orchestrator.files.toml_edit import edit_toml
+from orchestrator.files.untrusted import make_parents
 from orchestrator.machine import Machine
 from orchestrator.profiles import claims, mounts
-from orchestrator.profiles.capture import make_parents
 from orchestrator.profiles.clone import drop_bots, pause_copied_jobs
 from orchestrator.profiles.draft import Draft
 from orchestrator.profiles.replay import prevent_replay
@@ -109,6 +109,15 @@ def change_profile(machine: Machine, name: str, edit: Edit, *, dry_run: bool = F
     """Change one profile of the store, and return it read anew."""
     change(machine, {machine.store.profile(name): edit}, Refusals("'{}' was not changed"), dry_run=dry_run)
     return machine.store.profile(name)
+
+
+def with_model_address(machine: Machine, profile: Profile) -> Profile:
+    """Record the model's address of a profile that has none on record, as its settings have it now."""
+    if profile.config.model_address is not None:
+        return profile
+    return change_profile(
+        machine, profile.name, lambda draft: draft.with_settings({"model_address": draft.given_model_url})
+    )
 
 
 class _Claims:

@@ -20,8 +20,9 @@ from orchestrator.files import untrusted
 from orchestrator.files.atomic import remove_tree, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.text import escaped
+from orchestrator.files.untrusted import make_parents
 from orchestrator.machine import Machine
-from orchestrator.profiles.capture import copy_native, copy_profile, make_parents
+from orchestrator.profiles.capture import copy_native, copy_profile
 from orchestrator.profiles.claims import PORT_VARIABLE
 from orchestrator.store.profile import DATA, WORKSPACE, Profile
 from orchestrator.store.store import active_name

@@ -20,14 +20,14 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import parse_toml, validate
 from orchestrator.files.text import expand_user
+from orchestrator.files.untrusted import make_parents
 from orchestrator.machine import Machine
 from orchestrator.profiles import external_memory
-from orchestrator.profiles.capture import make_parents
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import PORT_VARIABLE, read_port, requested_port, with_new_api_key
 from orchestrator.profiles.clone import LeftBehind, Source, cloned_settings, copy_state, find_source
 from orchestrator.profiles.draft import Draft, OnClash
-from orchestrator.profiles.edits import edited
+from orchestrator.profiles.edit import edited
 from orchestrator.profiles.spec import ProfileSpec, Values
 from orchestrator.store.profile import (
     CONFIG_FILE,

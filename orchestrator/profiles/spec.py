@@ -1,7 +1,7 @@
 """The keys of a profile. Flags, the console's form and a fleet file each give some of them.
 
 Each has the name that profile.toml, a flag of ours or the agent gives it. `Draft.values` reads the keys from
-a profile's files, and `edits.edited` sets them.
+a profile's files, and `edit.edited` sets them.
 """
 
 import re

@@ -10,8 +10,8 @@ from orchestrator.agent import layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import write_file
+from orchestrator.files.untrusted import make_parents
 from orchestrator.machine import Machine
-from orchestrator.profiles.capture import make_parents
 from orchestrator.relay import periods
 from orchestrator.relay.container import await_relay, ensure_relay, relay_name
 from orchestrator.relay.keyring import Route, route_of

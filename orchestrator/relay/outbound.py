@@ -15,8 +15,8 @@ from urllib.request import getproxies_environment
 
 from orchestrator.engines.spec import HOST_ALIAS
 from orchestrator.files.atomic import write_file
-from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.keyring import config_dir
+from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.store.store import Store
 
 _PROXIES, _CERTIFICATES = "proxies.json", "ca.pem"

@@ -4,7 +4,6 @@ profile.toml lists the keys' ids. The relay uses each key only at the address th
 agent that points its config.yaml elsewhere gets it sent nowhere.
 """
 
-import logging
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,10 +11,7 @@ from orchestrator.agent.account import OFFICIAL_URLS, endpoint_of, model_keys, m
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.providers import ModelChoice, with_model
 from orchestrator.agent.secondary import without_keys
-from orchestrator.errors import Conflict, HermesError, NotFound, command
-from orchestrator.machine import Machine
-from orchestrator.profiles.edit import Changes
-from orchestrator.profiles.trash import all_profiles
+from orchestrator.errors import Conflict, HermesError, command
 from orchestrator.relay.keyring import (
     Account,
     Keyring,
@@ -28,8 +24,7 @@ from orchestrator.relay.keyring import (
 from orchestrator.relay.routing import can_relay
 from orchestrator.store.profile import ProfileConfig
 from orchestrator.store.store import Store
-
-log = logging.getLogger(__name__)
+from orchestrator.store.trash import all_profiles
 
 
 class Holding(NamedTuple):
@@ -76,27 +71,6 @@ def settled(before: Holding, edited: AgentConfig, choice: ModelChoice, *, in_pro
     return Holding(
         before.keyring.keeping(Account.at(endpoint).with_keys(secrets)), config, without_keys(edited)
     )
-
-
-def keep_key(
-    machine: Machine, changes: Changes, config: ProfileConfig, before: AgentConfig, edited: AgentConfig
-) -> tuple[ProfileConfig, AgentConfig]:
-    """Do what `settled` says, and return the settings to save. The caller holds the store's lock till then.
-
-    The relay gets a key before the profile loses one, so a crash loses none.
-    """
-    if changes.model == ModelChoice() and not changes.key_in_profile:
-        return config, edited
-    holding, given = Holding(load_keyring(machine.store), config, before), changes.model.api_key
-    in_profile = changes.key_in_profile or machine.runtime.is_remote  # a cluster has no relay for profiles
-    after = settled(holding, edited, changes.model, in_profile=in_profile)
-    if changes.key_in_profile and changes.model == ModelChoice() and not model_keys(after.agent_config):
-        raise NotFound("the relay keeps no key for it alone", fix="Give it one: add --api-key-stdin.")
-    if after.keyring != holding.keyring:
-        save_keyring(machine.store, after.keyring)
-    if not changes.key_in_profile and given in model_keys(after.agent_config):
-        log.info("The key stays in the profile's .env, since the relay cannot serve it.")
-    return after.config, after.agent_config
 
 
 def drop_unused_keys(store: Store) -> None:

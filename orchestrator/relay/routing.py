@@ -32,8 +32,8 @@ from orchestrator.agent.providers import (
 )
 from orchestrator.agent.registry import BuiltIn, built_in
 from orchestrator.agent.secondary import FALLBACKS, is_at, secondary_models
-from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.keyring import path_of
+from orchestrator.relay.localhost import as_seen_from_a_container
 
 VIRTUAL_KEY_VARIABLE = "HERMESCTL_RELAY_API_KEY"
 PLACEHOLDER = "kept-by-the-hermesctl-relay"

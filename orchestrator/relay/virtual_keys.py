@@ -20,8 +20,8 @@ from orchestrator.engines.kubernetes.cluster import no_sidecars
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.machine import Machine
-from orchestrator.profiles.localhost import as_seen_from_a_container
 from orchestrator.relay.keyring import Account, LentAccount, Route, config_dir, keyring_of, route_of
+from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, relays_fallbacks
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile

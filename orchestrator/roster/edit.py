@@ -10,7 +10,7 @@ from orchestrator.doctor.relay import check_profile_relay
 from orchestrator.engines.process import capture
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.finding import Finding
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.gateways.status import redactor_for
 from orchestrator.images.programs import agent_command
 from orchestrator.machine import Machine
@@ -18,7 +18,7 @@ from orchestrator.profiles import external_memory
 from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.profiles.change import Refusals, change
 from orchestrator.profiles.draft import Draft
-from orchestrator.profiles.edits import edited
+from orchestrator.profiles.edit import edited
 from orchestrator.profiles.spec import ProfileSpec
 from orchestrator.store.profile import Profile
 from orchestrator.store.selection import Selection

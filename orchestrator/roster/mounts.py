@@ -51,7 +51,7 @@ def remove_mount(machine: Machine, name: str, path: str) -> ProfileMount:
         profile = store.profile(name)
         mount = _find_mount(profile, path)
         if mount.at == layout.VAULT:
-            vaults.detach(store, name)
+            vaults.detach(machine, name)
         else:
             others = [one for one in profile.config.mounts if one != mount]
             change_profile(machine, name, lambda draft: draft.with_mounts(others))

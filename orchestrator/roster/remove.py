@@ -6,18 +6,17 @@ from pathlib import Path
 
 from orchestrator.engines.spec import is_live_gateway
 from orchestrator.errors import Conflict, HermesError
-from orchestrator.gateways.lifecycle import down, require_no_session, up
+from orchestrator.gateways.lifecycle import down, require_no_one_off, up
 from orchestrator.host.incidents import save_incident
 from orchestrator.machine import Machine
-from orchestrator.profiles import trash
 from orchestrator.profiles.create import template_after_rename
-from orchestrator.profiles.grants import grants_after_rename
-from orchestrator.profiles.trash import Trashed
 from orchestrator.relay.own_keys import drop_unused_keys
 from orchestrator.runs.folder import require_no_live_run
-from orchestrator.store import identity
+from orchestrator.store import identity, trash
+from orchestrator.store.grants import grants_after_rename
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store, active_after_rename
+from orchestrator.store.trash import Trashed
 
 
 def rename_profile(machine: Machine, name: str, new_name: str) -> Profile:
@@ -26,7 +25,7 @@ def rename_profile(machine: Machine, name: str, new_name: str) -> Profile:
     profile = store.profile(name)
     store.require_free_name(new_name)
     with store.profile_locked(name):
-        require_no_session(profile, machine.runtime.container(profile))
+        require_no_one_off(profile, machine.runtime.container(profile))
         with _stopped_and_unused(machine, profile) as was_running:
             files = {profile.folder / identity.FILE: identity.identity_of(profile).renamed_from(name).text()}
             files |= grants_after_rename(trash.all_profiles(store), name, new_name)

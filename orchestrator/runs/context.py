@@ -33,8 +33,8 @@ from orchestrator.gateways.egress import remove_proxy
 from orchestrator.gateways.trial import try_new_engine
 from orchestrator.images.probe import AgentImage
 from orchestrator.machine import Machine
-from orchestrator.profiles.localhost import explain_if_unreachable
 from orchestrator.profiles.portability import program_fix
+from orchestrator.relay.localhost import explain_if_unreachable
 from orchestrator.relay.virtual_keys import revoke_run
 from orchestrator.runs import sandbox
 from orchestrator.runs.folder import Run

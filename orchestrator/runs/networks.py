@@ -19,7 +19,7 @@ from orchestrator.gateways.egress import (
     proxy_variables,
 )
 from orchestrator.machine import Machine
-from orchestrator.profiles.localhost import as_seen_from_a_container
+from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.runs.inputs.inherit import InheritedConfig
 from orchestrator.runs.run_relay import relay_of
 from orchestrator.runs.spec import Task

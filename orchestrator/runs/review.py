@@ -11,7 +11,6 @@ from typing import Any
 
 from orchestrator.errors import Conflict, HermesError, NotFound, TooLarge, UsageError, command
 from orchestrator.files.text import listed
-from orchestrator.operations.usage import dollars_by_task
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.runs.comments import Comment, Review, edit_review, read_review
 from orchestrator.runs.control import MAX_MESSAGE_BYTES, live_status
@@ -21,6 +20,7 @@ from orchestrator.runs.report import RunReport, TaskReport, read_report, task_re
 from orchestrator.runs.results import Result, TaskStatus
 from orchestrator.runs.spec import Task
 from orchestrator.runs.transcript import tail
+from orchestrator.runs.usage import dollars_by_task
 from orchestrator.store.store import Store
 from orchestrator.wire import MAX_LOG_BYTES
 

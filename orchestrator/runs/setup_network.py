@@ -12,7 +12,7 @@ from orchestrator.engines.process import ChannelReader
 from orchestrator.engines.protocol import Engine
 from orchestrator.engines.spec import ROLE_LABEL, ContainerSpec, Network, Resources
 from orchestrator.gateways.egress import internet_guard
-from orchestrator.profiles.localhost import as_seen_from_a_container
+from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.store.settings import NetworkSettings
 
 _URL = re.compile(r"https?://[^\s,|\"']+")

@@ -13,7 +13,6 @@ from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import expand_user
 from orchestrator.machine import Machine
-from orchestrator.profiles.trash import trashed
 from orchestrator.snapshots import archive
 from orchestrator.snapshots.archive import Manifest
 from orchestrator.snapshots.encryption import NO_KEYS, Keys, is_encrypted
@@ -21,6 +20,7 @@ from orchestrator.snapshots.restic import Repository, repository_of
 from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, RECEIPT, SUFFIX, Snapshot, make_id, parse_id
 from orchestrator.store.identity import ProfileIndex, creation_time, id_for
 from orchestrator.store.store import Store
+from orchestrator.store.trash import trashed
 
 log = logging.getLogger(__name__)
 

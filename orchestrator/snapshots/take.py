@@ -52,7 +52,7 @@ from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.store import identity
 from orchestrator.store.identity import id_of, identity_of
 from orchestrator.store.profile import CONFIG_FILE, DATA, WORKSPACE, Profile
-from orchestrator.store.selection import Selection, attempt_each
+from orchestrator.store.selection import Selection, for_each_profile
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ def create_snapshots(
         taken = take_snapshot(machine, name, as_file=as_file, recipients=recipients)
         return Created(taken, _is_key_only_at_relay(machine.store, name))
 
-    return attempt_each(selection.resolve(machine.store), create)
+    return for_each_profile(selection.resolve(machine.store), create)
 
 
 def take_snapshot(

@@ -47,6 +47,3 @@ def for_all_at_once(names: Iterable[str], action: Callable[[str], T]) -> list[tu
     """Do what `for_each_profile` does in up to _AT_ONCE threads, and return once all have ended."""
     with thread_pool(_AT_ONCE) as pool:
         return list(pool.map(lambda name: next(for_each_profile([name], action)), names))
-
-
-attempt_each, attempt_at_once = for_each_profile, for_all_at_once

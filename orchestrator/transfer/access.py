@@ -12,9 +12,9 @@ from typing import Literal
 from orchestrator.agent.account import OFFICIAL_URLS
 from orchestrator.errors import HermesError, command
 from orchestrator.files.text import escaped
-from orchestrator.profiles import trash
 from orchestrator.profiles.draft import Draft, OnClash
 from orchestrator.relay.keys import lacking_key
+from orchestrator.store import trash
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import Settings

@@ -14,19 +14,20 @@ from orchestrator.errors import Conflict, HermesError, command
 from orchestrator.gateways.agent_data import arrival_notes, would_refuse
 from orchestrator.gateways.lifecycle import stopped, up
 from orchestrator.machine import Machine
-from orchestrator.profiles import mounts, trash
+from orchestrator.profiles import mounts
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import PORT_VARIABLE, BotTaken
 from orchestrator.profiles.clone import drop_bots, drop_logins, pause_copied_jobs
 from orchestrator.profiles.create import Base, inherited_config, new_draft
 from orchestrator.profiles.draft import Draft
-from orchestrator.profiles.grants import Lists, changed_keys, grants_after_return
 from orchestrator.snapshots.archive import Manifest
 from orchestrator.snapshots.catalog import find_snapshot
 from orchestrator.snapshots.encryption import NO_KEYS, Keys
 from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.snapshots.verify import stage_snapshot
+from orchestrator.store import trash
+from orchestrator.store.grants import Lists, changed_keys, grants_after_return
 from orchestrator.store.identity import ProfileIndex, id_of, save_id
 from orchestrator.store.profile import NetworkOverride, Profile, ProfileConfig
 from orchestrator.store.store import Store

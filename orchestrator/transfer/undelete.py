@@ -5,12 +5,11 @@ from datetime import UTC, datetime
 from orchestrator.agent import layout
 from orchestrator.errors import Conflict
 from orchestrator.machine import Machine
-from orchestrator.profiles import trash
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import BotTaken
 from orchestrator.profiles.draft import Draft
-from orchestrator.profiles.grants import changed_keys, grants_after_return, lists_after_return
-from orchestrator.store import identity
+from orchestrator.store import identity, trash
+from orchestrator.store.grants import changed_keys, grants_after_return, lists_after_return
 from orchestrator.store.profile import Profile
 from orchestrator.transfer.access import named_grants, named_lack, returning
 

@@ -160,7 +160,7 @@ def test_a_misspelt_engine_does_not_fall_back_to_docker(hermes, table):
 def test_choosing_docker_does_not_load_the_kubernetes_client(hermes):
     hermes.settings(engine={"kind": "docker", "namespace": "agents"})
     program = (
-        "import sys, orchestrator.deploy.exports; from orchestrator.machine import Machine\n"
+        "import sys, orchestrator.deploy.kubernetes; from orchestrator.machine import Machine\n"
         "Machine().runtime.id; print(*sys.modules)"
     )
 

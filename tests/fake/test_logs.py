@@ -3,7 +3,7 @@ import json
 import pytest
 
 from driver import MODEL_KEY, plant
-from orchestrator.gateways.logs import LogsRequest, read_logs
+from orchestrator.gateways.logs import read_logs
 from orchestrator.store.selection import Selection
 from standins import eventually
 
@@ -26,7 +26,7 @@ def followed(hermes, *steps):
     """The texts of a followed log, after its one old line. Each step is taken between two reads."""
     pending = iter(steps)
     hermes.clock.sleep = lambda seconds: next(pending)()
-    lines = read_logs(hermes.machine, LogsRequest(selection=Selection(("coder",)), follow=True))
+    lines = read_logs(hermes.machine, Selection(("coder",)), follow=True)
     next(lines)
     return (line["text"] for line in lines)
 

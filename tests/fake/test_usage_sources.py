@@ -12,10 +12,10 @@ import pytest
 
 from fake.ledger import record_relayed
 from orchestrator.host import alerts
-from orchestrator.operations.usage import spend_by_day_and_model
 from orchestrator.relay.standings import today
 from orchestrator.runs.folder import find_run
 from orchestrator.runs.results import Usage
+from orchestrator.runs.usage import spend_by_day_and_model
 from orchestrator.supervisor.alarm import Alarm
 from orchestrator.supervisor.heartbeat import Heartbeat
 from orchestrator.supervisor.jobs import watch_budgets

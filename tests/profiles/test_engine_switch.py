@@ -23,9 +23,7 @@ def test_only_the_engine_that_started_a_profile_acts_on_it(live, model, engine, 
     assert live.show("work")["state"] == "unknown"
     assert live.inspect("work")["State"]["Running"]
 
-    (folder / "engine-id").unlink()  # as an older release leaves it
-    live.ok("ps")
-    assert (folder / "engine-id").read_text() == engine.info().id
+    plant(folder, {"engine-id": engine.info().id})
 
     if (socket := find_endpoint().socket_path) is None:
         pytest.skip("the engine has no socket to give a second address")

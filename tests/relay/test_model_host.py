@@ -1,6 +1,6 @@
 from driver import docker
 from orchestrator.doctor.probes import check_model_host
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 
 
 def model_host(hermes):

@@ -24,7 +24,7 @@ from orchestrator.files.tar import archive_of
 from orchestrator.files.text import listed
 from orchestrator.gateways.plan import agent_settings, network_settings
 from orchestrator.machine import Machine
-from orchestrator.profiles.edit import with_model_address
+from orchestrator.profiles.change import with_model_address
 from orchestrator.relay.budgets import Standing
 from orchestrator.relay.container import await_relay
 from orchestrator.relay.keyring import Keyring, Route, known_secrets, load_keyring, route_with
@@ -249,7 +249,7 @@ def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedC
     profile = (
         machine.store.profile(name) if dry_run else machine.runtime.synced_profile(name, *_PERSONAL.patterns)
     )
-    profile = with_model_address(machine.store, profile) if profile.has_run and not dry_run else profile
+    profile = with_model_address(machine, profile) if profile.has_run and not dry_run else profile
     agent_config = profile.agent_config.checked()
     timezone_of(agent_config)
     if left := not_inherited(agent_config):

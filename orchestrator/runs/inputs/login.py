@@ -16,7 +16,7 @@ from orchestrator.agent.auth import SHAREABLE_LOGINS, AccessToken, is_logged_in
 from orchestrator.agent.secrets import Redactor, secrets_of
 from orchestrator.engines.process import capture
 from orchestrator.errors import Busy, HermesError, Unsupported, command
-from orchestrator.gateways.session import container_for
+from orchestrator.gateways.one_off import container_for
 from orchestrator.images.programs import probe_command
 from orchestrator.machine import Machine
 from orchestrator.store.profile import Profile

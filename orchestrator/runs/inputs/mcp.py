@@ -10,7 +10,7 @@ from orchestrator.agent import layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.managed import Managed
 from orchestrator.errors import Unsupported
-from orchestrator.gateways.plan import DELEGATION_SERVER
+from orchestrator.profiles.spec import DELEGATION_SERVER
 from orchestrator.relay.redaction import secrets_in_mcp_server
 
 _VARIABLE = re.compile(r"\$\{\s*(?:env:)?\s*([^}\s]+)\s*}")

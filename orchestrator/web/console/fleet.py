@@ -8,9 +8,9 @@ from urllib.parse import urlencode, urlsplit
 from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
+from orchestrator.control.up_down import start_profiles, stop_profiles
 from orchestrator.errors import HermesError, UsageError
 from orchestrator.gateways.browse import BrowseRequest, FleetReader, Group
-from orchestrator.gateways.up_down import StartRequest, start_profiles, stop_profiles
 from orchestrator.profiles.create import Clone, template_names
 from orchestrator.profiles.spec import ProfileSpec
 from orchestrator.roster.create import create_profile, creation_report
@@ -43,8 +43,7 @@ def switch(name: str, verb: str) -> Response:
         if verb == "stop":
             [outcome] = stop_profiles(current_machine(), selection)
         else:
-            asked = StartRequest(selection=selection, restart=verb == "restart")
-            [outcome] = start_profiles(current_machine(), asked)
+            [outcome] = start_profiles(current_machine(), selection, restart=verb == "restart")
         if outcome.error:
             raise outcome.error
         state, reason = outcome.profile["state"], outcome.profile["reason"]

@@ -7,17 +7,17 @@ from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from orchestrator import units
-from orchestrator.doctor.diagnose import DoctorRequest, diagnose
+from orchestrator.doctor.examine import diagnose
 from orchestrator.errors import HermesError, NotFound
 from orchestrator.finding import Finding
 from orchestrator.gateways.browse import FleetReader
 from orchestrator.gateways.dashboard import find_dashboard
-from orchestrator.gateways.logs import LogsRequest, read_logs
+from orchestrator.gateways.logs import read_logs
 from orchestrator.knowledge.memory import ADVICE
 from orchestrator.knowledge.skills_and_jobs import list_jobs, list_skills
-from orchestrator.operations.usage import spend_by_day_and_model
 from orchestrator.roster.show import show_profile
-from orchestrator.snapshots.manage import list_snapshots
+from orchestrator.runs.usage import spend_by_day_and_model
+from orchestrator.snapshots.catalog import list_snapshots
 from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.take import create_snapshots
 from orchestrator.store.selection import Selection
@@ -58,7 +58,7 @@ def state(name: str) -> str:
 @blueprint.get("/logs")
 def logs(name: str) -> str:
     length = next((one for one in _LOG_LENGTHS if str(one) == request.args.get("lines")), _LOG_LENGTHS[0])
-    found = read_logs(current_machine(), LogsRequest(selection=Selection((name,)), lines=length))
+    found = read_logs(current_machine(), Selection((name,)), lines=length)
     lines = [_shortened(line["text"]) for line in found]
     return _tab(name, "logs", lines=lines, length=length, lengths=_LOG_LENGTHS)
 
@@ -72,7 +72,7 @@ def doctor(name: str) -> str:
 @blueprint.post("/doctor")
 def check(name: str) -> Response:
     def work(action: Action) -> str:
-        diagnosis = diagnose(current_machine(), DoctorRequest(name=name))
+        diagnosis = diagnose(current_machine(), name)
         found = [finding for findings in diagnosis.findings.values() for finding in findings]
         kept(Checkups)[name] = datetime.now(UTC), sorted(found, key=lambda one: _LEVELS.index(one.level))
         errors, warnings = (units.counted(diagnosis.count(level), level) for level in ("error", "warning"))
@@ -95,7 +95,7 @@ def spend(name: str) -> str:
 
 @blueprint.get("/snapshots")
 def snapshots(name: str) -> str:
-    return _tab(name, "snapshots", snapshots=list_snapshots(current_machine(), name).snapshots[::-1])
+    return _tab(name, "snapshots", snapshots=list_snapshots(current_machine(), name, partial=True)[::-1])
 
 
 @blueprint.post("/snapshots")
@@ -139,7 +139,7 @@ def _tab(name: str, template: str, **values: Any) -> str:
 
 def _own_snapshot(name: str, id: str) -> Snapshot:
     """Find one of the profile's snapshots. The command also takes any file, which the console may not."""
-    for snapshot in list_snapshots(current_machine(), name).snapshots:
+    for snapshot in list_snapshots(current_machine(), name, partial=True):
         if snapshot.id == id:
             return snapshot
     raise NotFound(f"'{name}' has no snapshot {id[:100]!r}", fix="Choose one from its list of snapshots.")

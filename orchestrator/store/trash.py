@@ -6,8 +6,8 @@ from pathlib import Path
 
 from orchestrator.errors import NotFound, command
 from orchestrator.files.atomic import make_private_folder
-from orchestrator.profiles.grants import grants_after_delete
 from orchestrator.store import identity
+from orchestrator.store.grants import grants_after_delete
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store, active_after_delete
 

@@ -4,7 +4,8 @@ import logging
 
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import command
-from orchestrator.profiles.edit import save
+from orchestrator.machine import Machine
+from orchestrator.profiles.change import change_profile
 from orchestrator.relay import usage, virtual_keys
 from orchestrator.relay.budgets import Limits
 from orchestrator.relay.keyring import route_of
@@ -14,14 +15,15 @@ from orchestrator.store.store import Store
 log = logging.getLogger(__name__)
 
 
-def set_budgets(store: Store, name: str, changes: Limits) -> Profile:
+def set_budgets(machine: Machine, name: str, changes: Limits) -> Profile:
     """Change a profile's "daily" or "monthly" budget from its next model call on. None removes one."""
+    store = machine.store
     with store.locked():
         before = store.profile(name)
         _require_enforceable(store, before, changes)
         settings = {f"budget.{period}": limit for period, limit in changes.items()}
-        profile = save(store, before, profile_config=settings)
-        virtual_keys.publish_budget(store, profile)
+        profile = change_profile(machine, name, lambda draft: draft.with_settings(settings))
+        virtual_keys.publish_budget(store, profile)  # also one that was written in by hand
     if (
         profile.config.budget.is_set
         and profile.wanted_marker.exists()

@@ -21,17 +21,9 @@ from orchestrator.relay.keyring import config_dir
 from orchestrator.relay.outbound import publish_outbound
 from orchestrator.runs.context import sweep
 from orchestrator.runs.folder import list_runs
-from orchestrator.store.selection import Selection, attempt_at_once
+from orchestrator.store.selection import Selection, for_all_at_once
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, kw_only=True)
-class StartRequest:
-    selection: Selection
-    restart: bool = False
-    """Replace the container even if nothing has changed."""
-    allow_downgrade: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +36,16 @@ class Outcome:
     error: HermesError | None
 
 
-def start_profiles(machine: Machine, request: StartRequest) -> list[Outcome]:
+def start_profiles(
+    machine: Machine, selection: Selection, *, restart: bool = False, allow_downgrade: bool = False
+) -> list[Outcome]:
     """Start the profiles side by side, and return once each answers or has failed."""
 
     def start(name: str) -> Status:
-        return lifecycle.up(machine, name, restart=request.restart, allow_downgrade=request.allow_downgrade)
+        return lifecycle.up(machine, name, restart=restart, allow_downgrade=allow_downgrade)
 
     publish_outbound(machine.store)
-    return _outcomes(machine, request.selection, start)
+    return _outcomes(machine, selection, start)
 
 
 def stop_profiles(machine: Machine, selection: Selection) -> list[Outcome]:
@@ -77,7 +71,7 @@ def stop_relay_if_no_run(machine: Machine) -> None:
 
 def _outcomes(machine: Machine, selection: Selection, action: Callable[[str], Status]) -> list[Outcome]:
     try:
-        results = attempt_at_once(selection.resolve(machine.store), action)
+        results = for_all_at_once(selection.resolve(machine.store), action)
     except KeyboardInterrupt:
         log.info("Interrupted. What had begun was finished first; see the result with: %s", command("ps"))
         raise
