@@ -78,9 +78,9 @@ def hold_up(monkeypatch, module, name):
     """Make each call of a function wait until the returned event is set."""
     go_on, function = threading.Event(), getattr(module, name)
 
-    def held(*arguments):
+    def held(*arguments, **options):
         assert go_on.wait(120)
-        return function(*arguments)
+        return function(*arguments, **options)
 
     monkeypatch.setattr(module, name, held)
     return go_on
