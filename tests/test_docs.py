@@ -113,7 +113,6 @@ def test_the_commands_of_a_how_to_work_with_no_engine(hermes, name):
     follow(CHECKOUT / "docs" / name, hermes)
 
 
-@pytest.mark.xdist_group("slots")
 @pytest.mark.parametrize(
     "page", [page for page in pages_with(*RUNNERS) if name_of(page) not in WITHOUT_ENGINE], ids=name_of
 )

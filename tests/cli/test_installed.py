@@ -28,7 +28,6 @@ def pip(python, *arguments):
     )
 
 
-@pytest.mark.xdist_group("slots")
 @pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_the_main_job_works_from_an_installed_copy(live, model, tmp_path, source):
     python = tmp_path / "venv/bin/python"
@@ -56,7 +55,6 @@ def test_the_main_job_works_from_an_installed_copy(live, model, tmp_path, source
 
 
 @pytest.mark.long
-@pytest.mark.xdist_group("slots")
 def test_make_run_does_the_main_job_and_says_that_it_is_scripted(engine, tmp_path):
     env = {name: value for name, value in os.environ.items() if name != "MODEL"} | {
         "DEMO_HOME": tmp_path / "demo"

@@ -17,7 +17,6 @@ from orchestrator.host.supervision import installed_release, running_release, su
 from standins import call, eventually
 
 pytestmark = [
-    pytest.mark.xdist_group("slots"),
     pytest.mark.skipif(sys.platform != "linux", reason="systemd is Linux's"),
 ]
 EARLIER = "b460a36"

@@ -9,7 +9,7 @@ from orchestrator.engines.docker.endpoint import find_endpoint
 from standins import ModelServer, call
 from web.conftest import served
 
-pytestmark = [pytest.mark.guarantee(9), pytest.mark.xdist_group("slots")]
+pytestmark = pytest.mark.guarantee(9)
 
 # All that githooks(5) lists.
 HOOKS = (

@@ -47,7 +47,7 @@ def test_a_chat_message_fans_out_five_tasks_beside_a_command_within_one_cap(code
     [
         ({"image": "other"}, "a task cannot set image"),
         ({"setup": "id"}, "a task cannot set setup"),
-        ({"network": "profile"}, "a task cannot set network"),
+        ({"network": "profile"}, "more than the user gives"),
         ({"profile": "reviewer"}, "you may name only coder"),
         ({"files": ["../data/.env"]}, "should be a path inside the workspace"),
         ({"files": ["/workspace/none"]}, "none does not exist in /workspace"),
