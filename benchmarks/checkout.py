@@ -27,9 +27,7 @@ def large_checkout(stage: Stage, files: int = 50_000) -> Iterator[Comparison]:
 
     _make_checkout(stage, "small", 1)
     _make_checkout(stage, "large", files)
-    with rehearsal(
-        stage.machine.store.root, json.dumps([{"when": "Change a file.", "steps": _STEPS}])
-    ) as model:
+    with rehearsal(stage.store.root, json.dumps([{"when": "Change a file.", "steps": _STEPS}])) as model:
         stage.ours("profile", "create", "coder", *model.options)
         task("small")  # the first run probes the image
         added, peer = in_turns(_ROUNDS, lambda: task("large") - task("small"), clone)

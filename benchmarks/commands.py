@@ -26,7 +26,7 @@ def help_text(stage: Stage) -> Iterator[Comparison]:
 
 def clone(stage: Stage) -> Iterator[Comparison]:
     stage.ours("profile", "create", "default", *_MODEL)
-    shutil.copytree(stage.machine.store.profile("default").data_dir, stage.agent_home, dirs_exist_ok=True)
+    shutil.copytree(stage.store.profile("default").data_dir, stage.agent_home, dirs_exist_ok=True)
     names = (f"work{number}" for number in itertools.count())
     ours, peer = in_turns(
         _ROUNDS,
@@ -41,7 +41,7 @@ def listing(stage: Stage) -> Iterator[Comparison]:
         for one, count in ((stage, 100), (larger, 1000)):
             one.ours("profile", "create", "p0", *_MODEL)
             multiply(one, count)
-        for profile in stage.machine.store.profiles():
+        for profile in stage.store.profiles():
             shutil.copytree(profile.data_dir, stage.agent_home / "profiles" / profile.name)
         ours, peer, thousand = in_turns(
             _ROUNDS,
@@ -86,7 +86,7 @@ def fleet_apply(_: Stage) -> Iterator[Comparison]:
                 )
             (one.folder / "fleet.toml").write_text("\n".join(tables))
             seconds = one.ours("fleet", "apply", one.folder / "fleet.toml", "--yes")
-            if len({profile.config.port for profile in one.machine.store.profiles()}) != count:
+            if len({profile.config.port for profile in one.store.profiles()}) != count:
                 sys.exit("the apply did not make every profile, each on its own port")
             return seconds
 
@@ -106,10 +106,10 @@ def doctor(stage: Stage) -> Iterator[Comparison]:
 
 
 def passthrough(stage: Stage) -> Iterator[Comparison]:
-    with rehearsal(stage.machine.store.root, "[]") as model, stopping(stage):
+    with rehearsal(stage.store.root, "[]") as model, stopping(stage):
         stage.ours("profile", "create", "coder", *model.options)
         stage.ours("up")
-        container = stage.machine.runtime.container_name("coder")
+        container = stage.runtime.container_name("coder")
         ours, peer = in_turns(
             _ROUNDS,
             lambda: stage.ours("-p", "coder", "cron", "list"),
@@ -122,21 +122,21 @@ def _doctor_without_engine(stage: Stage) -> float:
     """It exits 1 for want of an engine, so its report shows whether it did the work."""
     env = {
         "HOME": str(stage.folder),
-        "HERMESCTL_HOME": str(stage.machine.store.root),
+        "HERMESCTL_HOME": str(stage.store.root),
         "DOCKER_HOST": f"unix://{stage.folder}/no-engine.sock",
     }
     report = stage.folder / "report"
     with report.open("w") as output:
         command = (Path(sys.executable).with_name("hermes"), "doctor")
         seconds = timed(lambda: subprocess.run(command, env=env, stdout=output, check=False))
-    if report.read_text().count("\nProfile '") != len(stage.machine.store.names()):
+    if report.read_text().count("\nProfile '") != len(stage.store.names()):
         sys.exit("doctor did not report every profile")
     return seconds
 
 
 def multiply(stage: Stage, count: int) -> None:
     """Copies that differ in name, port and key, so that no two files are alike."""
-    first = stage.machine.store.profile("p0")
+    first = stage.store.profile("p0")
     for number in range(1, count):
         copy = shutil.copytree(first.folder, first.folder.with_name(f"p{number}"))
         for name, old, new in (

@@ -40,7 +40,9 @@ def pages(stage: Stage) -> Iterator[Comparison]:
     """1,000 profiles, 100 of them with a snapshot, and 2,000 runs of three tasks."""
     stage.ours("profile", "create", "p0", "--model", "vendor/model")
     multiply(stage, 1000)
-    list(create_snapshots(stage.machine, Selection(tuple(f"p{number}" for number in range(100)))))
+    list(
+        create_snapshots(stage.store, stage.runtime, Selection(tuple(f"p{number}" for number in range(100))))
+    )
     run = _add_runs(stage, 2000)
     _add_long_texts(stage, run)
     task = f"runs/{run.name}/tasks/top"
@@ -74,11 +76,11 @@ def pages(stage: Stage) -> Iterator[Comparison]:
 
 def idle_supervisor(stage: Stage) -> Iterator[Comparison]:
     """Only some of the profiles are up, since 100 gateways need 15 GB."""
-    with rehearsal(stage.machine.store.root, "[]") as model, stopping(stage):
+    with rehearsal(stage.store.root, "[]") as model, stopping(stage):
         stage.ours("profile", "create", "p0", *model.options)
         multiply(stage, 100)
         stage.ours("up", *_UP)
-        supervisor = psutil.Process(supervisor_pid(stage.machine.store))
+        supervisor = psutil.Process(supervisor_pid(stage.store))
         time.sleep(_IDLE_SECONDS)  # for each job's first run
         shares = [supervisor.cpu_percent(_IDLE_SECONDS) for _ in range(3)]
     yield _against(f"Idle supervisor, 100 profiles, {len(_UP)} of them up", shares, 1, "% of a core")
@@ -134,7 +136,7 @@ def _add_runs(stage: Stage, count: int) -> Path:
     """Copy a finished run, one for each of the last half hours. Return the newest."""
     for age in reversed(range(count)):
         created = datetime.now(UTC) - timedelta(minutes=30 * age)
-        run = stage.machine.store.runs_dir / f"{created:%Y%m%d-%H%M%S}-{age:06x}"
+        run = stage.store.runs_dir / f"{created:%Y%m%d-%H%M%S}-{age:06x}"
         shutil.copytree(_SAMPLE_RUN, run)
         (run / "plan.json").write_text((run / "plan.json").read_text().replace('"coder"', f'"p{age % 1000}"'))
     return run
@@ -145,7 +147,7 @@ def _add_long_texts(stage: Stage, run: Path) -> None:
     lines = (f'+value_{number} = parse("the long text", {number})  # a remark\n' for number in range(20_000))
     (run / "tasks/top/changes.patch").write_text(header + "".join(lines))
     line = f"2026-01-02 03:04:05,678 INFO agent: the long text {'and more ' * 8}\n"
-    logs = stage.machine.store.profile("p0").data_dir / "logs"
+    logs = stage.store.profile("p0").data_dir / "logs"
     logs.mkdir(exist_ok=True)
     for log in (run / "tasks/top/log.txt", logs / "agent.log"):
         log.write_text(line * (8 * 2**20 // len(line)))

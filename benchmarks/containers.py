@@ -28,12 +28,10 @@ def ten_profiles(stage: Stage) -> Iterator[Comparison]:
         finally:
             stage.run(*COMPOSE, "--file", file, "down")
 
-    with rehearsal(stage.machine.store.root, "[]") as model:
+    with rehearsal(stage.store.root, "[]") as model:
         for number in range(10):
             stage.ours("profile", "create", f"p{number}", *model.options, "--port", 18080 + number)
-        stage.machine.store.settings_file.write_text(
-            '[network]\negress = "none"\n'
-        )  # Compose joins no service
+        stage.store.settings_file.write_text('[network]\negress = "none"\n')  # Compose joins no service
         stage.ours("compose", "export", "-o", file)
         ours, peer = in_turns(_ROUNDS, up, compose_up)
     yield Comparison("`up` of 10 profiles", "`docker compose up --wait`", ours, peer, 1)
@@ -47,9 +45,9 @@ def _memory(stage: Stage) -> tuple[float, float]:
     Ours count pages that they share with each other once (PSS). The gateway counts as if it ran alone (RSS).
     """
     time.sleep(5)  # the supervisor opens its streams and takes its first look
-    ours = [psutil.Process(supervisor_pid(stage.machine.store))]
+    ours = [psutil.Process(supervisor_pid(stage.store))]
     gateways: list[psutil.Process] = []
-    for container in stage.machine.runtime.engine.containers(stage.machine.runtime.labels()):
+    for container in stage.runtime.engine.containers(stage.runtime.labels()):
         stage.run("docker", "top", container.id, "-o", "pid")
         for process in map(psutil.Process, map(int, stage.output.split()[1:])):
             is_gateway = process.cmdline()[-2:] == ["gateway", "run"] and process.name() != "docker-init"

@@ -26,9 +26,9 @@ while True:
 
 
 def large_profile(stage: Stage) -> Iterator[Comparison]:
-    with rehearsal(stage.machine.store.root, "[]") as model, stopping(stage):
+    with rehearsal(stage.store.root, "[]") as model, stopping(stage):
         stage.ours("profile", "create", "big", *model.options)
-        data = stage.machine.store.profile("big").data_dir
+        data = stage.store.profile("big").data_dir
         _fill(data)
         shutil.copytree(data, stage.agent_home / "profiles/big")
         yield _clone_all(stage, data)
@@ -37,7 +37,7 @@ def large_profile(stage: Stage) -> Iterator[Comparison]:
             "docker",
             "exec",
             "--detach",
-            stage.machine.runtime.container_name("big"),
+            stage.runtime.container_name("big"),
             "python3",
             "-c",
             _WRITER,
@@ -47,7 +47,7 @@ def large_profile(stage: Stage) -> Iterator[Comparison]:
 
 
 def _clone_all(stage: Stage, data: Path) -> Comparison:
-    copy = stage.machine.store.profiles_dir / "copy"
+    copy = stage.store.profiles_dir / "copy"
 
     def settled(seconds: float) -> float:
         discard(copy)
@@ -94,7 +94,7 @@ def _restore(stage: Stage) -> Comparison:
 
     def restore() -> float:
         seconds = stage.ours("snapshot", "restore", snapshot, "--as", "back")
-        discard(stage.machine.store.profiles_dir / "back")
+        discard(stage.store.profiles_dir / "back")
         return seconds
 
     def import_() -> float:

@@ -45,7 +45,7 @@ def fan_out(stage: Stage) -> Iterator[Comparison]:
         (file := stage.folder / "tasks.toml").write_text(no_skills + _TASK * count)
         return stage.ours("fanout", file, "--concurrency", 3)
 
-    with rehearsal(stage.machine.store.root, _SCRIPT) as model:
+    with rehearsal(stage.store.root, _SCRIPT) as model:
         stage.ours("profile", "create", "coder", *model.options)
         twelve, peer, bare = in_turns(
             _ROUNDS,
@@ -65,7 +65,7 @@ def _by_hand(stage: Stage, model: Rehearsal, containers: int, *command: str) -> 
     homes = stage.folder / "by-hand"
     shutil.rmtree(homes, ignore_errors=True)
     for number in range(containers):
-        home = shutil.copytree(stage.machine.store.profile("coder").data_dir, homes / str(number))
+        home = shutil.copytree(stage.store.profile("coder").data_dir, homes / str(number))
         (home / layout.CONFIG).write_text((home / layout.CONFIG).read_text() + _OFFLINE)
     container = (
         "--rm",
@@ -73,8 +73,8 @@ def _by_hand(stage: Stage, model: Rehearsal, containers: int, *command: str) -> 
         "--dns=127.0.0.1",
         f"--network={model.name}",
         f"--volume={homes}/{{}}:/data",
-        f"--user={stage.machine.runtime.engine.info().user}",
-        layout.default_image(releases.DEFAULT),
+        f"--user={stage.runtime.engine.info().user}",
+        layout.default_image(releases.DEFAULT_RELEASE),
     )
     numbers = "\n".join(map(str, range(containers)))
     seconds = stage.run("xargs", "-P3", "-I{}", "docker", "run", *container, *command, stdin=numbers)

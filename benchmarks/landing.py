@@ -52,7 +52,7 @@ class _Work:
 
     def __init__(self, stage: Stage, shape: _Shape) -> None:
         self._stage, self._files = stage, shape.tasks * shape.files_each
-        self._run = Run(stage.machine.store.runs_dir / new_run_id())
+        self._run = Run(stage.store.runs_dir / new_run_id())
         self._folder = stage.folder / self._run.id
         self._git = ("git", "-C", self._folder)
         for number in range(self._files):
@@ -100,7 +100,7 @@ class _Work:
         )
         plan = RunSpec(title="A benchmark", workspace=str(self._folder), tasks=tasks)
         self._run.folder.mkdir(parents=True)
-        freeze_workspace(self._stage.machine.store, plan, self._run)
+        freeze_workspace(self._stage.store, plan, self._run)
         (self._run.folder / PLAN).write_text(plan.model_dump_json())
         for index, task in enumerate(tasks):
             numbers = range(index * shape.files_each, (index + 1) * shape.files_each)

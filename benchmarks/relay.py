@@ -21,17 +21,17 @@ _LOAD = ("-c", Path(__file__).with_name("relay_load.py").read_text())
 
 @contextmanager
 def _provider(stage: Stage) -> Iterator[str]:
-    machine = stage.machine
+    app = stage.app
     engine, name, labels = (
-        machine.runtime.engine,
-        f"hermesctl-provider-{machine.runtime.id}",
-        {"hermesctl.benchmark": machine.runtime.id},
+        app.runtime.engine,
+        f"hermesctl-provider-{app.runtime.id}",
+        {"hermesctl.benchmark": app.runtime.id},
     )
-    machine.store.settings_file.write_text(
+    app.store.settings_file.write_text(
         f'[network]\negress = "none"\nservices = ["{name}"]\n[relay]\nmax_concurrency = 200\n'
     )
     image = ensure_helper_image(engine)
-    network = Network(name, labels, "none", machine.settings.network.pool)
+    network = Network(name, labels, "none", app.store.settings.network.pool)
     resources = Resources(memory=512 * 2**20, cpus=2, pids=64)
     try:
         engine.prepare_network(network)
@@ -42,21 +42,19 @@ def _provider(stage: Stage) -> Iterator[str]:
         )
         yield f"http://{name}:8000/v1"
     finally:
-        remove_relay(machine.runtime)
+        remove_relay(app.runtime)
         engine.remove(name)
         engine.remove_networks(labels)
 
 
 def main() -> int:
     with staged() as stage, _provider(stage) as url, stopping(stage):
-        add_keys(stage.machine, "custom", url, ["a-key"])
+        add_keys(stage.store, stage.runtime, "custom", url, ["a-key"])
         stage.ours("profile", "create", "coder", "--model", "gpt-4o", "--base-url", url)
         stage.ours("budget", "coder", "--daily", "$1000", "--monthly", "1000m")
         stage.ours("up", "coder")
-        container = stage.machine.runtime.container_name("coder")
-        done = capture(
-            stage.machine.runtime.engine, container, python_command(*_LOAD, "measure", url), timeout=300
-        )
+        container = stage.runtime.container_name("coder")
+        done = capture(stage.runtime.engine, container, python_command(*_LOAD, "measure", url), timeout=300)
     if done.exit_code != 0:
         sys.exit(f"The measurement failed:\n{done.stderr[-2000:]}")
     medians = {}

@@ -10,9 +10,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.comparison import timed
+from orchestrator.app import App
 from orchestrator.engines.docker.endpoint import find_endpoint
 from orchestrator.files.atomic import make_private_folder
-from orchestrator.machine import Machine
 
 PEERS = Path(__file__).resolve().parents[1] / ".cache/bench"
 _FETCHED_COMPOSE = Path(sys.prefix, "compose/bin/docker-compose")
@@ -25,14 +25,15 @@ _AGENT = ("unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), PE
 class Stage:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.machine = Machine(make_private_folder(folder / "store"))
+        self.app = App(make_private_folder(folder / "store"))
+        self.store, self.runtime = self.app.store, self.app.runtime
         self.agent_home = make_private_folder(folder / "agent/.hermes")
         self.output = ""
         """What the last command printed."""
         self._env = {"PATH": os.environ["PATH"], "HOME": str(folder), "DOCKER_HOST": find_endpoint().url}
 
     def ours(self, *arguments: object) -> float:
-        return self.run(_OURS, *arguments, env={"HERMESCTL_HOME": str(self.machine.store.root)})
+        return self.run(_OURS, *arguments, env={"HERMESCTL_HOME": str(self.store.root)})
 
     def agent(self, *arguments: object) -> float:
         return self.run(*_AGENT, *arguments, env={"HOME": str(self.agent_home.parent)})

@@ -3,18 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from orchestrator.control.up_down import Outcome, start_profiles, stop_profiles
+from orchestrator.app import App
+from orchestrator.control import Outcome, start_profiles, stop_profiles
 from orchestrator.errors import HermesError
 from orchestrator.files.text import expand_user
-from orchestrator.machine import Machine
-from orchestrator.profiles.create import Clone
-from orchestrator.profiles.spec import ProfileSpec
-from orchestrator.roster.create import create_profile
-from orchestrator.runs.submit import submit
-from orchestrator.runs.taskfile import read_spec
-from orchestrator.runs.watch import follow
-from orchestrator.snapshots.take import create_snapshots
-from orchestrator.store.selection import Selection
+from orchestrator.profiles import Clone, ProfileSpec
+from orchestrator.roster import create_profile
+from orchestrator.runs import follow, read_spec, submit_run
+from orchestrator.snapshots import create_snapshots
+from orchestrator.store import Selection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,13 +59,13 @@ def create(
     home: Path | str | None = None,
 ) -> ProfileInfo:
     """Make a profile from a template. The relay keeps its key, unless `key_in_profile`."""
-    machine = Machine(home)
+    app = App(home)
     relay = False if key_in_profile else None
     spec = ProfileSpec.given(
         template=template, model=model, provider=provider, base_url=base_url, api_key=api_key, relay=relay
     )
-    create_profile(machine, name, spec)
-    return _info(machine, name, "stopped")
+    create_profile(app.store, app.runtime, name, spec)
+    return _info(app, name, "stopped")
 
 
 def clone(
@@ -78,30 +75,34 @@ def clone(
 
     `everything` also copies its memory, history and files. With no source, one is chosen as for `--clone`.
     """
-    machine = Machine(home)
-    create_profile(machine, name, ProfileSpec.given(), clone=Clone(source=source, everything=everything))
-    return _info(machine, name, "stopped")
+    app = App(home)
+    create_profile(
+        app.store, app.runtime, name, ProfileSpec.given(), clone=Clone(source=source, everything=everything)
+    )
+    return _info(app, name, "stopped")
 
 
 def up(name: str, *, allow_downgrade: bool = False, home: Path | str | None = None) -> ProfileInfo:
     """Start a profile, and return once its agent answers."""
-    machine = Machine(home)
-    return _info_after(machine, *start_profiles(machine, Selection((name,)), allow_downgrade=allow_downgrade))
+    app = App(home)
+    return _info_after(
+        app, *start_profiles(app.store, app.runtime, Selection((name,)), allow_downgrade=allow_downgrade)
+    )
 
 
 def down(name: str, *, home: Path | str | None = None) -> ProfileInfo:
     """Stop a profile."""
-    machine = Machine(home)
-    return _info_after(machine, *stop_profiles(machine, Selection((name,))))
+    app = App(home)
+    return _info_after(app, *stop_profiles(app.store, app.runtime, Selection((name,))))
 
 
 def fan_out(
     task_file: Path | str, *, concurrency: int | None = None, home: Path | str | None = None
 ) -> RunInfo:
     """Run a task file to its end. A task that fails is a result, not an exception."""
-    machine = Machine(home)
+    app = App(home)
     spec = read_spec(expand_user(task_file)).model_copy(update={"concurrency": concurrency})
-    report = follow(machine.store, submit(machine, spec), is_new=True)
+    report = follow(app.store, submit_run(app.store, app.runtime, spec), is_new=True)
     tasks = tuple(
         TaskInfo(
             id=task.id,
@@ -118,25 +119,26 @@ def fan_out(
 
 def snapshot(name: str, *, home: Path | str | None = None) -> SnapshotInfo:
     """Take a snapshot of a profile, running or not. It holds secrets."""
-    [(_, created)] = create_snapshots(Machine(home), Selection((name,)))
+    app = App(home)
+    [(_, created)] = create_snapshots(app.store, app.runtime, Selection((name,)))
     if isinstance(created, HermesError):
         raise created
     return SnapshotInfo(id=created.taken.snapshot.id, path=created.taken.snapshot.path)
 
 
-def _info(machine: Machine, name: str, state: str) -> ProfileInfo:
-    profile = machine.store.profile(name)
+def _info(app: App, name: str, state: str) -> ProfileInfo:
+    profile = app.store.profile(name)
     return ProfileInfo(
         name=name,
         data_dir=profile.data_dir,
         workspace_dir=profile.workspace_dir,
         port=profile.config.port,
         state=state,
-        container=machine.runtime.container_name(name),
+        container=app.runtime.container_name(name),
     )
 
 
-def _info_after(machine: Machine, outcome: Outcome) -> ProfileInfo:
+def _info_after(app: App, outcome: Outcome) -> ProfileInfo:
     if outcome.error:
         raise outcome.error
-    return _info(machine, outcome.profile["name"], outcome.profile["state"])
+    return _info(app, outcome.profile["name"], outcome.profile["state"])

@@ -15,9 +15,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.agent.providers import PROVIDERS
+from orchestrator.app import App
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, remove_tree
-from orchestrator.machine import Machine
 from scripts.rehearsal import rehearsal
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
@@ -61,7 +61,7 @@ def fresh_store() -> None:
     if STORE.exists() and any(STORE.iterdir()):
         if not MARK.exists():
             sys.exit(f"{STORE} was not made by `make run`. Move it away, or set DEMO_HOME.")
-        if Machine(STORE).store.is_any_wanted():
+        if App(STORE).store.is_any_wanted():
             hermes("down", "--all")
         remove_tree(STORE)
     make_private_folder(STORE)

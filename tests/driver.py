@@ -16,8 +16,8 @@ from dotenv import dotenv_values
 from platformdirs import user_cache_path
 
 import forked
+from orchestrator.app import App
 from orchestrator.host.supervision import supervisor_pid
-from orchestrator.machine import Machine
 from orchestrator.runs.folder import list_runs
 from standins import eventually
 
@@ -79,8 +79,16 @@ class Hermes:
         self.settings(network={"first_port": self.first_port, "egress": "none"})
 
     @property
-    def machine(self):
-        return Machine(self.root)
+    def app(self):
+        return App(self.root)
+
+    @property
+    def store(self):
+        return self.app.store
+
+    @property
+    def runtime(self):
+        return self.app.runtime
 
     def settings(self, **tables):
         for name, table in tables.items():
@@ -162,19 +170,17 @@ class Hermes:
             opened.write(f"\n{text}\n")
 
     def container(self, name):
-        return self.machine.runtime.container_name(name)
+        return self.runtime.container_name(name)
 
     def containers(self, *filters):
         """The names of this store's containers, in any state. The relay stays, so only a filter finds it."""
-        labels = (
-            f"--filter=label={label}" for label in (f"hermesctl.store={self.machine.runtime.id}", *filters)
-        )
+        labels = (f"--filter=label={label}" for label in (f"hermesctl.store={self.runtime.id}", *filters))
         names = docker("ps", "--all", "--format={{.Names}}", *labels).split()
         return [name for name in names if filters or not name.endswith(".relay")]
 
     def networks(self):
         """The names of this store's networks, but for the relay's."""
-        ours = f"--filter=label=hermesctl.store={self.machine.runtime.id}"
+        ours = f"--filter=label=hermesctl.store={self.runtime.id}"
         names = docker("network", "ls", "--format={{.Name}}", ours).split()
         return [name for name in names if not name.endswith(".relay")]
 
@@ -184,7 +190,7 @@ class Hermes:
     def ask(self, name, text):
         """One message to the running agent, through its port."""
         request = urllib.request.Request(
-            f"http://127.0.0.1:{self.machine.store.profile(name).config.port}/v1/chat/completions",
+            f"http://127.0.0.1:{self.store.profile(name).config.port}/v1/chat/completions",
             json.dumps({"messages": [{"role": "user", "content": text}]}).encode(),
             {
                 "Authorization": f"Bearer {self.env_of(name)['API_SERVER_KEY']}",
@@ -195,12 +201,12 @@ class Hermes:
             return json.load(reply)["choices"][0]["message"]["content"]
 
     def kill_supervisor(self):
-        if pid := supervisor_pid(self.machine.store):
+        if pid := supervisor_pid(self.store):
             kill(pid)
 
     def kill_workers(self):
         """kill -9 the worker of each run that is going. They outlive the commands that started them."""
-        for run in (run for run in list_runs(self.machine.store) if run.events.exists()):
+        for run in (run for run in list_runs(self.store) if run.events.exists()):
             eventually(lambda run=run: not run.is_live or '"pid"' in run.events.read_text())
             if run.is_live:
                 events = map(json.loads, run.events.read_text().splitlines())
@@ -208,12 +214,12 @@ class Hermes:
 
     def remove_containers(self):
         self.kill_workers()
-        machine = self.machine
+        app = self.app
         self.kill_supervisor()
-        for container in machine.runtime.engine.containers(machine.runtime.labels()):
-            machine.runtime.engine.remove(container.id)
-        machine.runtime.engine.remove_networks(machine.runtime.labels())
-        machine.runtime.engine.remove_volumes(machine.runtime.labels())
+        for container in app.runtime.engine.containers(app.runtime.labels()):
+            app.runtime.engine.remove(container.id)
+        app.runtime.engine.remove_networks(app.runtime.labels())
+        app.runtime.engine.remove_volumes(app.runtime.labels())
 
 
 def plant(root, files):

@@ -43,11 +43,11 @@ class Visitor:
         self.csrf_token = re.search(r'name="csrf-token" content="(\w+)"', home.text)[1]
 
     def sign_in_address(self):
-        return f"{self.origin}/sign-in/{issue_code(self.driver.machine.store)}"
+        return f"{self.origin}/sign-in/{issue_code(self.driver.store)}"
 
     def name_folder(self, folder):
         """As `hermes console FOLDER` does."""
-        allow(self.driver.machine.store, Allowed(folders=[str(folder.resolve())]))
+        allow(self.driver.store, Allowed(folders=[str(folder.resolve())]))
 
     def url(self, path):
         return self.base + path

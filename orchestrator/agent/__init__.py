@@ -1,1 +1,5 @@
 """All that we know about Hermes Agent: its files, variables, platforms and providers."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -3,12 +3,12 @@
 import re
 from functools import cache
 
-EXTRAS = ("anthropic", "mcp", "mem0", "messaging")
+AGENT_EXTRAS = ("anthropic", "mcp", "mem0", "messaging")
 
 DATA = "/data"
 WORKSPACE = "/workspace"
 VAULT = "/vault"
-MANAGED = "/etc/hermes"
+MANAGED_DIR = "/etc/hermes"
 API_PORT = 8642
 
 ENV = ".env"

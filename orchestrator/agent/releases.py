@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
-DEFAULT = "0.19.0"
+DEFAULT_RELEASE = "0.19.0"
 LATEST = "latest"
 LAST_ON_PYPI = "0.19.0"
 OFFICIAL_REPOSITORY = "nousresearch/hermes-agent"
@@ -123,13 +123,13 @@ class Installation:
 
 def default_installation() -> Installation:
     """Return what our default image holds, for manifests that are written without an engine."""
-    formats = KNOWN_FORMATS[DEFAULT]
+    formats = KNOWN_FORMATS[DEFAULT_RELEASE]
     return Installation(
         python="python3",
         python_version="3",
         command="hermes",
         install_folder="/opt/hermes",
-        version=DEFAULT,
+        version=DEFAULT_RELEASE,
         config_version=formats.config,
         schema_version=formats.schema,
         sqlite_version="3",

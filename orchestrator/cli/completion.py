@@ -10,13 +10,13 @@ from typing import Annotated, Literal
 from typer import Argument
 from typer._completion_classes import BashComplete
 
-from orchestrator.agent.layout import AGENT_COMMANDS
+from orchestrator.agent import AGENT_COMMANDS
+from orchestrator.app import App
 from orchestrator.cli.catalog import COMMANDS
 from orchestrator.cli.dispatch import split_profile
 from orchestrator.cli.options import profile_names
 from orchestrator.cli.parsing import CatalogGroup
 from orchestrator.errors import command
-from orchestrator.machine import Machine
 
 # With no candidate, each shell falls back on file names.
 _SCRIPTS = {
@@ -32,7 +32,7 @@ compdef _hermesctl NAMES""",
 
 
 def completion(
-    machine: Machine,
+    app: App,
     shell: Annotated[Literal["bash", "zsh"], Argument(metavar="SHELL", help="bash or zsh.")],
 ) -> None:
     """For bash, add this to ~/.bashrc: eval "$(hermesctl completion bash)"."""

@@ -6,17 +6,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.browser import open_in_browser
 from orchestrator.cli.output import note, say, say_json
 from orchestrator.errors import command
-from orchestrator.host.console import CODE_SECONDS, open_console, stop_console
-from orchestrator.machine import Machine
-from orchestrator.runs.folder import find_run
+from orchestrator.host import CODE_SECONDS, open_console, stop_console
+from orchestrator.runs import find_run
 
 
 def console(
-    machine: Machine,
+    app: App,
     folders: Annotated[
         list[Path] | None,
         Argument(metavar="[FOLDER]...", help="Projects for new work, besides those of earlier runs."),
@@ -37,14 +37,14 @@ def console(
     With -p NAME, this is the agent's own command.
     """
     if stop:
-        was_running = stop_console(machine.store)
+        was_running = stop_console(app.store)
         if as_json:
             say_json({"stopped": was_running})
         else:
             say("Stopped the console." if was_running else "The console is not running.")
         return
-    run = find_run(machine.store, run).id if run else ""
-    sign_in = open_console(machine.store, folders or (), run=run, port=port, url=url)
+    run = find_run(app.store, run).id if run else ""
+    sign_in = open_console(app.store, folders or (), run=run, port=port, url=url)
     if as_json:
         say_json(asdict(sign_in))
         return

@@ -6,17 +6,15 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import say_document
-from orchestrator.deploy.compose_check import check_services, read_services
-from orchestrator.deploy.compose_export import export_compose
-from orchestrator.deploy.kubernetes import export_manifests
-from orchestrator.machine import Machine
+from orchestrator.deploy import check_services, export_compose, export_manifests, read_services
 
 
 def compose_export(
-    machine: Machine,
+    app: App,
     names: Annotated[list[str] | None, Argument(metavar="NAME", help="By default all.")] = None,
     everyone: Annotated[bool, Option("--all", help="Every profile, which is the default.")] = False,
     output: options.OutputFile = None,
@@ -24,12 +22,14 @@ def compose_export(
     profile: options.Chosen = None,
 ) -> None:
     """The file holds no secret, and passes the checks that `up` makes."""
-    text = export_compose(machine, options.selection(names, everyone or not (names or profile), profile))
+    text = export_compose(
+        app.store, app.runtime, options.selection(names, everyone or not (names or profile), profile)
+    )
     say_document(text, output, f"To start it: docker compose -f {output} up --detach --wait", yes=yes)
 
 
 def compose_check(
-    machine: Machine,
+    app: App,
     file: Annotated[Path, Argument(metavar="FILE", help="A Compose file, or - for stdin.")],
     as_json: options.AsJson = False,
 ) -> int:
@@ -48,7 +48,7 @@ def compose_check(
 
 
 def kubernetes_export(
-    machine: Machine,
+    app: App,
     names: Annotated[list[str] | None, Argument(metavar="NAME", help="Profiles to deploy.")] = None,
     everyone: options.Everyone = False,
     output: options.OutputFile = None,
@@ -57,5 +57,5 @@ def kubernetes_export(
 ) -> None:
     """With no profile named, only the role and its account. It holds no secret and needs no cluster."""
     selection = options.selection(names, everyone, profile) if names or everyone or profile else None
-    text = export_manifests(machine, selection.resolve(machine.store) if selection else [])
+    text = export_manifests(app.store, app.runtime, selection.resolve(app.store) if selection else [])
     say_document(text, output, f"To deploy it: kubectl apply -f {output}", yes=yes)

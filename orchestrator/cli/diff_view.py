@@ -14,8 +14,7 @@ from rich.text import Text
 from orchestrator import units
 from orchestrator.cli.output import say
 from orchestrator.files.text import visible
-from orchestrator.runs.diffs import FileChange, shortened
-from orchestrator.runs.review import TaskDiff
+from orchestrator.runs import FileChange, TaskDiff, shortened
 
 _LINES_AT_ONCE = 200
 _LONGEST_LINE = 10_000

@@ -10,30 +10,30 @@ from importlib import import_module
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.agent.layout import LOG_NAMES
+from orchestrator.agent import LOG_NAMES
 from orchestrator.cli.catalog import GROUPS, find_command
 from orchestrator.errors import UsageError, command
 
 if TYPE_CHECKING:
-    from orchestrator.machine import Machine
+    from orchestrator.app import App
 
 HELP = ["-h", "--help"]
 # The options of the agent's `logs` and `dashboard` that take a value. It accepts any prefix of a long one.
 _TAKES_VALUE = re.compile(r"-f?n|--(l|se|si|c|po|ho|op)[a-z-]*")
 
 
-def dispatch(arguments: list[str], machine: "Machine | None") -> int:
+def dispatch(arguments: list[str], app: "App | None") -> int:
     """Run a command line, and return its exit code. What no case returns goes to the agent."""
     profile, words = split_profile(arguments, leading_only=True)
     match words:
         case ["help", *rest]:
-            return dispatch([*arguments[: -len(words)], *rest, "--help"], machine)
+            return dispatch([*arguments[: -len(words)], *rest, "--help"], app)
         case ["__complete", *rest]:
             return int(load("completion.complete")(rest))
         case ["--version" | "-V"] if profile is None:
             return int(load("completion.print_version")())
         case [] if profile is None and not sys.stdin.isatty():
-            return dispatch(["--help"], machine)
+            return dispatch(["--help"], app)
         case ["logs" | "dashboard" as first, *rest] if _is_for_the_agent(first, rest, profile):
             pass
         case ["console", *_] if split_profile(arguments, leading_only=False)[0] is not None:
@@ -41,13 +41,13 @@ def dispatch(arguments: list[str], machine: "Machine | None") -> int:
         case ["shell", *rest] if "--" in rest:
             # Typer drops the first --, and `shell` needs it to tell a profile from a command.
             at = words.index("--")
-            return _run_ours([*words[:at], "--", *words[at:]], profile, machine)
+            return _run_ours([*words[:at], "--", *words[at:]], profile, app)
         case [first, *_] if first in GROUPS or find_command(words):
-            return _run_ours(words, profile, machine)
+            return _run_ours(words, profile, app)
         case ["-h" | "--help", *_] if profile is None:
-            return _run_ours(words[:1], None, machine)
+            return _run_ours(words[:1], None, app)
     profile, words = split_profile(arguments, leading_only=False)
-    return call_command("passthrough.pass_through", {"name": profile, "arguments": words}, machine)
+    return call_command("passthrough.pass_through", {"name": profile, "arguments": words}, app)
 
 
 def split_profile(arguments: list[str], *, leading_only: bool) -> tuple[str | None, list[str]]:
@@ -87,13 +87,13 @@ def _is_for_the_agent(name: str, words: list[str], profile: str | None) -> bool:
     return given[0] == "register" if given else not flags <= {"--port", "--no-open"}
 
 
-def _run_ours(words: list[str], profile: str | None, machine: "Machine | None") -> int:
-    return int(load("parsing.run_command")(words, profile, machine))
+def _run_ours(words: list[str], profile: str | None, app: "App | None") -> int:
+    return int(load("parsing.run_command")(words, profile, app))
 
 
-def call_command(function: str, options: dict[str, Any], machine: "Machine | None") -> int:
+def call_command(function: str, options: dict[str, Any], app: "App | None") -> int:
     """Call a command's function, named as in the catalog. Return its exit code."""
-    return int(load("startup.prepare_and_call")(load(function), options, machine))
+    return int(load("startup.prepare_and_call")(load(function), options, app))
 
 
 def load(function: str) -> Callable[..., Any]:

@@ -9,24 +9,23 @@ from typing import Annotated
 
 from typer import Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import note, one_line, say, say_json
 from orchestrator.cli.passthrough import pass_through
 from orchestrator.cli.prompts import save_document
-from orchestrator.doctor.debug_report import debug_report
-from orchestrator.doctor.examine import diagnose
+from orchestrator.doctor import make_debug_report, run_doctor
 from orchestrator.errors import UsageError, command
 from orchestrator.files.text import escaped
 from orchestrator.finding import Finding
-from orchestrator.gateways.mcp import probe_servers
-from orchestrator.machine import Machine
-from orchestrator.store.store import choose_profile
+from orchestrator.gateways import probe_servers
+from orchestrator.store import choose_profile
 
 _MARGIN = " " * 11
 
 
 def doctor(
-    machine: Machine,
+    app: App,
     name: options.NameOrAll = None,
     fix: Annotated[bool, Option("--fix", help="First fix what is safe to fix.")] = False,
     test_alerts: Annotated[bool, Option("--test-alerts", help="Send a test to each alert address.")] = False,
@@ -40,9 +39,11 @@ def doctor(
     if engine and (name or fix or test_alerts or agent):
         raise UsageError("--engine checks the engine alone", fix=f"Run: {command('doctor --engine')}")
     if agent:
-        return pass_through(machine, chosen, ["doctor", *["--fix"] * fix])
+        return pass_through(app, chosen, ["doctor", *["--fix"] * fix])
     show = None if as_json else _say_findings
-    diagnosis = diagnose(machine, chosen, fix=fix, test_alerts=test_alerts, engine=engine, on_checked=show)
+    diagnosis = run_doctor(
+        app.store, app.runtime, chosen, fix=fix, test_alerts=test_alerts, engine=engine, on_checked=show
+    )
     errors = diagnosis.count("error")
     if as_json:
         rows = [
@@ -57,14 +58,14 @@ def doctor(
 
 
 def mcp_status(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> int:
     """It connects from inside the profile's container, and exits 1 if a server fails."""
-    chosen = choose_profile(machine.store, name or profile)
-    servers = probe_servers(machine, chosen)
+    chosen = choose_profile(app.store, name or profile)
+    servers = probe_servers(app.store, app.runtime, chosen)
     if as_json:
         say_json([asdict(server) for server in servers])
     elif not servers:
@@ -78,7 +79,7 @@ def mcp_status(
 
 
 def debug_share(
-    machine: Machine,
+    app: App,
     name: options.NameOrAll = None,
     output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Where to write.")] = None,
     yes: options.Yes = False,
@@ -87,7 +88,7 @@ def debug_share(
 ) -> None:
     """It holds versions, doctor's findings, settings without their secrets, and the end of the logs."""
     options.require_file(output)
-    report = debug_report(machine, name or profile)
+    report = make_debug_report(app.store, app.runtime, name or profile)
     path = (output or Path(f"hermesctl-debug-{datetime.now():%Y%m%d-%H%M%S}.md")).absolute()
     save_document(report, path, yes=yes, mode=0o600)
     if as_json:

@@ -15,7 +15,7 @@ from orchestrator.errors import Hangup, UsageError, explained, set_program_name
 from orchestrator.progress import reporting_to
 
 if TYPE_CHECKING:
-    from orchestrator.machine import Machine
+    from orchestrator.app import App
 
 
 def main() -> NoReturn:
@@ -40,11 +40,11 @@ def _interrupt(number: int, _: object) -> NoReturn:
     raise Hangup if number == signal.SIGHUP else KeyboardInterrupt
 
 
-def run(arguments: list[str], machine: "Machine | None" = None) -> int:
+def run(arguments: list[str], app: "App | None" = None) -> int:
     """Run a command line, by default on the user's own store and engine. Return its exit code."""
     try:
         with reporting_to(ProgressPrinter()):
-            code = dispatch(arguments, machine)
+            code = dispatch(arguments, app)
         sys.stdout.flush()
         return code
     except (KeyboardInterrupt, EOFError):  # Ctrl-C, or Ctrl-D at a prompt

@@ -11,14 +11,12 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator import units
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import confirm, say_document
 from orchestrator.files.text import STDIN, listed
-from orchestrator.fleetfile.export import export_fleet
-from orchestrator.fleetfile.report import Change, Report, compare_fleet
-from orchestrator.fleetfile.schemas import Kind, render_schema
-from orchestrator.machine import Machine
+from orchestrator.fleetfile import Change, Kind, Report, compare_fleet, export_fleet, render_schema
 
 File = Annotated[Path, Argument(metavar="FILE", help="A fleet file.")]
 Prune = Annotated[bool, Option("--prune", help="Move the profiles that the file lacks to the trash.")]
@@ -32,7 +30,7 @@ _ACTIONS = {
 
 
 def export(
-    machine: Machine,
+    app: App,
     output: options.OutputFile = None,
     schema: Annotated[
         Kind | None, Option(metavar="KIND", help="Write the JSON Schema of `fleet` or `tasks` files instead.")
@@ -44,7 +42,7 @@ def export(
         say_document(render_schema(schema), output, f"Name it in your file: #:schema {output}", yes=yes)
         return
     file = None if output == STDIN else output
-    exported = export_fleet(machine.store, file, partial(confirm, yes=yes))
+    exported = export_fleet(app.store, file, partial(confirm, yes=yes))
     if file is None:
         print(exported.text, end="")
         return
@@ -57,9 +55,9 @@ def export(
             say(f"  {variable}: {place}")
 
 
-def plan(machine: Machine, file: File, prune: Prune = False, as_json: options.AsJson = False) -> None:
+def plan(app: App, file: File, prune: Prune = False, as_json: options.AsJson = False) -> None:
     """It runs no command and changes nothing."""
-    found = compare_fleet(machine, file, prune=prune)
+    found = compare_fleet(app.store, app.runtime, file, prune=prune)
     if as_json:
         say_json(asdict(found))
     else:

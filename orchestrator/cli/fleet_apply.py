@@ -2,19 +2,18 @@
 
 from dataclasses import asdict
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.fleet import File, Prune, show_plan
 from orchestrator.cli.output import note, report, say, say_json
 from orchestrator.cli.prompts import confirm
 from orchestrator.errors import command
 from orchestrator.files.text import listed
-from orchestrator.fleetfile.apply import apply_fleet
-from orchestrator.fleetfile.report import Report
-from orchestrator.machine import Machine
+from orchestrator.fleetfile import Report, apply_fleet
 
 
 def apply(
-    machine: Machine,
+    app: App,
     file: File,
     prune: Prune = False,
     yes: options.Yes = False,
@@ -26,7 +25,7 @@ def apply(
         show_plan(found, note if as_json else say)
         confirm("Apply this?", yes=yes)
 
-    applied = apply_fleet(machine, file, ask, prune=prune)
+    applied = apply_fleet(app.store, app.runtime, file, ask, prune=prune)
     for error in applied.failures.values():
         report(error)
     if as_json:

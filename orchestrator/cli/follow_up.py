@@ -5,30 +5,29 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator import runs
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say
 from orchestrator.cli.run_view import say_run, show_progress
 from orchestrator.cli.runs import IgnoredYes, RunId
 from orchestrator.errors import command
-from orchestrator.machine import Machine
-from orchestrator.runs import control
-from orchestrator.runs.folder import Run, find_run
-from orchestrator.runs.submit import continue_task, retry_tasks
-from orchestrator.store.store import Store
+from orchestrator.runs import Run, continue_task, find_run, retry_tasks
+from orchestrator.store import Store
 
 TaskId = Annotated[str, Argument(metavar="TASK", help="A task's id.")]
 Message = Annotated[str, Argument(metavar="MESSAGE", help="What to tell its subagent.")]
 
 
 def continue_(
-    machine: Machine, run_id: RunId, task: TaskId, message: Message, as_json: options.AsJson = False
+    app: App, run_id: RunId, task: TaskId, message: Message, as_json: options.AsJson = False
 ) -> int:
     """The subagent gets its conversation and its files back. Its new patch is the whole change."""
-    return _follow(machine.store, continue_task(machine, run_id, task, message), [task], as_json)
+    return _follow(app.store, continue_task(app.store, app.runtime, run_id, task, message), [task], as_json)
 
 
 def retry(
-    machine: Machine,
+    app: App,
     run_id: RunId,
     tasks: Annotated[list[str], Argument(metavar="TASK...", help="The tasks' ids.")],
     onto: Annotated[
@@ -37,13 +36,13 @@ def retry(
     as_json: options.AsJson = False,
 ) -> int:
     """A new subagent gets the earlier patch in its brief. Several tasks run one after the other."""
-    return _follow(machine.store, retry_tasks(machine, run_id, tasks, onto), tasks, as_json)
+    return _follow(app.store, retry_tasks(app.store, app.runtime, run_id, tasks, onto), tasks, as_json)
 
 
-def steer(machine: Machine, run_id: RunId, task: TaskId, message: Message) -> None:
+def steer(app: App, run_id: RunId, task: TaskId, message: Message) -> None:
     """The model gets it with its next request. The exit code is 1 if the task ends before that."""
-    run = find_run(machine.store, run_id)
-    if control.steer(run, task, message):
+    run = find_run(app.store, run_id)
+    if runs.steer(run, task, message):
         say(f"Task '{task}' got the message.")
     else:
         say(f"Task '{task}' has not got the message yet. It will when its present step ends.")
@@ -51,14 +50,14 @@ def steer(machine: Machine, run_id: RunId, task: TaskId, message: Message) -> No
 
 
 def cancel(
-    machine: Machine,
+    app: App,
     run_id: RunId,
     task: Annotated[str | None, Argument(metavar="TASK", help="Only this task; the others go on.")] = None,
     yes: IgnoredYes = False,
 ) -> None:
     """What its subagents wrote is kept, and `runs resume` goes on with it."""
-    run = find_run(machine.store, run_id)
-    was_running = control.cancel(run, task)
+    run = find_run(app.store, run_id)
+    was_running = runs.cancel(run, task)
     if task is None:
         say(f"Cancelled run {run.id}." if was_running else f"Run {run.id} had already ended.")
     else:

@@ -7,26 +7,24 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator import units
-from orchestrator.agent import layout, releases
+from orchestrator.agent import AGENT_EXTRAS, DEFAULT_RELEASE
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table
-from orchestrator.doctor.image_check import check_image
+from orchestrator.doctor import check_image
 from orchestrator.errors import command
-from orchestrator.images.build import agent_image, build_image
-from orchestrator.images.listing import list_images
-from orchestrator.images.recipe import Recipe
-from orchestrator.machine import Machine
+from orchestrator.images import Recipe, agent_image, build_image, list_images
 
 
 def build(
-    machine: Machine,
+    app: App,
     extras: Annotated[
         list[str] | None,
-        Option(metavar="NAMES", help=f"The agent's extras, besides {', '.join(layout.EXTRAS)}."),
+        Option(metavar="NAMES", help=f"The agent's extras, besides {', '.join(AGENT_EXTRAS)}."),
     ] = None,
     agent_version: Annotated[
         str, Option(metavar="V", help="A release of Hermes Agent, or `latest`.")
-    ] = releases.DEFAULT,
+    ] = DEFAULT_RELEASE,
     base: Annotated[
         str | None, Option(metavar="IMAGE", help="A Debian-based image with Python 3.11 to 3.13.")
     ] = None,
@@ -39,12 +37,12 @@ def build(
     """Each combination of options has a name of its own, so no build changes another profile's image."""
     recipe = Recipe(
         agent_version=agent_version,
-        extras=options.words(*layout.EXTRAS, *extras or ()),
+        extras=options.words(*AGENT_EXTRAS, *extras or ()),
         base=base,
         packages=options.words(*packages or (), *["nodejs"] * node),
     )
-    build_image(machine.runtime.engine, recipe)
-    built = agent_image(machine.runtime.engine, recipe.name)
+    build_image(app.runtime.engine, recipe)
+    built = agent_image(app.runtime.engine, recipe.name)
     if as_json:
         say_json({"image": recipe.name, "id": built.image.id, "tirith": built.agent.has_scanner})
     else:
@@ -53,8 +51,8 @@ def build(
         note(f"To use it: {command(f'profile upgrade NAME --image {recipe.name}')}")
 
 
-def list_(machine: Machine, as_json: options.AsJson = False) -> None:
-    listed = list_images(machine)
+def list_(app: App, as_json: options.AsJson = False) -> None:
+    listed = list_images(app.store, app.runtime)
     if as_json:
         say_json([asdict(one) for one in listed])
     elif listed:
@@ -73,14 +71,14 @@ def list_(machine: Machine, as_json: options.AsJson = False) -> None:
 
 
 def check(
-    machine: Machine,
+    app: App,
     image: Annotated[str | None, Argument(metavar="IMAGE", help="By default the default image.")] = None,
     profile: Annotated[str | None, Option("--profile", "-p", metavar="NAME", help="Check its image.")] = None,
     as_json: options.AsJson = False,
 ) -> int:
     """The agent runs against a scripted model, with no key and no route out. A broken feature exits 1."""
-    name = image or (machine.store.profile(profile).config.image if profile else Recipe().name)
-    report = check_image(machine, name)
+    name = image or (app.store.profile(profile).config.image if profile else Recipe().name)
+    report = check_image(app.store, app.runtime, name)
     if as_json:
         say_json(asdict(report))
     else:

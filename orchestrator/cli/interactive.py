@@ -9,24 +9,22 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.browser import open_in_browser
 from orchestrator.cli.output import note, say_fields, say_json
 from orchestrator.cli.terminal import run_on_terminal
-from orchestrator.engines.process import capture
+from orchestrator.engines import capture
 from orchestrator.errors import HermesError, UsageError, command
-from orchestrator.gateways.dashboard import open_dashboard
-from orchestrator.gateways.one_off import container_for
-from orchestrator.images.programs import agent_command
-from orchestrator.machine import Machine
-from orchestrator.store.profile import Profile
-from orchestrator.store.store import choose_profile
+from orchestrator.gateways import container_for, open_dashboard
+from orchestrator.images import agent_command
+from orchestrator.store import Profile, choose_profile
 
 _SHELL = ("sh", "-c", 'exec "$(command -v bash || echo sh)"')
 
 
 def shell(
-    machine: Machine,
+    app: App,
     arguments: Annotated[
         list[str] | None,
         Argument(
@@ -42,29 +40,28 @@ def shell(
     names = list(takewhile(lambda word: word != "--", arguments or ()))
     if len(names) > 1:
         raise UsageError("a command goes after --", fix=f"For example: {command('shell coder -- ls -l')}")
-    chosen = choose_profile(machine.store, names[0] if names else profile)
+    chosen = choose_profile(app.store, names[0] if names else profile)
     words = (arguments or [])[len(names) + 1 :]
-    return run_in(machine, chosen, words or _SHELL, allow_downgrade=allow_downgrade)
+    return run_in(app, chosen, words or _SHELL, allow_downgrade=allow_downgrade)
 
 
-def run_in(machine: Machine, profile: Profile, words: Sequence[str], *, allow_downgrade: bool) -> int:
+def run_in(app: App, profile: Profile, words: Sequence[str], *, allow_downgrade: bool) -> int:
     """Run a command on the user's terminal, in a container that is started if the profile is down."""
-    with container_for(machine, profile, allow_downgrade=allow_downgrade) as container:
-        return run_on_terminal(machine.runtime.engine, container, words)
+    with container_for(app.store, app.runtime, profile, allow_downgrade=allow_downgrade) as container:
+        return run_on_terminal(app.runtime.engine, container, words)
 
 
-def has_command(machine: Machine, profile: Profile, word: str) -> bool:
+def has_command(app: App, profile: Profile, word: str) -> bool:
     """Ask a profile's agent whether it has a command. One that cannot be asked is taken to have none."""
-    with suppress(HermesError), container_for(machine, profile) as container:
+    with suppress(HermesError), container_for(app.store, app.runtime, profile) as container:
         return (
-            capture(machine.runtime.engine, container, agent_command(word, "--help"), timeout=60).exit_code
-            == 0
+            capture(app.runtime.engine, container, agent_command(word, "--help"), timeout=60).exit_code == 0
         )
     return False
 
 
 def dashboard(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     port: Annotated[
         int | None, Option(min=0, max=65535, metavar="N", help="Its port on the loopback; by default any.")
@@ -74,7 +71,7 @@ def dashboard(
     as_json: options.AsJson = False,
 ) -> None:
     """It runs until Ctrl-C. With --status, --stop, --host or register, this is the agent's own command."""
-    with open_dashboard(machine, name or profile, port) as (running, ended):
+    with open_dashboard(app.store, app.runtime, name or profile, port) as (running, ended):
         if as_json:
             say_json(asdict(running))
         else:

@@ -9,6 +9,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator import knowledge
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import note, report, say, say_fields, say_json
 from orchestrator.cli.prompts import confirm
@@ -16,12 +18,20 @@ from orchestrator.cli.run_view import show_progress
 from orchestrator.cli.runs import AllowSecrets
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
-from orchestrator.knowledge import manage as knowledge
-from orchestrator.knowledge.context import ContextFile
-from orchestrator.knowledge.ingest import Proposal
-from orchestrator.knowledge.lint import LintReport
-from orchestrator.knowledge.skills import SkillCopy
-from orchestrator.machine import Machine
+from orchestrator.knowledge import (
+    AttachRequest,
+    ContextFile,
+    IngestRequest,
+    LintReport,
+    Proposal,
+    ShareRequest,
+    SkillCopy,
+    attach_vault,
+    detach_vault,
+    ingest_source,
+    lint_vault,
+    show_context,
+)
 
 _LOADED_STATUSES = ("loaded", "truncated", "blocked")
 _REMARKS = {
@@ -37,7 +47,7 @@ Folder = Annotated[Path, Argument(metavar="PATH", help="An Obsidian vault or a f
 
 
 def attach(
-    machine: Machine,
+    app: App,
     name: options.Name,
     path: Folder,
     writable: Annotated[
@@ -47,8 +57,8 @@ def attach(
     as_json: options.AsJson = False,
 ) -> None:
     """The agent sees it at /vault, and gets the skills obsidian, llm-wiki and worklog."""
-    request = knowledge.AttachRequest(name=name, path=path, writable=writable, shared=shared)
-    attached = knowledge.attach_vault(machine, request)
+    request = AttachRequest(name=name, path=path, writable=writable, shared=shared)
+    attached = attach_vault(app.store, app.runtime, request)
     vault = attached.vault
     if writable:
         note("The agent can write the vault's .git too. Push the history to a place that it cannot reach.")
@@ -60,16 +70,16 @@ def attach(
         say(f"'{name}' can {access} {escaped(vault.source)} at {vault.at}.{hint}")
 
 
-def detach(machine: Machine, name: options.Name) -> None:
+def detach(app: App, name: options.Name) -> None:
     """The vault's files and the profile's skills stay."""
-    detached = knowledge.detach_vault(machine, name)
+    detached = detach_vault(app.store, app.runtime, name)
     hint = options.restart_hint(detached.profile)
     say(f"'{name}' no longer has the vault {escaped(detached.vault.source)}.{hint}")
 
 
-def lint(machine: Machine, path: Folder, as_json: options.AsJson = False) -> int:
+def lint(app: App, path: Folder, as_json: options.AsJson = False) -> int:
     """Needs no model and changes nothing. The exit code is 1 if there is a problem."""
-    found = knowledge.lint_vault(path)
+    found = lint_vault(path)
     if as_json:
         say_json(asdict(found))
     else:
@@ -78,7 +88,7 @@ def lint(machine: Machine, path: Folder, as_json: options.AsJson = False) -> int
 
 
 def ingest(
-    machine: Machine,
+    app: App,
     path: Annotated[Path, Argument(metavar="PATH", help="The vault. It must be in a git repository.")],
     source: Annotated[
         str | None, Argument(metavar="SOURCE", help="A text file, - for stdin, or a web address.")
@@ -100,10 +110,10 @@ def ingest(
         (note if as_json else say)(proposal.diff)
         confirm(f"Commit this to {escaped(proposal.vault)}?", yes=yes)
 
-    request = knowledge.IngestRequest(
+    request = IngestRequest(
         path=path, source=source, run=earlier, worklog=worklog, allow_secrets=allow_secrets, profile=profile
     )
-    done = knowledge.ingest(machine, request, ask, partial(show_progress, machine.store, is_new=True))
+    done = ingest_source(app.store, app.runtime, request, ask, partial(show_progress, app.store, is_new=True))
     if as_json:
         say_json({"run": done.run, "commit": done.commit, "files": done.files})
     else:
@@ -111,7 +121,7 @@ def ingest(
 
 
 def share_skill(
-    machine: Machine,
+    app: App,
     skill: Annotated[str, Argument(metavar="SKILL", help="Its name, or its path below skills/.")],
     targets: Annotated[list[str], Option("--to", metavar="NAME...", help="The profiles that get a copy.")],
     more: Annotated[list[str] | None, Argument(metavar="NAME", help="Further profiles for --to.")] = None,
@@ -131,10 +141,8 @@ def share_skill(
         confirm(f"Replace {escaped(copy.path)} of '{copy.profile.name}'?", yes=yes)
 
     names = options.words(*targets, *more or ())
-    request = knowledge.ShareRequest(
-        skill=skill, targets=names, source=source or profile, restart=not no_restart
-    )
-    shared = knowledge.share_skill(machine, request, ask)
+    request = ShareRequest(skill=skill, targets=names, source=source or profile, restart=not no_restart)
+    shared = knowledge.share_skill(app.store, app.runtime, request, ask)
     if as_json:
         say_json({"skill": shared.skill, "targets": [asdict(copy) for copy in shared.targets]})
     else:
@@ -147,7 +155,7 @@ def share_skill(
 
 
 def context(
-    machine: Machine,
+    app: App,
     folder: Annotated[
         Path | None, Argument(metavar="DIR", help="The working folder; by default the profile's workspace.")
     ] = None,
@@ -155,7 +163,7 @@ def context(
     as_json: options.AsJson = False,
 ) -> None:
     """The answer comes from the agent in the profile's image."""
-    found = knowledge.show_context(machine, profile, folder)
+    found = show_context(app.store, app.runtime, profile, folder)
     name, answer = found.name, found.report
     if not answer.visible:
         note(f"'{name}' cannot see this folder until: {command(f'mount add {name} DIR')}")

@@ -6,19 +6,16 @@ from typing import Annotated
 
 from typer import Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.runs import AllowSecrets, IgnoredYes, RunId, Tasks
 from orchestrator.files.text import escaped
-from orchestrator.machine import Machine
-from orchestrator.runs.folder import find_run
-from orchestrator.runs.landing.land import land
-from orchestrator.runs.landing.options import LandOptions
-from orchestrator.runs.landing.steps import LandResult
+from orchestrator.runs import LandOptions, LandResult, find_run, land
 
 
 def apply(
-    machine: Machine,
+    app: App,
     run_id: RunId,
     tasks: Tasks = None,
     to: Annotated[Path | None, Option(metavar="DIR", help="Another folder than the run's workspace.")] = None,
@@ -68,7 +65,7 @@ def apply(
         allow_secrets=allow_secrets,
         dry_run=dry_run,
     )
-    result = land(machine, find_run(machine.store, run_id), wanted)
+    result = land(app.store, app.runtime, find_run(app.store, run_id), wanted)
     if as_json:
         say_json(asdict(result))
     else:

@@ -9,16 +9,11 @@ from typing import Annotated, Any, NoReturn
 from typer import Option
 
 from orchestrator import units
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import report, say, say_json, say_table, say_there_is_no_profile
-from orchestrator.control.overview import Meter, OverviewRow, overview
-from orchestrator.control.up_down import (
-    Outcome,
-    start_profiles,
-    stop_profiles,
-)
-from orchestrator.gateways.status import describe_profiles
-from orchestrator.machine import Machine
+from orchestrator.control import Meter, Outcome, OverviewRow, overview_rows, start_profiles, stop_profiles
+from orchestrator.gateways import describe_profiles
 
 _REFRESH_SECONDS = 2
 _WATCHED = ("NAME", "STATE", "PORT", "BOT", "CPU", "MEMORY", "UPTIME", "SNAPSHOT", "SUBAGENTS", "WHY")
@@ -26,7 +21,7 @@ _CLEAR = "\x1b[H\x1b[J"
 
 
 def up(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: options.Everyone = False,
     allow_downgrade: options.AllowDowngrade = False,
@@ -35,11 +30,13 @@ def up(
 ) -> int:
     """A running profile is left alone, unless its settings, mounts or image have changed."""
     selection = options.selection(names, everyone, profile)
-    return _say_outcomes(start_profiles(machine, selection, allow_downgrade=allow_downgrade), as_json)
+    return _say_outcomes(
+        start_profiles(app.store, app.runtime, selection, allow_downgrade=allow_downgrade), as_json
+    )
 
 
 def restart(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: options.Everyone = False,
     allow_downgrade: options.AllowDowngrade = False,
@@ -49,33 +46,38 @@ def restart(
     """A profile that could not start again is left running."""
     selection = options.selection(names, everyone, profile)
     return _say_outcomes(
-        start_profiles(machine, selection, restart=True, allow_downgrade=allow_downgrade), as_json
+        start_profiles(app.store, app.runtime, selection, restart=True, allow_downgrade=allow_downgrade),
+        as_json,
     )
 
 
 def down(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: options.Everyone = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> int:
-    return _say_outcomes(stop_profiles(machine, options.selection(names, everyone, profile)), as_json)
+    return _say_outcomes(
+        stop_profiles(app.store, app.runtime, options.selection(names, everyone, profile)), as_json
+    )
 
 
 def ps(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     profile: options.Chosen = None,
     watch: Annotated[bool, Option("--watch", "-w", help="Keep it live, with CPU, memory and more.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
     """With no name, every profile is shown. With --watch and --json, each refresh is one line."""
-    options.warn_if_settings_are_broken(machine)
-    chosen = [machine.store.profile(name).name for name in names or ([profile] if profile else ())]
+    options.warn_if_settings_are_broken(app)
+    chosen = [app.store.profile(name).name for name in names or ([profile] if profile else ())]
     if watch:
-        _watch(machine, chosen, as_json)
-    rows = describe_profiles(machine, list(map(machine.store.profile, chosen or machine.store.names())))
+        _watch(app, chosen, as_json)
+    rows = describe_profiles(
+        app.store, app.runtime, list(map(app.store.profile, chosen or app.store.names()))
+    )
     if as_json:
         say_json(rows)
     elif rows:
@@ -105,11 +107,11 @@ def _say_outcomes(outcomes: list[Outcome], as_json: bool) -> int:
     return int(any(outcome.error for outcome in outcomes))
 
 
-def _watch(machine: Machine, names: list[str], as_json: bool) -> NoReturn:
+def _watch(app: App, names: list[str], as_json: bool) -> NoReturn:
     meter = Meter()
     while True:
-        profiles = [profile for profile in machine.store.profiles() if not names or profile.name in names]
-        rows = overview(machine, profiles, meter)
+        profiles = [profile for profile in app.store.profiles() if not names or profile.name in names]
+        rows = overview_rows(app.store, app.runtime, profiles, meter)
         if as_json:
             print(json.dumps(rows, default=lambda value: getattr(value, "isoformat", value.__str__)()))
         else:

@@ -5,14 +5,14 @@ from typing import Annotated
 
 from typer import Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say_json_list
-from orchestrator.gateways.logs import read_logs
-from orchestrator.machine import Machine
+from orchestrator.gateways import read_logs
 
 
 def logs(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: options.Everyone = False,
     lines: Annotated[
@@ -26,7 +26,9 @@ def logs(
 
     That one filters by --level and --since. For a profile that is named like a log, write: logs -- errors
     """
-    found = read_logs(machine, options.selection(names, everyone, profile), lines=lines, follow=follow)
+    found = read_logs(
+        app.store, app.runtime, options.selection(names, everyone, profile), lines=lines, follow=follow
+    )
     if as_json and not follow:
         say_json_list(found)
         return

@@ -5,17 +5,17 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator import roster
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json, say_table
 from orchestrator.files.text import escaped
-from orchestrator.machine import Machine
-from orchestrator.roster import mounts
-from orchestrator.roster.mounts import ProfileMount
-from orchestrator.store.profile import ExtraMount
+from orchestrator.roster import ProfileMount, add_mount, remove_mount
+from orchestrator.store import ExtraMount
 
 
 def add(
-    machine: Machine,
+    app: App,
     name: options.Name,
     folder: Annotated[Path, Argument(metavar="HOST_PATH", help="A folder of yours.")],
     at: Annotated[
@@ -25,7 +25,7 @@ def add(
     shared: Annotated[bool, Option("--shared", help="Let other profiles read it too.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    added = mounts.add_mount(machine, name, folder, at, writable=writable, shared=shared)
+    added = add_mount(app.store, app.runtime, name, folder, at, writable=writable, shared=shared)
     if as_json:
         say_json(_as_json(added))
     else:
@@ -34,12 +34,12 @@ def add(
 
 
 def list_mounts(
-    machine: Machine,
+    app: App,
     name: options.NameOrAll = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
-    found = mounts.list_mounts(machine.store, name or profile)
+    found = roster.list_mounts(app.store, name or profile)
     if as_json:
         say_json([_as_json(one) for one in found])
     elif found:
@@ -50,11 +50,11 @@ def list_mounts(
 
 
 def remove(
-    machine: Machine,
+    app: App,
     name: options.Name,
     path: Annotated[str, Argument(metavar="PATH", help="The folder, on the host or in the container.")],
 ) -> None:
-    removed = mounts.remove_mount(machine, name, path)
+    removed = remove_mount(app.store, app.runtime, name, path)
     say(f"'{name}' no longer has {escaped(removed.mount.source)}.{options.restart_hint(removed.profile)}")
 
 

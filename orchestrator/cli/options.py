@@ -6,15 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from orchestrator.agent.providers import PROVIDERS
+from orchestrator.agent import PROVIDERS
+from orchestrator.app import App
 from orchestrator.cli.output import note
 from orchestrator.errors import HermesError, UsageError, command
-from orchestrator.images.recipe import Recipe
-from orchestrator.machine import Machine
-from orchestrator.store.profile import Profile
-from orchestrator.store.selection import Selection
-from orchestrator.store.settings import read_amount
-from orchestrator.store.store import Store
+from orchestrator.images import Recipe
+from orchestrator.store import Profile, Selection, Store, read_amount
 
 AMOUNT_HELP = "Tokens such as 500k, dollars such as '$2', or off."
 _LESS_THAN_A_CALL = 1000
@@ -130,10 +127,10 @@ def words(*lists: str) -> tuple[str, ...]:
     return tuple(" ".join(lists).replace(",", " ").split())
 
 
-def warn_if_settings_are_broken(machine: Machine) -> None:
+def warn_if_settings_are_broken(app: App) -> None:
     """Warn of a broken settings.toml, in a command that reports on the machine and works without it."""
     try:
-        _ = machine.settings
+        _ = app.store.settings
     except HermesError as error:
         note(f"warning: nothing starts, and no alert is sent, while {error}")
 

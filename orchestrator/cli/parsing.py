@@ -12,7 +12,7 @@ from orchestrator.cli.dispatch import HELP, call_command, load
 from orchestrator.errors import UsageError, command, did_you_mean
 
 if TYPE_CHECKING:
-    from orchestrator.machine import Machine
+    from orchestrator.app import App
 
 # What pydantic adds to typer's complaints, and stray arguments, since one may be a key.
 _UNSAID = re.compile(r"Value error, |Input (?=should)|, unable to parse .*|(?<=extra argument)\(s\).*", re.S)
@@ -72,14 +72,14 @@ def _by_goal() -> dict[str, dict[str, str]]:
 
 
 def build_command(name: str) -> TyperCommand:
-    """Make a typer command of a function in the catalog. Its first parameter, the machine, is passed in."""
+    """Make a typer command of a function in the catalog. Its first parameter, the app, is passed in."""
     function = load(COMMANDS[name].function)
 
     def call(typer_context: typer.Context, **options: Any) -> int:
-        profile, machine = typer_context.obj
+        profile, app = typer_context.obj
         if "profile" in options:
             options["profile"] = options["profile"] or profile
-        return call_command(COMMANDS[name].function, options, machine)
+        return call_command(COMMANDS[name].function, options, app)
 
     _, *parameters = inspect.signature(function).parameters.values()
     first = inspect.Parameter(
@@ -87,15 +87,15 @@ def build_command(name: str) -> TyperCommand:
     )
     vars(call)["__signature__"] = inspect.Signature([first, *parameters])
     call.__annotations__ = {one.name: one.annotation for one in (first, *parameters)}
-    app = typer.Typer(add_completion=False, rich_markup_mode=None)
+    typer_app = typer.Typer(add_completion=False, rich_markup_mode=None)
     text = f"{COMMANDS[name].summary}\n\n{inspect.getdoc(function) or ''}".strip()
-    app.command(name.split()[-1], help=text)(call)
-    built = typer.main.get_command(app)
+    typer_app.command(name.split()[-1], help=text)(call)
+    built = typer.main.get_command(typer_app)
     assert isinstance(built, TyperCommand)
     return built
 
 
-def run_command(words: list[str], profile: str | None, machine: "Machine | None") -> int:
+def run_command(words: list[str], profile: str | None, app: "App | None") -> int:
     """Parse a command line of ours, and run it. Return its exit code."""
     name = find_command(words) or words[0]
     if name in GROUPS and len(words) == 1:
@@ -106,7 +106,7 @@ def run_command(words: list[str], profile: str | None, machine: "Machine | None"
         raise UsageError(f"`{name}` has no command {words[1][:80]!r}", fix=fix)
     root = CatalogGroup()
     try:
-        with root.make_context(command(""), words, obj=(profile, machine)) as context:
+        with root.make_context(command(""), words, obj=(profile, app)) as context:
             return int(root.invoke(context))
     except typer.Exit:
         return 0  # it has printed the help

@@ -4,16 +4,15 @@ import sys
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from orchestrator.agent.layout import AGENT_COMMANDS
+from orchestrator.agent import AGENT_COMMANDS
+from orchestrator.app import App
 from orchestrator.cli.catalog import COMMANDS
 from orchestrator.cli.dispatch import dispatch, load
 from orchestrator.cli.output import note
 from orchestrator.cli.terminal import KILLED, run_on_terminal
 from orchestrator.errors import HermesError, UsageError, command
-from orchestrator.images.programs import agent_command
-from orchestrator.machine import Machine
-from orchestrator.store.profile import Profile
-from orchestrator.store.store import Store, choose_profile
+from orchestrator.images import agent_command
+from orchestrator.store import Profile, Store, choose_profile
 
 _OURS = {"agent", *(name.split()[0] for name in COMMANDS)}
 _ALL = "--all"
@@ -22,28 +21,28 @@ _WRONG_USAGE = 2
 _ALLOW_DOWNGRADE = "--allow-downgrade"
 
 
-def pass_through(machine: Machine, name: str | None, arguments: list[str]) -> int:
+def pass_through(app: App, name: str | None, arguments: list[str]) -> int:
     """Run the agent in the profile's container, on the user's terminal. Return its exit code.
 
     A stopped profile gets a temporary container. `update`, `gateway run` and a bare `backup` are refused.
     """
-    if name is None and not arguments and not machine.store.names():
-        return dispatch(["--help"], machine)
+    if name is None and not arguments and not app.store.names():
+        return dispatch(["--help"], app)
     if arguments[:1] == ["update"]:
         raise _update_advice(name)
     allow_downgrade = _ALLOW_DOWNGRADE in arguments
     arguments = [one for one in arguments if one != _ALLOW_DOWNGRADE]
-    profile = _default_profile(machine.store, arguments) if name is None else machine.store.profile(name)
+    profile = _default_profile(app.store, arguments) if name is None else app.store.profile(name)
     arguments = arguments[1:] if (is_for_agent := arguments[:1] == ["agent"]) else arguments
     _refuse_if_harmful(arguments, profile.name)
-    if not is_for_agent and (hint := _suggest_command(arguments, machine.store.names())):
-        _require_agents_command(machine, profile, arguments[0], hint)
+    if not is_for_agent and (hint := _suggest_command(arguments, app.store.names())):
+        _require_agents_command(app, profile, arguments[0], hint)
     words = agent_command(*arguments)
-    if gateway := machine.runtime.running_gateway(profile):
-        code = run_on_terminal(machine.runtime.engine, gateway, words)
+    if gateway := app.runtime.running_gateway(profile):
+        code = run_on_terminal(app.runtime.engine, gateway, words)
     else:
-        code = load("interactive.run_in")(machine, profile, words, allow_downgrade=allow_downgrade)
-    if hint := _hint(machine.store, profile.name, arguments, code):
+        code = load("interactive.run_in")(app, profile, words, allow_downgrade=allow_downgrade)
+    if hint := _hint(app.store, profile.name, arguments, code):
         sys.stdout.flush()
         note(hint)
     return code
@@ -72,9 +71,9 @@ def _default_profile(store: Store, arguments: list[str]) -> Profile:
         raise
 
 
-def _require_agents_command(machine: Machine, profile: Profile, word: str, hint: str) -> None:
+def _require_agents_command(app: App, profile: Profile, word: str, hint: str) -> None:
     """Refuse a word that looks like a typo, unless a plugin or a later release has made it a command."""
-    if not load("interactive.has_command")(machine, profile, word):
+    if not load("interactive.has_command")(app, profile, word):
         raise UsageError(f"there is no command {word[:80]!r}", fix=hint)
 
 

@@ -1,21 +1,21 @@
 """The commands `profile list`, `show` and `use`, which change no profile."""
 
 from orchestrator import units
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_fields, say_json, say_table, say_there_is_no_profile
-from orchestrator.gateways.status import describe_profiles
-from orchestrator.knowledge import memory
-from orchestrator.machine import Machine
-from orchestrator.roster.show import ProfileDetails, show_profile, use_profile
-from orchestrator.store.store import active_name
+from orchestrator.gateways import describe_profiles
+from orchestrator.knowledge import MEMORY_ADVICE
+from orchestrator.roster import ProfileDetails, show_profile, use_profile
+from orchestrator.store import active_name
 
 
-def list_profiles(machine: Machine, as_json: options.AsJson = False) -> None:
-    rows = describe_profiles(machine, machine.store.profiles())
+def list_profiles(app: App, as_json: options.AsJson = False) -> None:
+    rows = describe_profiles(app.store, app.runtime, app.store.profiles())
     if as_json:
         say_json(rows)
     elif rows:
-        active = active_name(machine.store)
+        active = active_name(app.store)
         say_table(
             ("NAME", "STATE", "PORT", "MODEL", "BOT", "DESCRIPTION"),
             (
@@ -29,20 +29,20 @@ def list_profiles(machine: Machine, as_json: options.AsJson = False) -> None:
 
 
 def show(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
-    details = show_profile(machine, name or profile)
+    details = show_profile(app.store, app.runtime, name or profile)
     if as_json:
         say_json(_as_json(details))
     else:
         say_fields(_as_fields(details))
 
 
-def use(machine: Machine, name: options.Name) -> None:
-    use_profile(machine.store, name)
+def use(app: App, name: options.Name) -> None:
+    use_profile(app.store, name)
     say(f"Commands now mean '{name}' unless they name another.")
 
 
@@ -68,7 +68,7 @@ def _as_fields(details: ProfileDetails) -> dict[str, object]:
     profile, row, network = details.profile, details.summary, details.network
     config, limits = profile.config, profile.config.limits
     nearly_full = any(file.nearly_full for file in details.memory_files)
-    advice = [f"Nearly full. {memory.ADVICE}"] if nearly_full else []
+    advice = [f"Nearly full. {MEMORY_ADVICE}"] if nearly_full else []
     return {
         "Name": profile.name,
         "Description": config.description,

@@ -4,20 +4,19 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import key_and_token, offer_secret
 from orchestrator.errors import UsageError, command
 from orchestrator.files.text import escaped
-from orchestrator.gateways.status import Status, describe_profile
-from orchestrator.machine import Machine
-from orchestrator.profiles.create import Clone, template_names
-from orchestrator.profiles.spec import ProfileSpec
-from orchestrator.roster.create import create_profile, creation_report
+from orchestrator.gateways import Status, describe_profile
+from orchestrator.profiles import Clone, ProfileSpec, template_names
+from orchestrator.roster import create_profile, creation_report
 
 
 def create(
-    machine: Machine,
+    app: App,
     name: Annotated[str, Argument(metavar="NAME", help="The new profile's name.")],
     stray: Annotated[str | None, Argument(hidden=True)] = None,
     clone: Annotated[bool, Option("--clone", help="Copy a source's settings, SOUL.md and keys.")] = False,
@@ -62,10 +61,10 @@ def create(
     the oldest profile, the default template.
     """
     if stray is not None:
-        source = f"--clone-from {stray if machine.store.exists(stray) else 'SRC'}{' --clone-all' * clone_all}"
+        source = f"--clone-from {stray if app.store.exists(stray) else 'SRC'}{' --clone-all' * clone_all}"
         fix = f"To clone another: {command(f'profile create {name} {source}')}"
         raise UsageError("a profile has one name", fix=fix)
-    machine.store.require_free_name(name)  # before the user is asked for a secret
+    app.store.require_free_name(name)  # before the user is asked for a secret
     cloning = clone or clone_all or with_memory or with_skills or clone_from is not None
     api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
     if (model or provider or base_url) and not (api_key or cloning):
@@ -89,10 +88,10 @@ def create(
         source=clone_from or profile, everything=clone_all, with_memory=with_memory, with_skills=with_skills
     )
     created = create_profile(
-        machine, name, spec, clone=how if cloning else None, template_skills=not no_skills
+        app.store, app.runtime, name, spec, clone=how if cloning else None, template_skills=not no_skills
     )
     if as_json:
-        row = describe_profile(machine, created.profile, Status("stopped"))
+        row = describe_profile(app.store, app.runtime, created.profile, Status("stopped"))
         say_json({**row, "source": created.source, "left_behind": vars(created.left_behind)})
     else:
         say("\n".join(map(escaped, creation_report(created, how))))

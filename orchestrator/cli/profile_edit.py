@@ -6,20 +6,17 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator import units
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json, say_table, say_there_is_no_profile
 from orchestrator.cli.prompts import confirm, key_and_token
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
-from orchestrator.gateways.status import describe_profile, describe_profiles, status_of
-from orchestrator.machine import Machine
-from orchestrator.profiles.spec import ProfileSpec
-from orchestrator.roster.edit import set_profiles, update_descriptions
-from orchestrator.roster.remove import delete_profile, purge_trash, rename_profile
-from orchestrator.store.selection import Selection
-from orchestrator.store.store import Store
-from orchestrator.store.trash import trashed
-from orchestrator.transfer.undelete import undelete_profile
+from orchestrator.gateways import describe_profile, describe_profiles, status_of
+from orchestrator.profiles import ProfileSpec
+from orchestrator.roster import delete_profile, purge_trash, rename_profile, set_profiles, update_descriptions
+from orchestrator.store import Selection, Store, trashed
+from orchestrator.transfer import undelete_profile
 
 
 def _trashed_names() -> list[str]:
@@ -28,7 +25,7 @@ def _trashed_names() -> list[str]:
 
 
 def set_(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     everyone: options.Everyone = False,
     model: options.ModelName = None,
@@ -87,7 +84,7 @@ def set_(
     options.not_both({"--no-bot": no_bot, "--bot-token-stdin": bot_token_stdin})
     options.not_both({"--own-memory": own_memory, "--share-memory-with": share_memory_with})
     selection = Selection(everyone=everyone, default=name or profile)
-    selection.resolve(machine.store)  # before the user is asked for a secret
+    selection.resolve(app.store)  # before the user is asked for a secret
     api_key, bot_token = key_and_token(api_key_stdin, bot_token_stdin)
     spec = ProfileSpec.given(
         model=model,
@@ -112,12 +109,16 @@ def set_(
         memory_provider=memory_provider,
     )
     changed = set_profiles(
-        machine, selection, spec, share_memory_with=share_memory_with, own_memory=own_memory
+        app.store, app.runtime, selection, spec, share_memory_with=share_memory_with, own_memory=own_memory
     )
     if as_json and everyone:
-        say_json(describe_profiles(machine, changed))
+        say_json(describe_profiles(app.store, app.runtime, changed))
     elif as_json:
-        say_json(describe_profile(machine, changed[0], status_of(machine, changed[0])))
+        say_json(
+            describe_profile(
+                app.store, app.runtime, changed[0], status_of(app.store, app.runtime, changed[0])
+            )
+        )
     elif changed:
         for one in changed:
             say(f"Changed '{one.name}'.{options.restart_hint(one)}")
@@ -126,7 +127,7 @@ def set_(
 
 
 def describe(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     text: Annotated[str | None, Option("--text", metavar="TEXT", help="The new description.")] = None,
     auto: Annotated[bool, Option("--auto", help="Let the profile's model write one.")] = False,
@@ -136,7 +137,7 @@ def describe(
     as_json: options.AsJson = False,
 ) -> None:
     selection = options.selection([name] if name else None, everyone, profile)
-    described = update_descriptions(machine, selection, text, auto=auto, overwrite=overwrite)
+    described = update_descriptions(app.store, app.runtime, selection, text, auto=auto, overwrite=overwrite)
     descriptions = {one.name: one.config.description for one in described}
     if as_json:
         say_json(descriptions)
@@ -146,24 +147,24 @@ def describe(
 
 
 def rename(
-    machine: Machine,
+    app: App,
     name: options.Name,
     new_name: Annotated[str, Argument(metavar="NEW", help="Its new name.")],
 ) -> None:
     """A running profile is started again under its new name."""
-    rename_profile(machine, name, new_name)
+    rename_profile(app.store, app.runtime, name, new_name)
     say(f"'{name}' is now '{new_name}'.")
 
 
-def delete(machine: Machine, name: options.Name, yes: options.Yes = False) -> None:
-    folder = delete_profile(machine, name, partial(confirm, yes=yes))
+def delete(app: App, name: options.Name, yes: options.Yes = False) -> None:
+    folder = delete_profile(app.store, app.runtime, name, partial(confirm, yes=yes))
     say(f"Deleted '{name}'. Its data, keys included, is in {escaped(folder)}")
     say(f"  Bring it back: {command(f'profile undelete {name}')}")
     say(f"  Erase it:      {command(f'profile purge {name}')}")
 
 
-def list_trash(machine: Machine, as_json: options.AsJson = False) -> None:
-    items = trashed(machine.store)
+def list_trash(app: App, as_json: options.AsJson = False) -> None:
+    items = trashed(app.store)
     if as_json:
         say_json(
             [{"name": item.name, "deleted": item.deleted.isoformat(), "path": item.folder} for item in items]
@@ -176,24 +177,24 @@ def list_trash(machine: Machine, as_json: options.AsJson = False) -> None:
 
 
 def undelete(
-    machine: Machine,
+    app: App,
     name: Annotated[str, Argument(metavar="NAME", help="A deleted profile.", autocompletion=_trashed_names)],
 ) -> None:
-    profile, notes = undelete_profile(machine, name)
+    profile, notes = undelete_profile(app.store, app.runtime, name)
     for note in notes:
         say(note)
     say(f"'{name}' is back, on port {profile.config.port}. Start it: {command(f'up {name}')}")
 
 
 def purge(
-    machine: Machine,
+    app: App,
     name: Annotated[
         str | None,
         Argument(metavar="NAME", help="By default the whole trash.", autocompletion=_trashed_names),
     ] = None,
     yes: options.Yes = False,
 ) -> None:
-    erased = purge_trash(machine.store, name, partial(confirm, yes=yes))
+    erased = purge_trash(app.store, name, partial(confirm, yes=yes))
     say(f"Erased {units.counted(len(erased), 'deleted profile')}.")
 
 

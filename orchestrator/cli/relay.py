@@ -11,28 +11,31 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from orchestrator import units
+from orchestrator import relay, units
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table, say_there_is_no_profile, successes
 from orchestrator.cli.prompts import confirm, read_secrets
-from orchestrator.control.budgets import set_budgets
-from orchestrator.control.keys import add_key, move_keys, remove_keys, revoke_key
+from orchestrator.control import add_key, move_keys, remove_keys, revoke_key, set_budgets
 from orchestrator.errors import HermesError, UsageError, command
 from orchestrator.files.text import escaped
-from orchestrator.gateways.egress import blocked_requests
-from orchestrator.gateways.plan import network_settings
-from orchestrator.machine import Machine
-from orchestrator.relay import keys
-from orchestrator.relay.budgets import Standing, in_dollars
-from orchestrator.relay.keys import AccountAddress
-from orchestrator.relay.price_list import MAX_PRICE, ModelPrice, Price, list_prices, remove_price, set_price
-from orchestrator.relay.standings import standings
-from orchestrator.relay.usage import Grouping, Row
-from orchestrator.runs.usage import report_usage
-from orchestrator.store.profile import Profile
-from orchestrator.store.selection import for_each_profile
-from orchestrator.store.settings import PRESETS
-from orchestrator.store.store import choose_profile
+from orchestrator.gateways import blocked_requests, network_settings
+from orchestrator.relay import (
+    MAX_PRICE,
+    AccountAddress,
+    Grouping,
+    ModelPrice,
+    Price,
+    Row,
+    Standing,
+    in_dollars,
+    list_prices,
+    remove_price,
+    set_price,
+    standings_of,
+)
+from orchestrator.runs import report_usage
+from orchestrator.store import PRESETS, Profile, choose_profile, for_each_profile
 
 _BAR_WIDTH = 20
 _Rate = Annotated[str | None, Option(metavar="DOLLARS", help="For a million tokens.")]
@@ -40,7 +43,7 @@ _CacheRate = Annotated[str | None, Option(metavar="DOLLARS", help="By default th
 
 
 def add(
-    machine: Machine,
+    app: App,
     provider: Annotated[
         str, Argument(metavar="PROVIDER", help="openai, anthropic, openrouter, or any name with --base-url.")
     ],
@@ -53,15 +56,15 @@ def add(
     """
     address = AccountAddress.parse(provider, base_url)
     [secret] = read_secrets("API key")
-    added = add_key(machine, address, secret)
+    added = add_key(app.store, app.runtime, address, secret)
     say(f"The relay has the key {added.id} for {address.base_url}.")
     for profile in added.used_by:
         say(f"'{profile.name}' uses it.{options.restart_hint(profile) if added.is_only_key else ''}")
 
 
-def list_keys(machine: Machine, as_json: options.AsJson = False) -> None:
+def list_keys(app: App, as_json: options.AsJson = False) -> None:
     """A key's id is a hash of it."""
-    found = keys.list_keys(machine.store)
+    found = relay.list_keys(app.store)
     if as_json:
         say_json([asdict(key) for key in found])
     elif not found:
@@ -77,24 +80,24 @@ def list_keys(machine: Machine, as_json: options.AsJson = False) -> None:
 
 
 def remove(
-    machine: Machine,
+    app: App,
     key: Annotated[str, Argument(metavar="ID", help="A key's id, or a provider for all of its keys.")],
     yes: options.Yes = False,
 ) -> None:
     """It counts from the next call on. The key itself stays valid at its provider."""
-    removed = remove_keys(machine, key, partial(confirm, yes=yes))
+    removed = remove_keys(app.store, app.runtime, key, partial(confirm, yes=yes))
     say(f"Removed {', '.join(one.id for one in removed)}.")
 
 
 def move(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: options.Everyone = False,
     profile: options.Chosen = None,
 ) -> int:
     """The keys of its models leave .env, config.yaml and auth.json. Other secrets stay."""
     failed: list[str] = []
-    outcomes = move_keys(machine, options.selection(names, everyone, profile))
+    outcomes = move_keys(app.store, app.runtime, options.selection(names, everyone, profile))
     for name, moved in successes(outcomes, failed):
         if not moved.ids:
             say(f"'{name}' uses the relay already.")
@@ -107,17 +110,17 @@ def move(
     return int(bool(failed))
 
 
-def revoke(machine: Machine, name: options.OptionalName = None, profile: options.Chosen = None) -> None:
+def revoke(app: App, name: options.OptionalName = None, profile: options.Chosen = None) -> None:
     """The old key stops working at once. A running profile restarts with a new one."""
-    chosen = choose_profile(machine.store, name or profile)
-    if revoke_key(machine, chosen):
+    chosen = choose_profile(app.store, name or profile)
+    if revoke_key(app.store, app.runtime, chosen):
         say(f"Revoked the virtual key of '{chosen.name}'.")
     else:
         say(f"'{chosen.name}' has no virtual key now. It gets a new one at each start.")
 
 
 def budget(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     daily: Annotated[str | None, Option(metavar="AMOUNT", help=options.AMOUNT_HELP)] = None,
     monthly: Annotated[str | None, Option(metavar="AMOUNT", help=options.AMOUNT_HELP)] = None,
@@ -131,10 +134,12 @@ def budget(
         period: None if text.lower() == "off" else options.amount(f"--{period}", text)
         for period, text in asked.items()
     }
-    store, selection = machine.store, options.selection([name] if name else [], everyone, profile)
+    store, selection = app.store, options.selection([name] if name else [], everyone, profile)
 
     def apply(chosen: str) -> list[Standing]:
-        return standings(store, set_budgets(machine, chosen, changes) if changes else store.profile(chosen))
+        return standings_of(
+            store, set_budgets(app.store, app.runtime, chosen, changes) if changes else store.profile(chosen)
+        )
 
     failed: list[str] = []
     found = list(successes(for_each_profile(selection.resolve(store), apply), failed))
@@ -154,7 +159,7 @@ def budget(
 
 
 def price(
-    machine: Machine,
+    app: App,
     model: Annotated[
         str | None, Argument(metavar="MODEL", help="By default the profiles' models, and all set by hand.")
     ] = None,
@@ -173,10 +178,10 @@ def price(
     if (sets or remove) and not model:
         raise UsageError("no model was named", fix=f"Name it: {command('price MODEL --input 3 --output 15')}")
     if model and sets:
-        set_price(machine.store, model, _read_price(texts))
+        set_price(app.store, model, _read_price(texts))
     elif model and remove:
-        remove_price(machine.store, model)
-    found = list_prices(machine.store, model)
+        remove_price(app.store, model)
+    found = list_prices(app.store, model)
     if as_json:
         unknown = dict.fromkeys(Price.model_fields)
         say_json([{"model": one.model, **dict(one.price or unknown), "source": one.source} for one in found])
@@ -189,7 +194,7 @@ def price(
 
 
 def usage(
-    machine: Machine,
+    app: App,
     name: options.NameOrAll = None,
     by: Annotated[
         Grouping | None, Option(metavar="TABLE", help="profile, model, run, day or source; by default all.")
@@ -199,7 +204,7 @@ def usage(
     as_json: options.AsJson = False,
 ) -> None:
     """It adds up the relay's ledger, and what only runs and the agents themselves have recorded."""
-    report = report_usage(machine.store, name or profile, by, days)
+    report = report_usage(app.store, name or profile, by, days)
     since, total = report.since, report.total
     if as_json:
         say_json(
@@ -219,27 +224,27 @@ def usage(
 
 
 def egress_log(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
     """The latest 1,000 refusals, with those of its subagents. The JSON has each; the table has each host."""
-    chosen = choose_profile(machine.store, name or profile)
-    blocked = blocked_requests(machine.runtime, chosen)
+    chosen = choose_profile(app.store, name or profile)
+    blocked = blocked_requests(app.runtime, chosen)
     if as_json:
         say_json(blocked)
     elif blocked:
         times = Counter(request["host"] for request in blocked)
         last = {request["host"]: request["time"] for request in blocked}
         say_table(("HOST", "TIMES", "LAST"), ((host, times[host], time) for host, time in last.items()))
-    elif mode := _unlogged_mode(machine, chosen):
+    elif mode := _unlogged_mode(app, chosen):
         note(f"""'{chosen.name}' has egress = "{mode}". Only an allow-list keeps a log.""")
     else:
         note(f"Nothing has been refused to '{chosen.name}'.")
 
 
-def egress_presets(machine: Machine, as_json: options.AsJson = False) -> None:
+def egress_presets(app: App, as_json: options.AsJson = False) -> None:
     """A preset's name can stand in an allow-list for its hosts."""
     if as_json:
         say_json(PRESETS)
@@ -247,9 +252,9 @@ def egress_presets(machine: Machine, as_json: options.AsJson = False) -> None:
         say_table(("PRESET", "HOSTS"), ((name, ", ".join(hosts)) for name, hosts in PRESETS.items()))
 
 
-def _unlogged_mode(machine: Machine, profile: Profile) -> str | None:
+def _unlogged_mode(app: App, profile: Profile) -> str | None:
     with suppress(HermesError):  # the log can be read while the settings are broken
-        if not (network := network_settings(machine.settings, profile)).is_allow_list:
+        if not (network := network_settings(app.store.settings, profile)).is_allow_list:
             return "internet" if network.is_internet else str(network.egress)
     return None
 

@@ -18,13 +18,20 @@ from orchestrator.cli.diff_view import say_files, size_of
 from orchestrator.cli.output import note, one_line, say, say_fields, say_json, say_table
 from orchestrator.errors import Hangup, command
 from orchestrator.files.text import escaped, listed
-from orchestrator.runs.diffs import Patch
-from orchestrator.runs.folder import Run
-from orchestrator.runs.report import RunReport, TaskReport, answer_command, timeline_of, with_caveats
-from orchestrator.runs.results import UNENDED, Result
-from orchestrator.runs.review import TaskDetail
-from orchestrator.runs.watch import follow
-from orchestrator.store.store import Store
+from orchestrator.runs import (
+    UNENDED,
+    Patch,
+    Result,
+    Run,
+    RunReport,
+    TaskDetail,
+    TaskReport,
+    answer_command,
+    follow,
+    timeline_of,
+    with_caveats,
+)
+from orchestrator.store import Store
 
 _TIMELINE_WIDTH = 30
 _ANSWER_CHARACTERS = 2000

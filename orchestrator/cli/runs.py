@@ -8,7 +8,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from orchestrator import units
+from orchestrator import runs, units
+from orchestrator.app import App
 from orchestrator.cli import diff_view, options
 from orchestrator.cli.output import note, say, say_json, say_json_list, say_table
 from orchestrator.cli.prompts import confirm
@@ -16,15 +17,28 @@ from orchestrator.cli.run_view import say_run, say_task, show_progress
 from orchestrator.cli.task_flags import problems_as_flags, spec_from_flags, with_task_flags
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.text import escaped
-from orchestrator.machine import Machine
-from orchestrator.profiles.create import create_for_role
-from orchestrator.runs import activity, review, submit
-from orchestrator.runs.folder import find_run, list_runs
-from orchestrator.runs.report import RunSummary, read_report
-from orchestrator.runs.spec import MAX_ATTEMPTS, MAX_ROUNDS, PAIR_TASK, RunSpec
-from orchestrator.runs.taskfile import read_spec
-from orchestrator.runs.watch import log_lines
-from orchestrator.store.store import Store, active_name, save_active_name
+from orchestrator.profiles import create_for_role
+from orchestrator.runs import (
+    MAX_ATTEMPTS,
+    MAX_ROUNDS,
+    PAIR_TASK,
+    DiffRequest,
+    Preview,
+    RunSpec,
+    RunSummary,
+    diff_run,
+    find_run,
+    list_runs,
+    log_lines,
+    preview,
+    prune_runs,
+    read_report,
+    read_spec,
+    show_task,
+    submit_run,
+    summarize_runs,
+)
+from orchestrator.store import Store, active_name, save_active_name
 
 
 def _run_ids() -> list[str]:
@@ -55,7 +69,7 @@ BriefsOnly = Annotated[
 
 @with_task_flags
 def run(
-    machine: Machine,
+    app: App,
     goal: Goal,
     attempts: Attempts = 1,
     repo: Repo = None,
@@ -68,15 +82,13 @@ def run(
     """Your folder does not change until `runs apply`. The exit code is 0 if any attempt succeeded."""
     with problems_as_flags():
         spec = spec_from_flags(
-            machine.store, repo, flags, goal=goal, id="attempt-1" if attempts > 1 else "task-1"
+            app.store, repo, flags, goal=goal, id="attempt-1" if attempts > 1 else "task-1"
         )
-        return _start(
-            machine, spec.model_copy(update={"attempts": attempts}), profile, budget, dry_run, as_json
-        )
+        return _start(app, spec.model_copy(update={"attempts": attempts}), profile, budget, dry_run, as_json)
 
 
 def fanout(
-    machine: Machine,
+    app: App,
     file: Annotated[Path, Argument(metavar="TASKS.toml", help="The task file, or - for stdin.")],
     concurrency: Annotated[
         int | None, Option(min=1, metavar="N", help="Exactly this many at once; by default it adapts.")
@@ -88,12 +100,12 @@ def fanout(
 ) -> int:
     """Your folder does not change until `runs apply`. The exit code is 1 if any task did not succeed."""
     spec = read_spec(file).model_copy(update={"concurrency": concurrency})
-    return _start(machine, spec, profile, budget, dry_run, as_json)
+    return _start(app, spec, profile, budget, dry_run, as_json)
 
 
 @with_task_flags
 def pair(
-    machine: Machine,
+    app: App,
     goal: Goal,
     coder: Annotated[
         str, Option(metavar="P", help="The profile that writes.", autocompletion=options.profile_names)
@@ -112,26 +124,28 @@ def pair(
     """Each side works as its own profile. The exit code is 0 only when the work is approved."""
     with problems_as_flags():
         sides = {"profile": coder, "reviewer": reviewer, "memory": memory}
-        spec = spec_from_flags(machine.store, repo, flags, goal=goal, id=PAIR_TASK, **sides)
+        spec = spec_from_flags(app.store, repo, flags, goal=goal, id=PAIR_TASK, **sides)
         if not dry_run and coder != reviewer:
-            _offer_profile(machine, "coder", coder, reviewer, yes=yes)
-            _offer_profile(machine, "reviewer", reviewer, coder, yes=yes)
-        return _start(machine, spec, coder, budget, dry_run, as_json)
+            _offer_profile(app, "coder", coder, reviewer, yes=yes)
+            _offer_profile(app, "reviewer", reviewer, coder, yes=yes)
+        return _start(app, spec, coder, budget, dry_run, as_json)
 
 
 def _start(
-    machine: Machine, spec: RunSpec, profile: str | None, budget: str | None, dry_run: bool, as_json: bool
+    app: App, spec: RunSpec, profile: str | None, budget: str | None, dry_run: bool, as_json: bool
 ) -> int:
     spec = spec.model_copy(update={"budget": options.amount("--budget", budget)})
     if dry_run:
-        _say_briefs(submit.preview(machine, spec, profile), as_json)
+        _say_briefs(preview(app.store, app.runtime, spec, profile), as_json)
         return 0
-    return say_run(show_progress(machine.store, submit.submit(machine, spec, profile), is_new=True), as_json)
+    return say_run(
+        show_progress(app.store, submit_run(app.store, app.runtime, spec, profile), is_new=True), as_json
+    )
 
 
-def _offer_profile(machine: Machine, role: str, name: str, partner: str, *, yes: bool) -> None:
+def _offer_profile(app: App, role: str, name: str, partner: str, *, yes: bool) -> None:
     """Create a missing `coder` or `reviewer` from the template of that name, if the user agrees."""
-    if name != role or machine.store.exists(name):
+    if name != role or app.store.exists(name):
         return
     try:
         confirm(f"There is no profile '{role}'. Make it from the {role} template?", yes=yes)
@@ -140,15 +154,15 @@ def _offer_profile(machine: Machine, role: str, name: str, partner: str, *, yes:
             f"there is no profile named '{role}'",
             fix=f"Add --yes, name another with --{role}, or: {command(f'profile create {role}')}",
         ) from None
-    alone = machine.store.names()
-    note(f"Created '{role}' from {create_for_role(machine, role, partner).source}.")
-    with machine.store.locked():
-        if len(alone) == 1 and active_name(machine.store) is None:
-            save_active_name(machine.store, alone[0])  # it was the chosen one, by being the only one
+    alone = app.store.names()
+    note(f"Created '{role}' from {create_for_role(app.store, app.runtime, role, partner).source}.")
+    with app.store.locked():
+        if len(alone) == 1 and active_name(app.store) is None:
+            save_active_name(app.store, alone[0])  # it was the chosen one, by being the only one
 
 
-def list_(machine: Machine, as_json: options.AsJson = False) -> None:
-    summaries = activity.summarize_runs(machine.store)
+def list_(app: App, as_json: options.AsJson = False) -> None:
+    summaries = summarize_runs(app.store)
     if as_json:
         say_json([one.as_json() for one in summaries])
     elif summaries:
@@ -158,19 +172,19 @@ def list_(machine: Machine, as_json: options.AsJson = False) -> None:
 
 
 def show(
-    machine: Machine,
+    app: App,
     run_id: AnyRunId = None,
     task: Annotated[str | None, Argument(metavar="TASK", help="Show all of this one task.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     if task:
-        say_task(review.show_task(machine.store, run_id, task), as_json)
+        say_task(show_task(app.store, run_id, task), as_json)
     else:
-        say_run(read_report(machine.store, find_run(machine.store, run_id)), as_json, with_timeline=True)
+        say_run(read_report(app.store, find_run(app.store, run_id)), as_json, with_timeline=True)
 
 
 def diff(
-    machine: Machine,
+    app: App,
     run_id: AnyRunId = None,
     tasks: Tasks = None,
     stat: Annotated[bool, Option("--stat", help="Only the files, with their counts of lines.")] = False,
@@ -180,10 +194,10 @@ def diff(
 ) -> None:
     """By default those that succeeded. In a pipe or a file it is the exact patch, for `git apply`."""
     exact = not (stat or as_json or sys.stdout.isatty())
-    request = review.DiffRequest(
+    request = DiffRequest(
         run=run_id, tasks=tuple(tasks or ()), version=version, exact=exact, allow_secrets=allow_secrets
     )
-    diffs = review.diff_run(machine.store, request)
+    diffs = diff_run(app.store, request)
     if as_json:
         say_json_list((one.as_json() for one in diffs), "tasks")
     elif not diffs:
@@ -197,13 +211,13 @@ def diff(
 
 
 def logs(
-    machine: Machine,
+    app: App,
     run_id: AnyRunId = None,
     tasks: Tasks = None,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    lines = log_lines(find_run(machine.store, run_id), tasks or (), follow=follow)
+    lines = log_lines(find_run(app.store, run_id), tasks or (), follow=follow)
     if as_json:
         say_json_list({"task": name, "line": line} for name, line in lines)
         return
@@ -213,7 +227,7 @@ def logs(
 
 
 def resume(
-    machine: Machine,
+    app: App,
     run_id: RunId,
     failed: Annotated[bool, Option("--failed", help="Also try the tasks that failed again.")] = False,
     rounds: Annotated[
@@ -226,14 +240,19 @@ def resume(
     as_json: options.AsJson = False,
 ) -> int:
     """Tasks see the workspace as it was when the run began."""
-    resumed = submit.resume(
-        machine, run_id, failed=failed, rounds=rounds, budget=options.amount("--budget", budget)
+    resumed = runs.resume(
+        app.store,
+        app.runtime,
+        run_id,
+        failed=failed,
+        rounds=rounds,
+        budget=options.amount("--budget", budget),
     )
-    return say_run(show_progress(machine.store, resumed), as_json)
+    return say_run(show_progress(app.store, resumed), as_json)
 
 
 def prune(
-    machine: Machine,
+    app: App,
     keep: Annotated[int, Option(min=0, metavar="N", help="Keep the newest N runs.")] = 20,
     days: Annotated[
         int, Option(min=0, max=36500, metavar="N", help="Keep those of the last N days too.")
@@ -242,9 +261,7 @@ def prune(
     yes: options.Yes = False,
     as_json: options.AsJson = False,
 ) -> None:
-    removed = activity.prune_runs(
-        machine.store, partial(confirm, yes=yes), keep=keep, days=days, dry_run=dry_run
-    )
+    removed = prune_runs(app.store, partial(confirm, yes=yes), keep=keep, days=days, dry_run=dry_run)
     if as_json:
         say_json({"removed": removed, "dry_run": dry_run})
     else:
@@ -257,7 +274,7 @@ def _row(run: RunSummary) -> tuple[str, ...]:
     return run.run, units.local_time(run.created), run.status, succeeded, tokens, run.title
 
 
-def _say_briefs(preview: submit.Preview, as_json: bool) -> None:
+def _say_briefs(preview: Preview, as_json: bool) -> None:
     briefs = preview.briefs()
     if as_json:
         rows = (

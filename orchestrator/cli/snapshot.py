@@ -6,19 +6,28 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator import units
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import report, say, say_json, say_table, successes
 from orchestrator.cli.prompts import confirm
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.text import escaped, expand_user
-from orchestrator.machine import Machine
-from orchestrator.snapshots.catalog import list_snapshots, stored_files, who_has_snapshots
-from orchestrator.snapshots.encryption import Keys
-from orchestrator.snapshots.retention import Policy, names_to_prune, plan_prune, remove_snapshots
-from orchestrator.snapshots.snapshot import Snapshot
-from orchestrator.snapshots.take import SPECIAL_FILE, Created, create_snapshots
-from orchestrator.snapshots.verify import verify_snapshots
-from orchestrator.store.store import Store
+from orchestrator.snapshots import (
+    SPECIAL_FILE,
+    Created,
+    Keys,
+    Policy,
+    Snapshot,
+    create_snapshots,
+    list_snapshots,
+    names_to_prune,
+    plan_prune,
+    remove_snapshots,
+    stored_files,
+    verify_snapshots,
+    who_has_snapshots,
+)
+from orchestrator.store import Store
 
 REFERENCE = "A snapshot's id or file, or a profile's name for its latest."
 Recipients = Annotated[
@@ -43,7 +52,7 @@ def keys_from(identity: Path | None) -> Keys:
 
 
 def create(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: options.Everyone = False,
     as_file: Annotated[bool, Option("--file", help="Write a file even though restic is set up.")] = False,
@@ -55,7 +64,11 @@ def create(
     rows = []
     failed: list[str] = []
     outcomes = create_snapshots(
-        machine, options.selection(names, everyone, profile), as_file=as_file, recipients=recipients or ()
+        app.store,
+        app.runtime,
+        options.selection(names, everyone, profile),
+        as_file=as_file,
+        recipients=recipients or (),
     )
     for _, created in successes(outcomes, failed):
         taken = created.taken
@@ -69,26 +82,26 @@ def create(
 
 
 def list_(
-    machine: Machine,
+    app: App,
     name: options.NameOrAll = None,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Oldest first. Those of deleted profiles are listed too."""
     name = name or profile
-    found = list_snapshots(machine, name, partial=True)
+    found = list_snapshots(app.store, app.runtime, name, partial=True)
     if as_json:
         say_json([_json_row(snapshot) for snapshot in found])
     elif found:
         say_table(("ID", "TAKEN", "SIZE", "WHY", "WHERE", "PROFILE"), map(_table_row, found))
-    elif name and (hint := who_has_snapshots(machine)):
+    elif name and (hint := who_has_snapshots(app.store, app.runtime)):
         say(f"There is no snapshot of {name!r}. {hint}")
     else:
         say(f"There is no snapshot yet. Take one: {command('snapshot create NAME')}")
 
 
 def verify(
-    machine: Machine,
+    app: App,
     references: Annotated[
         list[str] | None, Argument(metavar="ID", help=REFERENCE, autocompletion=snapshot_ids)
     ] = None,
@@ -100,7 +113,7 @@ def verify(
     """Each is unpacked as for a restore; every checksum and every database is checked."""
     options.not_both({"snapshots": references, "--all": everyone})
     rows = []
-    for verified in verify_snapshots(machine, references or (), profile, keys_from(identity)):
+    for verified in verify_snapshots(app.store, app.runtime, references or (), profile, keys_from(identity)):
         snapshot, problem = verified.snapshot, verified.problem
         rows.append(
             {
@@ -121,7 +134,7 @@ def verify(
 
 
 def prune(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: Annotated[bool, Option("--all", help="Every profile that has snapshots.")] = False,
     keep_last: Annotated[int | None, Option(min=0, metavar="N", help="Keep the newest N.")] = None,
@@ -140,16 +153,16 @@ def prune(
     policy = None if counts == (None, None, None) else Policy(*(count or 0 for count in counts))
     expired: list[Snapshot] = []
     failed = False
-    for name in names_to_prune(machine, options.selection(names, everyone, profile)):
+    for name in names_to_prune(app.store, app.runtime, options.selection(names, everyone, profile)):
         try:
-            expired += plan_prune(machine, name, policy, dry_run=dry_run)
+            expired += plan_prune(app.store, app.runtime, name, policy, dry_run=dry_run)
         except HermesError as error:  # that profile keeps all its snapshots
             report(error)
             failed = True
     ids = [snapshot.id for snapshot in expired]
     if ids and not dry_run:
         confirm("\n".join([*ids, f"Remove these {len(ids)} for good?"]), yes=yes)
-        remove_snapshots(machine, expired)
+        remove_snapshots(app.store, app.runtime, expired)
     if as_json:
         say_json({"dry_run": dry_run, "removed": [_json_row(snapshot) for snapshot in expired]})
     else:

@@ -5,13 +5,13 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import confirm
 from orchestrator.cli.snapshot import REFERENCE, Identity, keys_from, snapshot_ids
 from orchestrator.errors import command
-from orchestrator.machine import Machine
-from orchestrator.transfer.restore import restore_snapshot
+from orchestrator.transfer import restore_snapshot
 
 DespiteCorruption = Annotated[
     bool, Option("--despite-corruption", help="Accept a database that was corrupt when it was taken.")
@@ -19,7 +19,7 @@ DespiteCorruption = Annotated[
 
 
 def restore(
-    machine: Machine,
+    app: App,
     reference: Annotated[str, Argument(metavar="ID", help=REFERENCE, autocompletion=snapshot_ids)],
     sibling: Annotated[
         str | None, Option("--as", metavar="NEW", help="Make a new profile, with its own port and no bot.")
@@ -31,7 +31,8 @@ def restore(
 ) -> None:
     """What the profile holds now is kept as a snapshot first. If it ran, it is started again."""
     done = restore_snapshot(
-        machine,
+        app.store,
+        app.runtime,
         reference,
         partial(confirm, yes=yes),
         sibling=sibling,

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from orchestrator import units
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json
 from orchestrator.cli.prompts import confirm
@@ -14,14 +15,13 @@ from orchestrator.cli.snapshot import Identity, Recipients, keys_from
 from orchestrator.cli.snapshot_restore import DespiteCorruption
 from orchestrator.errors import command
 from orchestrator.files.text import escaped, listed
-from orchestrator.machine import Machine
-from orchestrator.transfer.store_snapshots import StoreSnapshot, restore_store, snapshot_store
+from orchestrator.transfer import StoreSnapshot, restore_store, snapshot_store
 
 _ONE_MACHINE = "Two machines with one profile take each other's bot messages, and run every job twice."
 
 
 def snapshot(
-    machine: Machine,
+    app: App,
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE", help="By default a new file in the store.")
     ] = None,
@@ -30,7 +30,7 @@ def snapshot(
     as_json: options.AsJson = False,
 ) -> None:
     """Profiles may be running. The file holds every secret, so encrypt one that leaves this machine."""
-    taken = snapshot_store(machine, output, recipients or (), partial(confirm, yes=yes))
+    taken = snapshot_store(app.store, app.runtime, output, recipients or (), partial(confirm, yes=yes))
     if as_json:
         say_json(_json(taken))
         return
@@ -43,7 +43,7 @@ def snapshot(
 
 
 def restore(
-    machine: Machine,
+    app: App,
     file: Annotated[Path, Argument(metavar="FILE", help="A file from `store snapshot`.")],
     identity: Identity = None,
     despite_corruption: DespiteCorruption = False,
@@ -52,7 +52,12 @@ def restore(
 ) -> None:
     """All of it is restored, or nothing. Profiles keep their ports, bots and spend, and none is started."""
     restored, notes = restore_store(
-        machine, file, keys_from(identity), despite_corruption=despite_corruption, dry_run=dry_run
+        app.store,
+        app.runtime,
+        file,
+        keys_from(identity),
+        despite_corruption=despite_corruption,
+        dry_run=dry_run,
     )
     manifest = restored.manifest
     if as_json:

@@ -11,10 +11,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from orchestrator.errors import HermesError, UsageError
-from orchestrator.runs.keys import KEYS, Key
-from orchestrator.runs.spec import RunSpec
-from orchestrator.runs.taskfile import parse_goal, project_folder
-from orchestrator.store.store import Store
+from orchestrator.runs import KEYS, Key, RunSpec, parse_goal, project_folder
+from orchestrator.store import Store
 
 _SOURCE = "the command"
 _FLAGS = {key.name: key.flag for key in KEYS if key.flag} | {"goal": "GOAL"}
@@ -23,9 +21,9 @@ _KEY_IN_PROBLEM = re.compile(rf"^task '[^']*': (?:({'|'.join(_FLAGS)})(?:\[\d+\]
 
 def with_task_flags(function: Callable[..., int]) -> Callable[..., int]:
     """Put a flag for each key in the place of the function's `**flags`. A parameter of its own wins."""
-    machine, goal, *own, _ = inspect.signature(function).parameters.values()
+    app, goal, *own, _ = inspect.signature(function).parameters.values()
     flags = [_parameter(key) for key in KEYS if key.flag and key.name not in {one.name for one in own}]
-    vars(function)["__signature__"] = inspect.Signature([machine, goal, *flags, *own])
+    vars(function)["__signature__"] = inspect.Signature([app, goal, *flags, *own])
     return function
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
-from orchestrator.engines.protocol import Engine, Process
+from orchestrator.engines import Engine, Process
 from orchestrator.errors import HermesError
 
 KILLED = 128 + signal.SIGKILL

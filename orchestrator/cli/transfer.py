@@ -8,24 +8,29 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say, say_json, say_there_is_no_profile, successes
 from orchestrator.cli.prompts import confirm
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
-from orchestrator.gateways.status import Status, describe_profile
-from orchestrator.machine import Machine
-from orchestrator.transfer.adopt import adopt_profiles
-from orchestrator.transfer.arrival import Imported
-from orchestrator.transfer.export import Contents, Exported, export_all_profiles, export_profile
-from orchestrator.transfer.importing import import_archive
-from orchestrator.transfer.upgrade import upgrade_profiles
+from orchestrator.gateways import Status, describe_profile
+from orchestrator.transfer import (
+    Contents,
+    Exported,
+    Imported,
+    adopt_profiles,
+    export_all_profiles,
+    export_profile,
+    import_archive,
+    upgrade_profiles,
+)
 
 NewName = Annotated[str | None, Option("--name", metavar="NAME", help="Its name here; by default its own.")]
 
 
 def adopt(
-    machine: Machine,
+    app: App,
     path: Annotated[
         str | None,
         Argument(metavar="PATH", help="A native profile's folder or name; by default ~/.hermes."),
@@ -40,14 +45,14 @@ def adopt(
     options.not_both({"a path" if path else "--name": path or name, "--all": everyone})
     image = options.chosen_image(image, agent_version)
     failed: list[str] = []
-    outcomes = adopt_profiles(machine, path, name, image, everyone=everyone)
+    outcomes = adopt_profiles(app.store, app.runtime, path, name, image, everyone=everyone)
     adopted = [one for _, one in successes(outcomes, failed)]
-    _say_imported(machine, "Adopted", adopted, as_json)
+    _say_imported(app, "Adopted", adopted, as_json)
     return 1 if failed else 0
 
 
 def export(
-    machine: Machine,
+    app: App,
     name: options.OptionalName = None,
     everyone: options.Everyone = False,
     output: Annotated[
@@ -68,10 +73,10 @@ def export(
     ask = partial(confirm, yes=yes)
     failed: list[str] = []
     if everyone:
-        outcomes = export_all_profiles(machine, output or Path(), contents, ask)
+        outcomes = export_all_profiles(app.store, app.runtime, output or Path(), contents, ask)
         exported = [one for _, one in successes(outcomes, failed)]
     else:
-        exported = [export_profile(machine, name or profile, output, contents, ask)]
+        exported = [export_profile(app.store, app.runtime, name or profile, output, contents, ask)]
     if as_json:
         rows = [{**asdict(one), "holds_secrets": with_secrets} for one in exported]
         say_json(rows if everyone else rows[0])
@@ -83,18 +88,18 @@ def export(
 
 
 def import_(
-    machine: Machine,
+    app: App,
     archive: Annotated[Path, Argument(metavar="FILE", help="An export, or a Hermes Agent backup.")],
     name: NewName = None,
     only: Annotated[str | None, Option(metavar="NAME", help="One profile of a backup with several.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """No existing profile is changed. Cron jobs arrive paused."""
-    _say_imported(machine, "Imported", import_archive(machine, archive, name, only), as_json)
+    _say_imported(app, "Imported", import_archive(app.store, app.runtime, archive, name, only), as_json)
 
 
 def upgrade(
-    machine: Machine,
+    app: App,
     names: options.Names = None,
     everyone: options.Everyone = False,
     agent_version: options.AgentVersion = None,
@@ -105,7 +110,9 @@ def upgrade(
 ) -> int:
     """Checks the image, takes a snapshot, and starts the profile. If that fails, image and data go back."""
     selection = options.selection(names, everyone, profile)
-    outcomes = upgrade_profiles(machine, selection, image, agent_version, allow_downgrade=allow_downgrade)
+    outcomes = upgrade_profiles(
+        app.store, app.runtime, selection, image, agent_version, allow_downgrade=allow_downgrade
+    )
     rows = []
     failed: list[str] = []
     for name, done in successes(outcomes, failed):
@@ -133,11 +140,14 @@ def _say_exported(exported: Sequence[Exported], with_secrets: bool) -> None:
         say(f"{subject} is for sharing. For a backup: {command(f'snapshot create {which}')}")
 
 
-def _say_imported(machine: Machine, verb: str, imported: Sequence[Imported], as_json: bool) -> None:
+def _say_imported(app: App, verb: str, imported: Sequence[Imported], as_json: bool) -> None:
     if as_json:
         say_json(
             [
-                {**describe_profile(machine, one.profile, Status("stopped")), "notes": one.notes}
+                {
+                    **describe_profile(app.store, app.runtime, one.profile, Status("stopped")),
+                    "notes": one.notes,
+                }
                 for one in imported
             ]
         )

@@ -4,25 +4,24 @@ import logging
 
 from orchestrator.agent.providers import model_name
 from orchestrator.errors import command
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change_profile
 from orchestrator.relay import usage, virtual_keys
 from orchestrator.relay.budgets import Limits
 from orchestrator.relay.keyring import route_of
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def set_budgets(machine: Machine, name: str, changes: Limits) -> Profile:
+def set_budgets(store: Store, runtime: Runtime, name: str, changes: Limits) -> Profile:
     """Change a profile's "daily" or "monthly" budget from its next model call on. None removes one."""
-    store = machine.store
     with store.locked():
         before = store.profile(name)
         _require_enforceable(store, before, changes)
         settings = {f"budget.{period}": limit for period, limit in changes.items()}
-        profile = change_profile(machine, name, lambda draft: draft.with_settings(settings))
+        profile = change_profile(store, runtime, name, lambda draft: draft.with_settings(settings))
         virtual_keys.publish_budget(store, profile)  # also one that was written in by hand
     if (
         profile.config.budget.is_set

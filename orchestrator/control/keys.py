@@ -12,15 +12,16 @@ from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.gateways import lifecycle
 from orchestrator.images.build import helper_image
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change_profile
 from orchestrator.relay import keys, virtual_keys
 from orchestrator.relay.container import await_relay, ensure_relay
 from orchestrator.relay.keyring import key_id, load_keyring
 from orchestrator.relay.keys import AccountAddress, KeyInfo
 from orchestrator.relay.outbound import publish_outbound
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.selection import Selection, for_each_profile
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -43,23 +44,22 @@ class KeysMoved:
     """Files in its data directory that still hold one of the keys."""
 
 
-def add_key(machine: Machine, address: AccountAddress, secret: str) -> KeyAdded:
+def add_key(store: Store, runtime: Runtime, address: AccountAddress, secret: str) -> KeyAdded:
     """Give the relay a key, start the relay if possible, and say which profiles use the key."""
-    store = machine.store
-    keys.add_keys(machine, address.provider, address.base_url, [secret])
+    keys.add_keys(store, runtime, address.provider, address.base_url, [secret])
     account = [key for key in keys.list_keys(store) if same_url(key.base_url, address.base_url)]
     users = tuple(map(store.profile, next(key for key in account if key.id == key_id(secret)).used_by))
     if not users and store.names():
         log.warning("no profile has its model at that address, so none uses this key yet")
     for name in (profile.name for profile in users if model_keys(profile.agent_config)):
         log.warning("'%s' still holds a key of its own. Move it: %s", name, command(f"keys move {name}"))
-    _start_or_stop_relay(machine)
+    _start_or_stop_relay(store, runtime)
     return KeyAdded(id=key_id(secret), used_by=users, is_only_key=len(account) == 1)
 
 
-def remove_keys(machine: Machine, wanted: str, confirm: Callable[[str], None]) -> list[KeyInfo]:
+def remove_keys(store: Store, runtime: Runtime, wanted: str, confirm: Callable[[str], None]) -> list[KeyInfo]:
     """Remove the key with that id, or all keys of that provider, once the user agrees. Return them."""
-    listed = keys.list_keys(machine.store)
+    listed = keys.list_keys(store)
     removed = [key for key in listed if wanted in (key.id, key.provider)]
     if not removed:
         raise NotFound("the relay has no such key or provider", fix=f"See their ids: {command('keys list')}")
@@ -68,46 +68,47 @@ def remove_keys(machine: Machine, wanted: str, confirm: Callable[[str], None]) -
         names, add = ", ".join(map(repr, unserved)), command("keys add PROVIDER")
         log.warning("the relay will have no key for %s\n  To give it another: %s", names, add)
     confirm(f"Remove {', '.join(key.id for key in removed)} from the relay? It keeps no copy.")
-    keys.remove_keys(machine.store, removed)
+    keys.remove_keys(store, removed)
     if holders := sorted({name for key in removed for name in key.held_by}):
         log.warning("these profiles still hold it themselves: %s", ", ".join(holders))
-    _start_or_stop_relay(machine)
+    _start_or_stop_relay(store, runtime)
     return removed
 
 
-def move_keys(machine: Machine, selection: Selection) -> Iterator[tuple[str, KeysMoved | HermesError]]:
+def move_keys(
+    store: Store, runtime: Runtime, selection: Selection
+) -> Iterator[tuple[str, KeysMoved | HermesError]]:
     """Move each profile's model keys into the relay, and yield its outcome. Then start the relay."""
-    yield from for_each_profile(selection.resolve(machine.store), lambda name: _move_keys_of(machine, name))
-    _start_or_stop_relay(machine)
+    yield from for_each_profile(selection.resolve(store), lambda name: _move_keys_of(store, runtime, name))
+    _start_or_stop_relay(store, runtime)
 
 
-def revoke_key(machine: Machine, profile: Profile) -> bool:
+def revoke_key(store: Store, runtime: Runtime, profile: Profile) -> bool:
     """Revoke a profile's virtual key, and return whether it had one. One that is up restarts with another."""
-    had_key = virtual_keys.revoke_profile(machine.store, profile.name)
+    had_key = virtual_keys.revoke_profile(store, profile.name)
     if had_key and profile.wanted_marker.exists():
         try:
-            lifecycle.up(machine, profile.name, restart=True)
+            lifecycle.up(store, runtime, profile.name, restart=True)
         except HermesError as error:
             raise error.within("the key is revoked, but the restart failed") from None
     return had_key
 
 
-def _move_keys_of(machine: Machine, name: str) -> KeysMoved:
+def _move_keys_of(store: Store, runtime: Runtime, name: str) -> KeysMoved:
     """Move one profile's keys. The relay gets them before the profile loses them, so a crash loses none."""
-    store = machine.store
     with store.locked():
         profile = store.profile(name)
         agent_config = profile.agent_config.checked()
         secrets, address = model_keys(agent_config), keys.destination_for(store, name, agent_config)
         if secrets:
-            keys.add_keys(machine, address.provider, address.base_url, secrets)
+            keys.add_keys(store, runtime, address.provider, address.base_url, secrets)
         urls = [address.base_url] if secrets else []
         for _, account, more in (moves := list(keys.secondary_moves(store, agent_config))):
-            keys.add_keys(machine, account.provider, account.base_url, more)
+            keys.add_keys(store, runtime, account.provider, account.base_url, more)
             secrets += [secret for secret in more if secret not in secrets]
             urls.append(account.base_url)
         without = without_keys(agent_config, [model for model, _, _ in moves])
-        change_profile(machine, name, lambda draft: draft.with_agent(without))
+        change_profile(store, runtime, name, lambda draft: draft.with_agent(without))
     return KeysMoved(
         profile=store.profile(name),
         ids=tuple(map(key_id, secrets)),
@@ -116,15 +117,15 @@ def _move_keys_of(machine: Machine, name: str) -> KeysMoved:
     )
 
 
-def _start_or_stop_relay(machine: Machine) -> None:
+def _start_or_stop_relay(store: Store, runtime: Runtime) -> None:
     """Stop the relay if it has no key, or else start it. Without an engine or its image, `up` does that."""
-    publish_outbound(machine.store)
+    publish_outbound(store)
     try:
         with suppress(EngineUnavailable):
-            if not load_keyring(machine.store).has_keys:
-                stop_relay_if_no_run(machine)
-            elif machine.runtime.engine.image(helper_image()):
-                ensure_relay(machine)
-                await_relay(machine)
+            if not load_keyring(store).has_keys:
+                stop_relay_if_no_run(store, runtime)
+            elif runtime.engine.image(helper_image()):
+                ensure_relay(store, runtime)
+                await_relay(store, runtime)
     except HermesError as error:
         raise error.within("the change to the keys is saved, but a later step failed") from None

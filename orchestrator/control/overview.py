@@ -12,9 +12,9 @@ from orchestrator.engines.process import capture
 from orchestrator.engines.protocol import Engine
 from orchestrator.errors import HermesError
 from orchestrator.gateways.status import ProfileRow, Status, describe_profile, statuses
-from orchestrator.machine import Machine
 from orchestrator.progress import thread_pool
 from orchestrator.runs.folder import list_runs
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.catalog import latest_snapshot_times
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.profile import Profile
@@ -64,17 +64,19 @@ class Meter:
         return round(100 * share, 1), reading.memory
 
 
-def overview(machine: Machine, profiles: Sequence[Profile], meter: Meter) -> list[OverviewRow]:
+def overview_rows(
+    store: Store, runtime: Runtime, profiles: Sequence[Profile], meter: Meter
+) -> list[OverviewRow]:
     """Return a row for each profile: what `ps` shows, and its usage, last snapshot and running subagents."""
-    working, latest = _working_subagents(machine.store), latest_snapshot_times(machine)
+    working, latest = _working_subagents(store), latest_snapshot_times(store, runtime)
 
     def row(profile: Profile, status: Status) -> OverviewRow:
         cpu, memory, uptime = None, None, None
         if status.container_state and status.container_state.state == "running":
-            cpu, memory = meter.read(machine.runtime.engine, machine.runtime.container_name(profile.name))
+            cpu, memory = meter.read(runtime.engine, runtime.container_name(profile.name))
             uptime = int(time.time() - status.container_state.started)
         return {
-            **describe_profile(machine, profile, status),
+            **describe_profile(store, runtime, profile, status),
             "cpu_percent": cpu,
             "memory_bytes": memory,
             "uptime_seconds": uptime,
@@ -83,7 +85,7 @@ def overview(machine: Machine, profiles: Sequence[Profile], meter: Meter) -> lis
         }
 
     with thread_pool(8) as pool:
-        return list(pool.map(row, profiles, statuses(machine, profiles)))
+        return list(pool.map(row, profiles, statuses(store, runtime, profiles)))
 
 
 def parse_reading(text: str) -> CgroupReading | None:

@@ -16,9 +16,10 @@ from orchestrator.errors import Conflict, HermesError, NotFound, Unsupported, co
 from orchestrator.gateways.lifecycle import prepare_gateway
 from orchestrator.gateways.plan import network_settings
 from orchestrator.gateways.render import render_config
-from orchestrator.machine import Machine
 from orchestrator.relay.keyring import route_of
+from orchestrator.runtime import Runtime
 from orchestrator.store.selection import Selection
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -42,13 +43,13 @@ _HEADER = """\
 """
 
 
-def export_compose(machine: Machine, selection: Selection) -> str:
+def export_compose(store: Store, runtime: Runtime, selection: Selection) -> str:
     """Return a Compose file for the profiles, and write the managed folders that it mounts.
 
     If one of them could not start, or uses the relay or an allow-list, nothing is exported.
     """
-    names = selection.resolve(machine.store)
-    if machine.runtime.is_remote:
+    names = selection.resolve(store)
+    if runtime.is_remote:
         fix = f"For a cluster, use: {command('kubernetes export')}"
         raise Unsupported("Compose does not work on Kubernetes", fix=fix)
     if not names:
@@ -56,35 +57,35 @@ def export_compose(machine: Machine, selection: Selection) -> str:
     specs = []
     for name in names:
         try:
-            specs.append(_prepare_service(machine, name))
+            specs.append(_prepare_service(store, runtime, name))
         except HermesError as error:
             raise error.within(f"'{name}' cannot be exported") from None
-    return _compose_file(f"hermesctl-{machine.runtime.id}", specs, machine.runtime.engine.info())
+    return _compose_file(f"hermesctl-{runtime.id}", specs, runtime.engine.info())
 
 
-def _prepare_service(machine: Machine, name: str) -> ContainerSpec:
+def _prepare_service(store: Store, runtime: Runtime, name: str) -> ContainerSpec:
     """Return a profile's container spec, after every check that a start makes.
 
     It also writes the managed folder that the container mounts, and builds the helper image if one is needed.
     It refuses Podman, and a profile that uses the relay or an egress allow-list.
     """
-    profile = machine.store.profile(name)
-    network = network_settings(machine.settings, profile)
+    profile = store.profile(name)
+    network = network_settings(store.settings, profile)
     fix = f"Export the others, and start it with: {command(f'up {name}')}"
-    if route_of(machine.store, profile):
+    if route_of(store, profile):
         keep = f"Or let it hold its key: {command(f'profile set {name} --key-in-profile')}"
         why = "Its virtual key is issued anew at each start."
         raise Unsupported("it uses the key relay", why, f"{fix}\n{keep}")
     if network.is_allow_list:
         raise Unsupported("it has an egress allow-list", "The proxy for that is set up at each start.", fix)
-    if machine.runtime.engine.info().product == PODMAN:
+    if runtime.engine.info().product == PODMAN:
         why = "Through Docker's API, which Compose uses, Podman would leave a closed network open."
         raise Unsupported("the engine is Podman", why, f"Start it with: {command(f'up {name}')}")
-    with machine.store.profile_locked(name):
-        plan = prepare_gateway(machine, name)
-        container = machine.runtime.engine.find(plan.spec.name)
+    with store.profile_locked(name):
+        plan = prepare_gateway(store, runtime, name)
+        container = runtime.engine.find(plan.spec.name)
         if container is None or not container.is_live:
-            render_config(machine, plan)
+            render_config(store, runtime, plan)
         elif plan.changes(container):
             raise Conflict("it runs with older settings", fix=f"Stop it first: {command(f'down {name}')}")
     if profile.wanted_marker.exists():

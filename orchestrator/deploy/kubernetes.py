@@ -18,9 +18,10 @@ from orchestrator.errors import HermesError
 from orchestrator.gateways.plan import plan_gateway
 from orchestrator.gateways.preflight import inspect_unchecked
 from orchestrator.images.probe import AgentImage
-from orchestrator.machine import Machine
 from orchestrator.profiles.claims import check_allowed_users
 from orchestrator.relay.virtual_keys import checked_route
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 _PLUGIN_KEY = "hermesctl-plugin.py"
 # Newer agents refuse a home that is not theirs alone. The kubelet makes a missing folder as root, and fsGroup
@@ -39,7 +40,7 @@ chmod 700 data
 cd data
 rm -f {" ".join(layout.GATEWAY_STATE)} gateway.sock gateway.sock.path
 mkdir -p {PurePosixPath(adjustments.PLUGIN).parent}
-cat {layout.MANAGED}/{_PLUGIN_KEY} >{adjustments.PLUGIN}
+cat {layout.MANAGED_DIR}/{_PLUGIN_KEY} >{adjustments.PLUGIN}
 for file in /settings/* /settings/.[!.]*; do
   [ ! -f "$file" ] || cat "$file" >"${{file##*/}}"
 done"""
@@ -48,30 +49,30 @@ _HEADER = "# Written by `hermesctl kubernetes export`. It holds no secret.\n"
 _SETTINGS = (layout.ENV, layout.CONFIG, layout.SOUL)
 
 
-def export_manifests(machine: Machine, names: Sequence[str]) -> str:
+def export_manifests(store: Store, runtime: Runtime, names: Sequence[str]) -> str:
     """Return the manifests of hermesctl's own role and account, and of the profiles. It needs no cluster."""
-    cluster = machine.settings.engine.as_cluster()
+    cluster = store.settings.engine.as_cluster()
     parts = [_HEADER, _dump(cluster, access_manifests(cluster.namespace))]
     for name in names:
         try:
-            parts.append(_profile_manifests(machine, cluster, name))
+            parts.append(_profile_manifests(store, runtime, cluster, name))
         except HermesError as error:
             raise error.within(f"'{name}' cannot be exported") from None
     return "".join(parts)
 
 
-def _profile_manifests(machine: Machine, cluster: Cluster, name: str) -> str:
+def _profile_manifests(store: Store, runtime: Runtime, cluster: Cluster, name: str) -> str:
     """Return a profile's manifests, below a comment that says how to create its Secret.
 
     They carry no store's label, so `up` and `down` never take them for their own. They do carry the bots'
     label, so `up` refuses a second gateway for those bots. A profile that needs a sidecar is refused.
     """
-    profile = machine.store.profile(name)
+    profile = store.profile(name)
     check_allowed_users(name, profile.agent_config.checked())
-    if checked_route(machine, profile):
+    if checked_route(store, runtime, profile):
         raise no_sidecars()
     image = AgentImage(profile.config.image, Image("", {}), default_installation())
-    plan = plan_gateway(inspect_unchecked(machine, profile, image, ENGINE_INFO), delegates=False)
+    plan = plan_gateway(inspect_unchecked(store, runtime, profile, image, ENGINE_INFO), delegates=False)
     own_name = f"hermes-{name}"
     labels = {key: plan.spec.labels[key] for key in (PROFILE_LABEL, ROLE_LABEL, BOTS_LABEL)}
     network = replace(plan.network, name=own_name, labels={})
@@ -108,7 +109,7 @@ def _standalone_manifests(
             "workingDir": render.VOLUME,
             "volumeMounts": [
                 {"name": "volume", "mountPath": render.VOLUME},
-                {"name": "given", "mountPath": layout.MANAGED, "readOnly": True},
+                {"name": "given", "mountPath": layout.MANAGED_DIR, "readOnly": True},
                 {"name": "settings", "mountPath": "/settings"},
             ],
         }

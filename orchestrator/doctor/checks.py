@@ -6,7 +6,7 @@ To add a check:
 
 1. Write a function that yields Findings, in the module of its subject. `security.check_heartbeat` is a
    short one to copy. Give each warning and error a fix.
-2. Add it to one of the tables below.
+2. Add it to one of the tables below, with the arguments that it takes.
 3. Add a case to tests/doctor/test_doctor.py, and a word to the table in docs/reference/supervisor.md.
 
 A check may also raise HermesError. That is reported as an error under the check's key here, and the other
@@ -14,6 +14,7 @@ checks go on. Programs read these keys and `Finding.check`, so neither ever chan
 """
 
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from orchestrator.doctor import (
     container,
@@ -26,59 +27,67 @@ from orchestrator.doctor import (
     settings,
 )
 from orchestrator.finding import Finding
-from orchestrator.machine import Machine
 from orchestrator.profiles import portability, references
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
-MachineCheck = Callable[[Machine], Iterable[Finding]]
-ProfileCheck = Callable[[Machine, Profile], Iterable[Finding]]
+Checks = dict[str, Callable[[], Iterable[Finding]]]
 
-MACHINE_CHECKS: dict[str, MachineCheck] = {
-    "engine": machine.check_engine,
-    "disk": machine.check_disk,
-    "path": machine.check_path,
-    "files.modes": security.check_store_modes,
-    "supervisor": machine.check_supervisor,
-    "boot": machine.check_boot,
-    "boot.variables": machine.check_variables,
-    "settings": machine.check_alerts,
-    "relay": relay.check_relay,
-}
-"""Run once."""
 
-ENGINE_CHECKS: dict[str, ProfileCheck] = {
-    "state": container.check_state,
-    "image": container.check_image_of,
-    "spec": container.check_spec,
-}
-"""Run for each profile, if an engine answers."""
+def machine_checks(store: Store, runtime: Runtime) -> Checks:
+    """Return the checks that run once."""
+    return {
+        "engine": partial(machine.check_engine, store, runtime),
+        "disk": partial(machine.check_disk, store),
+        "path": machine.check_path,
+        "files.modes": partial(security.check_store_modes, store),
+        "supervisor": partial(machine.check_supervisor, store),
+        "boot": partial(machine.check_boot, store, runtime),
+        "boot.variables": partial(machine.check_variables, store, runtime),
+        "settings": partial(machine.check_alerts, store),
+        "relay": partial(relay.check_relay, store, runtime),
+    }
 
-PROFILE_CHECKS: dict[str, ProfileCheck] = {
-    "files.owners": security.check_owners,
-    "files.modes": security.check_profile_modes,
-    "claims.port": security.check_port_claim,
-    "claims.bot": security.check_bot_claim,
-    "claims.mounts": security.check_mount_claims,
-    "claims.api-key": security.check_api_key,
-    "keys": security.check_keys,
-    "heartbeat": security.check_heartbeat,
-    "allow-list": security.check_allow_lists,
-    "approvals": security.check_approvals,
-    "settings.variable": settings.check_variables,
-    "settings.model": settings.check_model,
-    "portability.link": portability.links,
-    "portability.path": portability.host_paths,
-    "portability.reference": references.dangling,
-    "relay": relay.check_profile_relay,
-    "cron": cron.check_jobs,
-    "memory.size": knowledge.check_memory_size,
-    "memory.provider": knowledge.check_memory_provider,
-    "skills.audit": knowledge.check_skills,
-    "vault.attached": knowledge.check_vault,
-}
-"""Run for each profile, with or without an engine."""
 
-IN_CONTAINER_CHECKS: dict[str, ProfileCheck] = {
-    "agent": probes.check_from_container,
-}
-"""Run last for each profile, if an engine answers and its files and claims allow it a container."""
+def engine_checks(store: Store, runtime: Runtime, profile: Profile) -> Checks:
+    """Return the checks that run for each profile, if an engine answers."""
+    return {
+        "state": partial(container.check_state, store, runtime, profile),
+        "image": partial(container.check_image_of, store, runtime, profile),
+        "spec": partial(container.check_spec, store, runtime, profile),
+    }
+
+
+def profile_checks(store: Store, runtime: Runtime, profile: Profile) -> Checks:
+    """Return the checks that run for each profile, with or without an engine."""
+    return {
+        "files.owners": partial(security.check_owners, profile),
+        "files.modes": partial(security.check_profile_modes, profile),
+        "claims.port": partial(security.check_port_claim, store, runtime, profile),
+        "claims.bot": partial(security.check_bot_claim, store, runtime, profile),
+        "claims.mounts": partial(security.check_mount_claims, store, runtime, profile),
+        "claims.api-key": partial(security.check_api_key, store, profile),
+        "keys": partial(security.check_keys, profile),
+        "heartbeat": partial(security.check_heartbeat, profile),
+        "allow-list": partial(security.check_allow_lists, profile),
+        "approvals": partial(security.check_approvals, profile),
+        "settings.variable": partial(settings.check_variables, store, profile),
+        "settings.model": partial(settings.check_model, store, profile),
+        "portability.link": partial(portability.links, store, profile),
+        "portability.path": partial(portability.host_paths, store, runtime, profile),
+        "portability.reference": partial(references.dangling, profile),
+        "relay": partial(relay.check_profile_relay, store, runtime, profile),
+        "cron": partial(cron.check_jobs, store, runtime, profile),
+        "memory.size": partial(knowledge.check_memory_size, profile),
+        "memory.provider": partial(knowledge.check_memory_provider, store, runtime, profile),
+        "skills.audit": partial(knowledge.check_skills, profile),
+        "vault.attached": partial(knowledge.check_vault, profile),
+    }
+
+
+def in_container_checks(store: Store, runtime: Runtime, profile: Profile) -> Checks:
+    """Return the checks that run last, if an engine answers and the files and claims allow a container."""
+    return {
+        "agent": partial(probes.check_from_container, store, runtime, profile),
+    }

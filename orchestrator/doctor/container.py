@@ -13,17 +13,18 @@ from orchestrator.gateways.plan import plan_gateway
 from orchestrator.gateways.preflight import inspect_unchecked
 from orchestrator.gateways.status import status_of
 from orchestrator.images.build import agent_image
-from orchestrator.machine import Machine
 from orchestrator.profiles import portability
 from orchestrator.relay.standings import spent_budget
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 
-def check_state(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_state(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Report the state that `ps` shows, as an error if it has a fault."""
-    status = status_of(machine, profile)
+    status = status_of(store, runtime, profile)
     if status.fault is None:
-        if not spent_budget(machine.store, profile):  # the budget's own check reports that
+        if not spent_budget(store, profile):  # the budget's own check reports that
             yield Finding("ok", "state", f"it is {status.state}")
         return
     restart = command(f"restart {profile.name}")
@@ -31,30 +32,30 @@ def check_state(machine: Machine, profile: Profile) -> Iterator[Finding]:
     yield Finding("error", "state", f"it is {status.state}: {status.reason}", fix)
 
 
-def check_image_of(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_image_of(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Check the profile's image: known flaws, the scanner, SQLite and the MCP programs."""
     name = profile.config.image
-    if machine.runtime.engine.image(name) is None:
+    if runtime.engine.image(name) is None:
         fix = f"A start builds or pulls it: {command(f'up {profile.name}')}"
         yield Finding("warning", "image", f"its image {name} is missing", fix)
         return
-    agent = agent_image(machine.runtime.engine, name).agent
+    agent = agent_image(runtime.engine, name).agent
     yield Finding("ok", "image", f"{name} has Hermes Agent {agent.version}")
-    yield from _flaws(machine, profile, agent)
+    yield from _flaws(runtime, profile, agent)
     yield _scanner(profile, agent)
-    yield from _databases(machine, profile, agent)
+    yield from _databases(store, runtime, profile, agent)
     for server, program in missing_mcp_programs(profile.agent_config, agent).items():
         what = f"the MCP server '{server}' is switched off: it runs {program}, which is not in {name}"
         yield Finding("error", "portability.program", what, portability.program_fix(profile, program))
 
 
-def check_spec(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_spec(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Check that a running container matches the profile's settings, and that it is watched."""
-    container, found = machine.runtime.container(profile), machine.runtime.engine.image(profile.config.image)
+    container, found = runtime.container(profile), runtime.engine.image(profile.config.image)
     if found is None or not is_live_gateway(container):
         return
-    image = agent_image(machine.runtime.engine, profile.config.image)
-    plan = plan_gateway(inspect_unchecked(machine, profile, image, machine.runtime.engine.info()))
+    image = agent_image(runtime.engine, profile.config.image)
+    plan = plan_gateway(inspect_unchecked(store, runtime, profile, image, runtime.engine.info()))
     if changed := plan.changes(container):
         what = f"its container is out of date: its {' and '.join(changed)} changed since the start"
         yield Finding("warning", "spec", what, f"Replace it: {command(f'up {profile.name}')}")
@@ -67,9 +68,9 @@ def check_spec(machine: Machine, profile: Profile) -> Iterator[Finding]:
         yield Finding("warning", "restart", what, f"To have it watched: {command(f'up {profile.name}')}")
 
 
-def _flaws(machine: Machine, profile: Profile, agent: Installation) -> Iterator[Finding]:
+def _flaws(runtime: Runtime, profile: Profile, agent: Installation) -> Iterator[Finding]:
     """Report the release's flaws. The guard against them comes with a start, and not with the image."""
-    is_running = is_live_gateway(machine.runtime.container(profile))
+    is_running = is_live_gateway(runtime.container(profile))
     for flaw in releases.known_flaws(agent.version):
         what = f"Hermes Agent {agent.version} has a known flaw: {flaw}"
         if is_running and not (profile.managed_dir / adjustments.GIT_GUARD).exists():
@@ -79,10 +80,10 @@ def _flaws(machine: Machine, profile: Profile, agent: Installation) -> Iterator[
             yield Finding("ok", "image.flaws", f"{what}; hermesctl guards the agent's git calls against it")
 
 
-def _databases(machine: Machine, profile: Profile, agent: Installation) -> Iterator[Finding]:
-    if newer := newer_data(machine, profile):
+def _databases(store: Store, runtime: Runtime, profile: Profile, agent: Installation) -> Iterator[Finding]:
+    if newer := newer_data(store, runtime, profile):
         yield Finding("warning", "image.downgrade", f"{newer.what}. {newer.detail}", newer.fix)
-    if agent.is_wal_safe(in_vm=machine.runtime.engine.info().in_vm):
+    if agent.is_wal_safe(in_vm=runtime.engine.info().in_vm):
         yield Finding("ok", "databases", f"its SQLite, {agent.sqlite_version}, is safe in WAL mode")
     elif found := wal_databases(profile):
         what = f"{', '.join(path.name for path in found)}: WAL mode can corrupt a database here"

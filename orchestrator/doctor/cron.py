@@ -17,16 +17,17 @@ from orchestrator.files import untrusted
 from orchestrator.finding import Finding
 from orchestrator.gateways.status import status_of
 from orchestrator.images.recipe import recipe_named
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 _READS_ONLY_LISTS = ("0.18.", "0.19.")
 
 
-def check_jobs(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_jobs(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Find why a job did not or will not run, in the order that a person would look."""
     zone = timezone_of(profile.agent_config)
-    listed, status = scheduled(profile.agent_config, ZoneInfo(zone)), status_of(machine, profile)
+    listed, status = scheduled(profile.agent_config, ZoneInfo(zone)), status_of(store, runtime, profile)
     active = sum(job.active for job in listed)
     count = f"{active} active, {len(listed) - active} paused or done" if listed else "none"
     yield Finding("ok", "cron.jobs", f"scheduled jobs: {count}")

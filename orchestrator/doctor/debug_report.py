@@ -16,9 +16,10 @@ from orchestrator.files import untrusted
 from orchestrator.files.text import read_text
 from orchestrator.finding import Finding
 from orchestrator.host.supervision import log_file
-from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 _LOG_LINES = 200
 # An allow-list, since a secret can sit under any name and in any URL or argument.
@@ -35,22 +36,20 @@ _SHOWN_TEXT = (
 )
 
 
-def debug_report(machine: Machine, name: str | None = None) -> str:
+def make_debug_report(store: Store, runtime: Runtime, name: str | None = None) -> str:
     """Check one profile or all, and return a Markdown report with their settings and the end of each log.
 
     A section that cannot be read says so.
     """
-    profiles = list(map(machine.store.profile, [name] if name else machine.store.names()))
-    findings = dict(examine(machine, profiles))
+    profiles = list(map(store.profile, [name] if name else store.names()))
+    findings = dict(examine(store, runtime, profiles))
     sections: dict[str, Callable[[], str]] = {
         "Versions": _versions,
         "Doctor": partial(_findings, findings[None]),
-        "settings.toml": lambda: machine.settings.model_dump_json(
+        "settings.toml": lambda: store.settings.model_dump_json(
             exclude={"supervisor": {"alerts", "ping_url"}, "snapshots": {"restic_repository"}}, indent=2
         ),
-        "supervisor.log": lambda: (
-            read_text(log_file(machine.store)) if log_file(machine.store).exists() else ""
-        ),
+        "supervisor.log": lambda: read_text(log_file(store)) if log_file(store).exists() else "",
     }
     for profile in profiles:
         sections |= {
@@ -60,7 +59,7 @@ def debug_report(machine: Machine, name: str | None = None) -> str:
             f"{profile.name}: config.yaml": partial(_config, profile),
             f"{profile.name}: {ERROR_LOG}": partial(_error_log, profile),
         }
-    redact, parts = store_redactor(machine.store), ["# hermesctl debug report"]
+    redact, parts = store_redactor(store), ["# hermesctl debug report"]
     for title, gather in sections.items():
         try:
             lines = redact(gather()).splitlines()

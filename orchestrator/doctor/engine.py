@@ -7,7 +7,8 @@ from orchestrator.errors import HermesError, Unsupported
 from orchestrator.finding import Finding
 from orchestrator.gateways.trial import Trial, trial, trial_records
 from orchestrator.images.build import ensure_helper_image
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 _CHECKS = (
     Trial.hardening,
@@ -23,17 +24,17 @@ _CHECKS = (
 )
 
 
-def try_engine(machine: Machine) -> Iterator[Finding]:
+def try_engine(store: Store, runtime: Runtime) -> Iterator[Finding]:
     """Test the engine with throw-away containers, and yield a finding for each test. Refuse Kubernetes.
 
     An error deletes the record that this engine has passed, so the next start tests it again.
     """
-    if machine.runtime.is_remote:
+    if runtime.is_remote:
         fix = "A cluster's networks are closed by its NetworkPolicy enforcer; test that with its own tools."
-        raise Unsupported(f"only Docker and Podman can be tried, not {machine.runtime.location}", fix=fix)
-    info = machine.runtime.engine.info()
+        raise Unsupported(f"only Docker and Podman can be tried, not {runtime.location}", fix=fix)
+    info = runtime.engine.info()
     yield Finding("ok", "engine", f"{info.product} {info.version} answers{', in a VM' * info.in_vm}")
-    with trial(machine, ensure_helper_image(machine.runtime.engine), "python3") as tried:
+    with trial(store, runtime, ensure_helper_image(runtime.engine), "python3") as tried:
         for check in _CHECKS:
             try:
                 finding = check(tried)

@@ -1,27 +1,32 @@
 """Runs the checks that checks.py lists, a few profiles at a time, and redacts what they find."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import islice
-from typing import ParamSpec
 
-from orchestrator.doctor.checks import ENGINE_CHECKS, IN_CONTAINER_CHECKS, MACHINE_CHECKS, PROFILE_CHECKS
+from orchestrator.doctor.checks import (
+    Checks,
+    engine_checks,
+    in_container_checks,
+    machine_checks,
+    profile_checks,
+)
 from orchestrator.doctor.engine import try_engine
 from orchestrator.doctor.machine import try_alerts
 from orchestrator.doctor.repair import repair
 from orchestrator.doctor.settings import check_syntax
 from orchestrator.errors import HermesError
 from orchestrator.finding import Finding
-from orchestrator.machine import Machine, Runtime
 from orchestrator.progress import thread_pool
 from orchestrator.relay.redaction import store_redactor
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
-P = ParamSpec("P")
 _AT_ONCE = 4
 _QUIET_SECONDS = 5
 
@@ -38,8 +43,9 @@ class Diagnosis:
         return sum(one.level == level for found in self.findings.values() for one in found)
 
 
-def diagnose(
-    machine: Machine,
+def run_doctor(
+    store: Store,
+    runtime: Runtime,
     name: str | None = None,
     *,
     fix: bool = False,
@@ -52,11 +58,15 @@ def diagnose(
     With `engine`, only test in throw-away containers that the engine keeps the guarantees. `on_checked` gets
     each one's findings as soon as they are complete, since a profile can take minutes.
     """
-    names = [] if engine else [name] if name else machine.store.names()
-    fixed = repair(machine, list(map(machine.store.profile, names))) if fix else []
-    profiles = list(map(machine.store.profile, names))  # a repair may have rewritten files
+    names = [] if engine else [name] if name else store.names()
+    fixed = repair(store, runtime, list(map(store.profile, names))) if fix else []
+    profiles = list(map(store.profile, names))  # a repair may have rewritten files
     findings: dict[str | None, list[Finding]] = {None: [], **{profile.name: [] for profile in profiles}}
-    examined = _examine_engine(machine) if engine else examine(machine, profiles, test_alerts=test_alerts)
+    examined = (
+        _examine_engine(store, runtime)
+        if engine
+        else examine(store, runtime, profiles, test_alerts=test_alerts)
+    )
     for owner, found in examined:
         findings[owner] = found
         if on_checked:
@@ -65,46 +75,49 @@ def diagnose(
 
 
 def examine(
-    machine: Machine, profiles: Sequence[Profile], *, test_alerts: bool = False
+    store: Store, runtime: Runtime, profiles: Sequence[Profile], *, test_alerts: bool = False
 ) -> Iterator[tuple[str | None, list[Finding]]]:
     """Yield the machine's findings under None, then each profile's under its name as it finishes."""
-    checks = MACHINE_CHECKS | ({"alerts.test": try_alerts} if test_alerts else {})
-    [(_, of_machine)] = _as_finished({"this machine": partial(_run, checks, machine)})
+    checks = machine_checks(store, runtime) | (
+        {"alerts.test": partial(try_alerts, store)} if test_alerts else {}
+    )
+    [(_, of_machine)] = _as_finished({"this machine": partial(_run, checks)})
     # Syncing rewrites a profile's files, so it comes before any is read.
-    syncs = {one.name: partial(_run, {"files": _sync}, machine.runtime, one) for one in profiles}
+    syncs = {one.name: partial(_run, {"files": partial(_sync, runtime, one)}) for one in profiles}
     sync_errors = dict(_as_finished(syncs))
-    view = machine.reading_once()
-    redact = cache(store_redactor(view.store))
+    view = store.reading_once()
+    redact = cache(store_redactor(view))
 
     def redacted(findings: list[Finding]) -> list[Finding]:
         return [replace(one, what=redact(one.what), fix=redact(one.fix)) for one in findings]
 
     yield None, redacted(of_machine)
     tasks = {
-        one.name: partial(_examine_profile, machine, view, one, sync_errors[one.name])
-        for one in view.store.profiles()
+        one.name: partial(_examine_profile, store, runtime, view, one, sync_errors[one.name])
+        for one in view.profiles()
         if one.name in sync_errors
     }
     for name, findings in _as_finished(tasks):
         yield name, redacted(findings)
 
 
-def _examine_engine(machine: Machine) -> Iterator[tuple[str | None, list[Finding]]]:
+def _examine_engine(store: Store, runtime: Runtime) -> Iterator[tuple[str | None, list[Finding]]]:
     """Yield, under None, what throw-away containers find to hold on the engine."""
     log.info("Trying the engine with throw-away containers ...")
-    yield None, _run({"engine": try_engine}, machine)
+    yield None, _run({"engine": partial(try_engine, store, runtime)})
 
 
 def _examine_profile(
-    machine: Machine, view: Machine, profile: Profile, sync_errors: list[Finding]
+    store: Store, runtime: Runtime, view: Store, profile: Profile, sync_errors: list[Finding]
 ) -> list[Finding]:
     """Return one profile's findings. `view` reads each file once, so only checks that just read get it."""
-    has_engine = machine.runtime.has_engine
-    found = sync_errors or _run({"files": check_syntax}, profile)
-    found = found + _run((ENGINE_CHECKS if has_engine else {}) | PROFILE_CHECKS, view, profile)
+    has_engine = runtime.has_engine
+    found = sync_errors or _run({"files": partial(check_syntax, profile)})
+    on_engine = engine_checks(view, runtime, profile) if has_engine else {}
+    found = found + _run(on_engine | profile_checks(view, runtime, profile))
     is_blocked = any(one.level == "error" and one.check.startswith(("files", "claims")) for one in found)
     if has_engine and not is_blocked:
-        found += _run(IN_CONTAINER_CHECKS, machine, profile)
+        found += _run(in_container_checks(store, runtime, profile))
     return _distinct(found)
 
 
@@ -113,14 +126,12 @@ def _sync(runtime: Runtime, profile: Profile) -> list[Finding]:
     return []
 
 
-def _run(
-    checks: Mapping[str, Callable[P, Iterable[Finding]]], *args: P.args, **kwargs: P.kwargs
-) -> list[Finding]:
+def _run(checks: Checks) -> list[Finding]:
     """Call each check. A failure becomes a finding, after whatever that check had already found."""
     found: list[Finding] = []
     for name, check in checks.items():
         try:
-            for finding in check(*args, **kwargs):
+            for finding in check():
                 found.append(finding)
         except HermesError as error:
             fix = "\n".join(filter(None, (error.detail, error.fix)))

@@ -40,18 +40,19 @@ from orchestrator.images.build import ensure_image, pinned
 from orchestrator.images.probe import require_agent
 from orchestrator.images.programs import agent_command, probe_command, python_command
 from orchestrator.knowledge.context import ask_context
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change_profile
 from orchestrator.profiles.spec import DELEGATION_SERVER
 from orchestrator.progress import reporting_to, thread_pool
 from orchestrator.runs.folder import Run
 from orchestrator.runs.results import Result
 from orchestrator.runs.spec import RunSpec, Task
-from orchestrator.runs.submit import submit
+from orchestrator.runs.submit import submit_run
 from orchestrator.runs.toolchain import NEEDED_PROGRAMS
 from orchestrator.runs.transcript import tail
 from orchestrator.runs.watch import follow
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 _TRIES, _RETRY_SECONDS = 5, 3
@@ -88,19 +89,26 @@ class _Missing(HermesError):
     """The image does not offer a feature."""
 
 
-def check_image(machine: Machine, name: str) -> ImageReport:
-    if machine.runtime.is_remote:
+def check_image(store: Store, runtime: Runtime, name: str) -> ImageReport:
+    if runtime.is_remote:
         fix = "Run it on a machine with Docker, before you push the image."
         raise HermesError("an image cannot be checked on Kubernetes", fix=fix)
-    image = ensure_image(machine.runtime.engine, name)
+    image = ensure_image(runtime.engine, name)
     try:
-        agent = require_agent(machine.runtime.engine, image, name)
+        agent = require_agent(runtime.engine, image, name)
     except HermesError as error:
         return ImageReport(name, None, [Check("start", "broken", str(error))])
     log.info("Checking Hermes Agent %s in %s; this takes about a minute ...", agent.version, name)
     # The scratch profile's warnings are provoked on purpose, so nobody hears them.
-    with scratch_store(machine, name) as scratch, reporting_to(None), thread_pool(1) as pool:
-        gateway, subagents = _GatewayChecks(scratch, agent), _SubagentChecks(scratch, agent)
+    with (
+        scratch_store(store, runtime, name) as (scratch, scratch_runtime),
+        reporting_to(None),
+        thread_pool(1) as pool,
+    ):
+        gateway, subagents = (
+            _GatewayChecks(scratch, scratch_runtime, agent),
+            _SubagentChecks(scratch, scratch_runtime, agent),
+        )
         of_subagents = pool.submit(subagents.run_all)
         checks = [*gateway.run_all(), *of_subagents.result()]
         return ImageReport(
@@ -108,15 +116,15 @@ def check_image(machine: Machine, name: str) -> ImageReport:
         )
 
 
-def prove_image(machine: Machine, name: str) -> str:
+def prove_image(store: Store, runtime: Runtime, name: str) -> str:
     """Run `image check`, and refuse an image that has a broken feature. On Kubernetes, only warn.
 
     Return the name to save in a profile: the official `latest` is pinned to its digest.
     """
-    name = pinned(machine.runtime.engine, name)
-    if machine.runtime.is_remote:
+    name = pinned(runtime.engine, name)
+    if runtime.is_remote:
         log.warning("%s is not checked first: that needs Docker", name)
-    elif broken := check_image(machine, name).broken:
+    elif broken := check_image(store, runtime, name).broken:
         raise HermesError(
             f"{name} did not pass its check",
             "\n".join(f"{check.name}: {check.detail}" for check in broken),
@@ -128,8 +136,8 @@ def prove_image(machine: Machine, name: str) -> str:
 class _GatewayChecks:
     """Starts the scratch profile and checks its gateway. Each check returns what it saw, or raises."""
 
-    def __init__(self, machine: Machine, agent: Installation) -> None:
-        self._machine, self._agent = machine, agent
+    def __init__(self, store: Store, runtime: Runtime, agent: Installation) -> None:
+        self._store, self._runtime, self._agent = store, runtime, agent
 
     def run_all(self) -> list[Check]:
         later = {
@@ -150,11 +158,11 @@ class _GatewayChecks:
         checks = {"fallback": self.fallback, "stopped": self.stopped}
         try:
             _require(starts, "it did not start")
-            lifecycle.down(self._machine, PROFILE)
+            lifecycle.down(self._store, self._runtime, PROFILE)
             self._add_bot_and_fallback()
             with (
-                container_for(self._machine, self._profile) as container,
-                closing(self._machine.runtime.engine.exec(container, ("cat",))),  # it ends without a command
+                container_for(self._store, self._runtime, self._profile) as container,
+                closing(self._runtime.engine.exec(container, ("cat",))),  # it ends without a command
             ):
                 self._start_gateway_with_due_job()
                 return [_run(name, check) for name, check in checks.items()]
@@ -163,7 +171,7 @@ class _GatewayChecks:
 
     def start(self) -> str:
         (self._profile.workspace_dir / "AGENTS.md").write_text(RULE)
-        status = lifecycle.up(self._machine, PROFILE)
+        status = lifecycle.up(self._store, self._runtime, PROFILE)
         _require(status.state == "healthy", f"it is {status.state}: {status.reason}")
         return "the gateway starts, and is healthy"
 
@@ -173,14 +181,18 @@ class _GatewayChecks:
 
     def context(self) -> str:
         _require(self._ask("[context]") == ANSWER, "AGENTS.md did not reach the model")
-        told = [file.status for file in ask_context(self._machine, self._profile, None).files]
+        told = [file.status for file in ask_context(self._store, self._runtime, self._profile, None).files]
         _require(told == ["loaded"], f"AGENTS.md reached the model, but `context` says: {told}")
         return "AGENTS.md reaches the model, and `context` says so"
 
     def mcp(self) -> str:
         self._require_mcp()
         ours = next(
-            (one for one in probe_servers(self._machine, self._profile) if one.name == DELEGATION_SERVER),
+            (
+                one
+                for one in probe_servers(self._store, self._runtime, self._profile)
+                if one.name == DELEGATION_SERVER
+            ),
             None,
         )
         _require(bool(ours and ours.tools), f"`mcp status` says: {(ours and ours.error) or 'no such server'}")
@@ -208,7 +220,7 @@ class _GatewayChecks:
         exists = (self._profile.data_dir / layout.STATE_DATABASE).exists()
         _require(exists, f"it wrote no {layout.STATE_DATABASE}")
         sqlite = f"SQLite {self._agent.sqlite_version}"
-        if self._agent.is_wal_safe(in_vm=self._machine.runtime.engine.info().in_vm):
+        if self._agent.is_wal_safe(in_vm=self._runtime.engine.info().in_vm):
             return f"{sqlite} is safe in WAL mode"
         names = ", ".join(path.name for path in wal_databases(self._profile))
         _require(not names, f"{names}: in WAL mode, which can corrupt here with {sqlite}")
@@ -244,7 +256,7 @@ class _GatewayChecks:
         own = self._profile.agent_config
         spare = {"provider": "custom", "model": _SPARE_MODEL, "base_url": base_url(own)}
         edited = own.edited(env={"WEBHOOK_ENABLED": "true"}, config={("fallback_providers",): [spare]})
-        change_profile(self._machine, self._profile.name, lambda draft: draft.with_agent(edited))
+        change_profile(self._store, self._runtime, self._profile.name, lambda draft: draft.with_agent(edited))
 
     def _start_gateway_with_due_job(self) -> None:
         """Do what a newer agent's `chat` does. A scheduler moves a due job's time on at its first tick."""
@@ -265,7 +277,7 @@ class _GatewayChecks:
 
     @property
     def _profile(self) -> Profile:
-        return self._machine.store.profile(PROFILE)
+        return self._store.profile(PROFILE)
 
     def _require_mcp(self) -> None:
         if "mcp" not in self._agent.libraries:
@@ -278,8 +290,8 @@ class _GatewayChecks:
 
     def _exec(self, program: tuple[str, ...]) -> str:
         done = capture(
-            self._machine.runtime.engine,
-            self._machine.runtime.container_name(PROFILE),
+            self._runtime.engine,
+            self._runtime.container_name(PROFILE),
             program,
             timeout=2 * SECONDS,
         )
@@ -312,8 +324,8 @@ class _GatewayChecks:
 class _SubagentChecks:
     """Checks the image's subagents. All checks share one run of three tasks, which the first one starts."""
 
-    def __init__(self, machine: Machine, agent: Installation) -> None:
-        self._machine, self._agent = machine, agent
+    def __init__(self, store: Store, runtime: Runtime, agent: Installation) -> None:
+        self._store, self._runtime, self._agent = store, runtime, agent
         self._own_counts: dict[str, int] = {}
         """The input tokens of each task by its agent's word, which is all that there is without the relay."""
 
@@ -357,8 +369,8 @@ class _SubagentChecks:
             Task(id=name, goal=f"[{name}]", done_when="You have answered.", timeout=SECONDS)
             for name in ("write", "refused", "throttled")
         )
-        run = submit(self._machine, RunSpec(title="image check", tasks=tasks))
-        follow(self._machine.store, run, self._note_count)
+        run = submit_run(self._store, self._runtime, RunSpec(title="image check", tasks=tasks))
+        follow(self._store, run, self._note_count)
         return run
 
     def _note_count(self, name: str, result: Result) -> None:

@@ -12,18 +12,19 @@ from orchestrator.errors import command
 from orchestrator.finding import Finding
 from orchestrator.knowledge import memory, vaults
 from orchestrator.knowledge.skill_audit import audit
-from orchestrator.machine import Machine
 from orchestrator.profiles.external_memory import sharers
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 
-def check_memory_provider(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_memory_provider(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Check that the profile's external memory can run, and is shared only where the user asked."""
     if not (provider := provider_of(profile.agent_config)):
         return
-    if lacking := memory.image_gap(machine.runtime, profile):
+    if lacking := memory.image_gap(runtime, profile):
         yield Finding("error", "memory.provider", *lacking)
-    others = sharers(machine.store, profile)
+    others = sharers(store, profile)
     if unasked := [name for name, chosen in others.items() if not chosen]:
         yield Finding(
             "error",
@@ -42,18 +43,18 @@ def check_memory_provider(machine: Machine, profile: Profile) -> Iterator[Findin
         yield Finding("ok", "memory.identity", f"its {provider} memory is its own")
 
 
-def check_memory_size(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_memory_size(profile: Profile) -> Iterator[Finding]:
     """Check that the agent's memory files are readable and not nearly full."""
     for gauge in memory.gauges(profile.agent_config):
         if gauge.fault:
             yield Finding("error", "memory.size", gauge.fault, "Make it a plain UTF-8 file.")
         elif gauge.nearly_full:
-            yield Finding("warning", "memory.size", str(gauge), memory.ADVICE)
+            yield Finding("warning", "memory.size", str(gauge), memory.MEMORY_ADVICE)
         else:
             yield Finding("ok", "memory.size", str(gauge))
 
 
-def check_skills(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_skills(profile: Profile) -> Iterator[Finding]:
     """Audit the skills that are enabled."""
     listed = lookup(profile.agent_config.config, "skills", "disabled")
     disabled = {str(name).strip() for name in (listed if isinstance(listed, list) else [listed]) if name}
@@ -63,7 +64,7 @@ def check_skills(_: Machine, profile: Profile) -> Iterator[Finding]:
         ]
 
 
-def check_vault(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_vault(profile: Profile) -> Iterator[Finding]:
     """Check that the profile's vault exists, and that the agent is set up to use it."""
     vault, env = profile.config.vault, profile.agent_config.env
     if vault is None:

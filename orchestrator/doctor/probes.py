@@ -13,14 +13,15 @@ from orchestrator.gateways.agent_data import wal_databases
 from orchestrator.gateways.one_off import container_for
 from orchestrator.images.build import agent_image
 from orchestrator.images.programs import agent_command, probe_command
-from orchestrator.machine import Machine, Runtime
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import route_of
 from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.relay.outbound import published_proxies
 from orchestrator.relay.proxies import choose_proxy
 from orchestrator.relay.routing import RELAY_HOST, RELAY_PORT
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 _HOST_CHECK = "model.host"
 _ANSWER_SECONDS = 5
@@ -32,20 +33,20 @@ _NO_KEY = "no API key is configured"
 _HARMLESS = re.compile(r"not configured|\(optional|Config version outdated|will be created|WAL-reset bug")
 
 
-def check_from_container(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_from_container(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Try the model's host and, if it answers, run the agent's own doctor.
 
     A stopped profile gets a temporary container, unless starting one would rewrite its databases.
     """
-    if machine.runtime.engine.image(profile.config.image) is None:
+    if runtime.engine.image(profile.config.image) is None:
         return
-    if _start_would_convert_databases(machine.runtime, profile):
+    if _start_would_convert_databases(runtime, profile):
         what = "its model and the agent's own doctor were not tried, since a start converts its databases"
         fix = f"Start it, then check again: {command(f'up {profile.name}')}"
         yield Finding("warning", "agent", what, fix)
         return
-    with container_for(machine, profile) as name:
-        reach = list(check_model_host(machine, profile, name))
+    with container_for(store, runtime, profile) as name:
+        reach = list(check_model_host(store, runtime, profile, name))
         yield from reach
         if any(one.level == "error" for one in reach):
             what = "the agent's own doctor was not run, since it waits minutes for a model that is gone"
@@ -53,39 +54,39 @@ def check_from_container(machine: Machine, profile: Profile) -> Iterator[Finding
                 "warning", "agent", what, f"Run it anyway: {command(f'doctor {profile.name} --agent')}"
             )
         else:
-            yield from run_agents_doctor(machine, profile, name)
+            yield from run_agents_doctor(store, runtime, profile, name)
 
 
-def check_model_host(machine: Machine, profile: Profile, container: str) -> Iterator[Finding]:
+def check_model_host(store: Store, runtime: Runtime, profile: Profile, container: str) -> Iterator[Finding]:
     """Try the model's host from each container that will call it.
 
     Yields nothing for a provider whose address only the agent knows.
     """
-    fix = _host_fix(machine, profile)
-    if route := route_of(machine.store, profile):
+    fix = _host_fix(store, profile)
+    if route := route_of(store, profile):
         relay, restart = f"http://{RELAY_HOST}:{RELAY_PORT}", command(f"up {profile.name}")
-        found = _reach(machine.runtime, container, relay, "its container", f"Start the relay: {restart}", {})
+        found = _reach(runtime, container, relay, "its container", f"Start the relay: {restart}", {})
         yield found
         if found.level == "ok" and route.account.base_url not in OFFICIAL_URLS.values():
             url = route.account.base_url
-            proxy = choose_proxy(published_proxies(machine.store), as_seen_from_a_container(url))
+            proxy = choose_proxy(published_proxies(store), as_seen_from_a_container(url))
             proxies = dict.fromkeys(("http_proxy", "https_proxy"), proxy) if proxy else {}
-            yield _reach(machine.runtime, relay_name(machine.runtime), url, "the relay", fix, proxies)
+            yield _reach(runtime, relay_name(runtime), url, "the relay", fix, proxies)
     elif (endpoint := endpoint_of(profile.agent_config)) and endpoint.url:
         proxies = {
             name: value for name, value in profile.agent_config.env.items() if name.upper().endswith("_PROXY")
         }
-        yield _reach(machine.runtime, container, endpoint.url, "its container", fix, proxies)
+        yield _reach(runtime, container, endpoint.url, "its container", fix, proxies)
 
 
-def run_agents_doctor(machine: Machine, profile: Profile, container: str) -> Iterator[Finding]:
+def run_agents_doctor(store: Store, runtime: Runtime, profile: Profile, container: str) -> Iterator[Finding]:
     """Run the agent's own doctor. Its exit code says little: 0 whatever it finds, or 1 in newer releases."""
-    done = capture(machine.runtime.engine, container, agent_command("doctor"), timeout=_AGENT_DOCTOR_SECONDS)
+    done = capture(runtime.engine, container, agent_command("doctor"), timeout=_AGENT_DOCTOR_SECONDS)
     fix = f"See all that it says: {command(f'doctor {profile.name} --agent')}"
     if done.exit_code != 0 and not (done.exit_code == 1 and "✓" in done.stdout):
         cause = f"exited with {done.exit_code}" if done.exit_code else f"took over {_AGENT_DOCTOR_SECONDS} s"
         yield Finding("warning", "agent", f"the agent's own doctor {cause}", fix)
-    is_relayed = route_of(machine.store, profile) is not None  # it then has no key, as it should
+    is_relayed = route_of(store, profile) is not None  # it then has no key, as it should
     yield from (one for one in read_report(done.stdout, fix) if not (is_relayed and _NO_KEY in one.what))
 
 
@@ -140,11 +141,11 @@ def _origin(url: str) -> str | None:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}" if is_valid else None
 
 
-def _host_fix(machine: Machine, profile: Profile) -> str:
-    egress = profile.config.network.over(machine.settings.network).egress
+def _host_fix(store: Store, profile: Profile) -> str:
+    egress = profile.config.network.over(store.settings.network).egress
     return (
         "Start its server. If that is a container, add it to [network] services"
-        f" in {machine.store.settings_file}\n"
+        f" in {store.settings_file}\n"
         + "For any other host, [network] egress there must allow it.\n" * (egress != "open")
         + f"Or correct the address: {command(f'profile set {profile.name} --base-url URL')}"
     )

@@ -11,51 +11,51 @@ from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError, command
 from orchestrator.files.text import escaped
 from orchestrator.finding import Finding
-from orchestrator.machine import Machine
 from orchestrator.relay import outbound
 from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import Route, load_keyring, path_of, prices_file, route_of
 from orchestrator.relay.keys import lacking_key, list_keys
 from orchestrator.relay.price_list import load_prices
 from orchestrator.relay.routing import jobs_elsewhere
-from orchestrator.relay.standings import standings
+from orchestrator.relay.standings import standings_of
 from orchestrator.relay.usage import require_price
 from orchestrator.relay.virtual_keys import checked_route, how_to_relay
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
 
-def check_relay(machine: Machine) -> Iterator[Finding]:
+def check_relay(store: Store, runtime: Runtime) -> Iterator[Finding]:
     """Check that the relay runs, its proxy settings, and that no key is recorded as rejected or exhausted.
 
     It sends no key to a provider, and yields nothing if the relay has no key.
     """
     try:
-        has_keys = load_keyring(machine.store).has_keys
-        load_prices(prices_file(machine.store))
+        has_keys = load_keyring(store).has_keys
+        load_prices(prices_file(store))
     except HermesError as error:
         yield Finding("error", "relay.keys", error.what, error.fix)
         return
     if has_keys:
         with suppress(EngineUnavailable):  # another check reports that
-            yield _container(machine)
-        yield from _keys(machine.store)
-        yield from _outbound(machine.store)
+            yield _container(store, runtime)
+        yield from _keys(store)
+        yield from _outbound(store)
 
 
-def check_profile_relay(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_profile_relay(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Check that the profile's budget can be enforced, how much is spent, and what bypasses the relay."""
-    name, route, budget = profile.name, route_of(machine.store, profile), profile.config.budget
+    name, route, budget = profile.name, route_of(store, profile), profile.config.budget
     try:
-        checked_route(machine, profile)
+        checked_route(store, runtime, profile)
         if route and any(isinstance(limit, str) for _, limit in budget):
-            require_price(machine.store, route.account, model_name(profile.agent_config))
+            require_price(store, route.account, model_name(profile.agent_config))
             for model in route.endpoint.secondaries:
                 if model.endpoint and (named := profile.agent_config.expanded(model.fields.get("model"))):
-                    require_price(machine.store, route.secondary_accounts[path_of(model.endpoint)], named)
+                    require_price(store, route.secondary_accounts[path_of(model.endpoint)], named)
     except HermesError as error:
         yield Finding("error", "budget.enforced", error.what, error.fix)
-    if lacking := lacking_key(machine.store, profile):
+    if lacking := lacking_key(store, profile):
         what, _, fix = lacking.partition(". ")
         yield Finding("error", "relay.keys", what, fix)
     if route and _holds_a_key(profile, route):
@@ -63,15 +63,13 @@ def check_profile_relay(machine: Machine, profile: Profile) -> Iterator[Finding]
         yield Finding("warning", "relay.own-key", what, f"Move it: {command(f'keys move {name}')}")
     if route:
         yield from _unrelayed(profile, route)
-    yield from _budgets(machine.store, profile)
+    yield from _budgets(store, profile)
 
 
-def _container(machine: Machine) -> Finding:
-    if (found := machine.runtime.engine.find(relay_name(machine.runtime))) and found.state == "running":
+def _container(store: Store, runtime: Runtime) -> Finding:
+    if (found := runtime.engine.find(relay_name(runtime))) and found.state == "running":
         return Finding("ok", "relay.running", "the relay runs")
-    if any(
-        machine.store.survey(lambda one: one.wanted_marker.exists() and route_of(machine.store, one)).values()
-    ):
+    if any(store.survey(lambda one: one.wanted_marker.exists() and route_of(store, one)).values()):
         what = "the relay is not running, so its profiles reach no model"
         return Finding("error", "relay.running", what, f"Start it: {command('up NAME')}")
     return Finding("ok", "relay.running", "the relay starts with the first profile that needs it")
@@ -110,7 +108,7 @@ def _unrelayed(profile: Profile, route: Route) -> Iterator[Finding]:
 
 
 def _budgets(store: Store, profile: Profile) -> Iterator[Finding]:
-    for standing in standings(store, profile):
+    for standing in standings_of(store, profile):
         fix = f"To raise it: {command(f'budget {profile.name} --{standing.period} AMOUNT')}"
         check = f"budget.{standing.period}"
         if standing.is_low:

@@ -14,23 +14,23 @@ from orchestrator.doctor.security import OTHER_USERS, is_movable, too_open
 from orchestrator.engines.protocol import EngineUnavailable
 from orchestrator.errors import HermesError
 from orchestrator.host.supervision import ensure_supervisor, supervisor_pid
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change_profile
 from orchestrator.runs.orphans import find_orphans, remove_orphans
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def repair(machine: Machine, profiles: Sequence[Profile]) -> list[str]:
+def repair(store: Store, runtime: Runtime, profiles: Sequence[Profile]) -> list[str]:
     """Make every repair, and return a line for each change. One that fails is logged as a warning."""
     steps: list[Callable[[], Iterator[str]]] = [
-        partial(_close, machine.store),
+        partial(_close, store),
         *(partial(_close, profile) for profile in profiles),
-        *(partial(_move_keys, machine, profile.name) for profile in profiles),
-        partial(_remove_orphans, machine),
-        partial(_start_supervisor, machine),
+        *(partial(_move_keys, store, runtime, profile.name) for profile in profiles),
+        partial(_remove_orphans, store, runtime),
+        partial(_start_supervisor, store, runtime),
     ]
     done: list[str] = []
     for step in steps:
@@ -56,9 +56,8 @@ def _make_private(path: Path) -> None:
         os.close(descriptor)
 
 
-def _move_keys(machine: Machine, name: str) -> Iterator[str]:
+def _move_keys(store: Store, runtime: Runtime, name: str) -> Iterator[str]:
     """Move secrets from config.yaml to .env, and leave ${NAME} in their place."""
-    store = machine.store
     with store.locked():
         profile = store.profile(name)
         agent_config, moved = profile.agent_config, []
@@ -69,18 +68,18 @@ def _move_keys(machine: Machine, name: str) -> Iterator[str]:
                     variable = f"OTHER_{variable}"
                 agent_config = agent_config.edited({variable: secret}, {key: f"${{{variable}}}"})
                 moved.append(f"moved {'.'.join(key)} of '{name}' to {variable} in its .env")
-        change_profile(machine, name, lambda draft: draft.with_agent(agent_config))
+        change_profile(store, runtime, name, lambda draft: draft.with_agent(agent_config))
     yield from moved
 
 
-def _remove_orphans(machine: Machine) -> Iterator[str]:
+def _remove_orphans(store: Store, runtime: Runtime) -> Iterator[str]:
     with suppress(EngineUnavailable):
-        orphans = find_orphans(machine)
-        remove_orphans(machine)
+        orphans = find_orphans(store, runtime)
+        remove_orphans(store, runtime)
         yield from (f"removed the container {name}" for name in orphans)
 
 
-def _start_supervisor(machine: Machine) -> Iterator[str]:
-    if not supervisor_pid(machine.store) and machine.store.is_any_wanted():
-        ensure_supervisor(machine)
+def _start_supervisor(store: Store, runtime: Runtime) -> Iterator[str]:
+    if not supervisor_pid(store) and store.is_any_wanted():
+        ensure_supervisor(store, runtime)
         yield "started the supervisor"

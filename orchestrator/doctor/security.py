@@ -22,7 +22,6 @@ from orchestrator.engines.spec import Container
 from orchestrator.errors import command
 from orchestrator.files import untrusted
 from orchestrator.finding import Finding
-from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles import mounts
 from orchestrator.profiles.claims import (
     api_key_fault,
@@ -31,6 +30,7 @@ from orchestrator.profiles.claims import (
     check_port,
     running_besides,
 )
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -39,17 +39,17 @@ OTHER_USERS = stat.S_IRWXG | stat.S_IRWXO
 _MAX_FILES_NAMED = 3
 
 
-def check_store_modes(machine: Machine) -> Iterator[Finding]:
+def check_store_modes(store: Store) -> Iterator[Finding]:
     """Check that other users cannot read the store."""
-    yield from _modes(too_open(machine.store))
+    yield from _modes(too_open(store))
 
 
-def check_profile_modes(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_profile_modes(profile: Profile) -> Iterator[Finding]:
     """Check that other users cannot read the profile's secrets."""
     yield from _modes(too_open(profile))
 
 
-def check_owners(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_owners(profile: Profile) -> Iterator[Finding]:
     """Check that the agent's user owns the profile's data. Another user's folder is named, not entered."""
     uid, foreign = os.getuid(), []
 
@@ -72,49 +72,48 @@ def check_owners(_: Machine, profile: Profile) -> Iterator[Finding]:
     )
 
 
-def check_port_claim(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_port_claim(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Check that no other profile or program has the profile's port."""
     number = profile.config.port
-    if machine.runtime.has_engine:
+    if runtime.has_engine:
         listening = any(
-            number in one.ports
-            for one in machine.runtime.engine.containers(machine.runtime.labels(profile.name))
+            number in one.ports for one in runtime.engine.containers(runtime.labels(profile.name))
         )
     else:
         listening = profile.wanted_marker.exists()
-    check_port(machine, profile.name, number, listening=listening)
+    check_port(store, runtime, profile.name, number, listening=listening)
     yield Finding("ok", "claims.port", f"port {number} is its own")
 
 
-def check_bot_claim(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_bot_claim(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Check that no other profile has one of the profile's bots."""
     check_bots(
-        machine.store,
+        store,
         profile.name,
         profile.agent_config,
-        _neighbours(machine.runtime, profile),
+        _neighbours(runtime, profile),
         profile.config.adopted_from,
     )
     if bot_fingerprints(profile.agent_config):
         yield Finding("ok", "claims.bot", "no other profile has its bots")
 
 
-def check_mount_claims(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_mount_claims(store: Store, runtime: Runtime, profile: Profile) -> Iterator[Finding]:
     """Check that the profile's folders do not overlap another profile's."""
-    neighbours = _neighbours(machine.runtime, profile)
+    neighbours = _neighbours(runtime, profile)
     mounts.check_own_folders(profile, neighbours)
-    mounts.check(machine, profile.name, profile.config.mounts, neighbours)
+    mounts.check(store, runtime, profile.name, profile.config.mounts, neighbours)
     yield Finding("ok", "claims.mounts", "its folders overlap no other's")
 
 
-def check_api_key(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_api_key(store: Store, profile: Profile) -> Iterator[Finding]:
     """Check that the key to the profile's gateway API is fit for use and is its own."""
-    if fault := api_key_fault(machine.store, profile.name, profile.agent_config):
+    if fault := api_key_fault(store, profile.name, profile.agent_config):
         fix = f"A start gives it a new one: {command(f'restart {profile.name}')}"
         yield Finding("warning", "claims.api-key", f"its {API_KEY} is {fault}", fix)
 
 
-def check_keys(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_keys(profile: Profile) -> Iterator[Finding]:
     """Check that secrets are in .env, and not in config.yaml."""
     found = keys_in_config(profile.agent_config)
     for key in found:
@@ -125,7 +124,7 @@ def check_keys(_: Machine, profile: Profile) -> Iterator[Finding]:
         yield Finding("ok", "keys", "config.yaml holds no key")
 
 
-def check_heartbeat(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_heartbeat(profile: Profile) -> Iterator[Finding]:
     """Check that the supervisor is allowed to watch the profile."""
     if has_heartbeat(profile.agent_config.env):
         yield Finding("ok", "heartbeat", "its heartbeat is on")
@@ -136,7 +135,7 @@ def check_heartbeat(_: Machine, profile: Profile) -> Iterator[Finding]:
         )
 
 
-def check_allow_lists(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_allow_lists(profile: Profile) -> Iterator[Finding]:
     """Check that each messaging platform accepts only the users that are listed."""
     for platform in platforms_with_users(profile.agent_config):
         fix = f"Name your ids in {users_variable(platform)}, in {profile.data_dir / layout.ENV}"
@@ -149,7 +148,7 @@ def check_allow_lists(_: Machine, profile: Profile) -> Iterator[Finding]:
             yield Finding("error", "allow-list", f"{platform.title} has no allow-list", fix)
 
 
-def check_approvals(_: Machine, profile: Profile) -> Iterator[Finding]:
+def check_approvals(profile: Profile) -> Iterator[Finding]:
     """Check that the agent asks before it runs a dangerous command."""
     mode, config = approval_mode(profile.agent_config), profile.data_dir / layout.CONFIG
     fix = f"Set approvals.mode to manual or smart in {config}"

@@ -15,10 +15,10 @@ from orchestrator.agent.registry import API_KEYS, BUILT_IN, URL_VARIABLES, built
 from orchestrator.errors import command
 from orchestrator.files import untrusted
 from orchestrator.finding import Finding
-from orchestrator.machine import Machine
 from orchestrator.relay.keyring import route_of
 from orchestrator.relay.routing import auxiliaries_at
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 _IN_EVERY_CONTAINER = ("HOME", "PATH", "TZ", "LANG", "HERMES_HOME")
 _PLACEHOLDER = re.compile(
@@ -33,9 +33,9 @@ def check_syntax(profile: Profile) -> Iterator[Finding]:
     yield Finding("ok", "files", "profile.toml, .env and config.yaml are well formed")
 
 
-def check_variables(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_variables(store: Store, profile: Profile) -> Iterator[Finding]:
     """Find each ${NAME} that is not set, and each line that the agent ignores or misreads."""
-    agent_config, route = profile.agent_config, route_of(machine.store, profile)
+    agent_config, route = profile.agent_config, route_of(store, profile)
     relayed = (
         [("model",), *(("auxiliary", task) for task in auxiliaries_at(agent_config, route.endpoint))]
         if route
@@ -54,7 +54,7 @@ def check_variables(machine: Machine, profile: Profile) -> Iterator[Finding]:
     yield from _misread_values(profile, relayed=bool(route))
 
 
-def check_model(machine: Machine, profile: Profile) -> Iterator[Finding]:
+def check_model(store: Store, profile: Profile) -> Iterator[Finding]:
     """Check that the profile has a model, and a key and context length that the agent will use."""
     agent_config, change = profile.agent_config, command(f"profile set {profile.name}")
     if not (name := providers.model_name(agent_config)):
@@ -62,7 +62,7 @@ def check_model(machine: Machine, profile: Profile) -> Iterator[Finding]:
         return
     problems = [
         *_context_length(profile, change),
-        *(() if route_of(machine.store, profile) else _key(profile, change)),
+        *(() if route_of(store, profile) else _key(profile, change)),
     ]
     yield from problems or [Finding("ok", "settings.model", f"its model is {name}")]
 

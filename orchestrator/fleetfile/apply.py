@@ -17,7 +17,6 @@ from orchestrator.fleetfile.secrets import Resolver, references_in
 from orchestrator.gateways import lifecycle
 from orchestrator.knowledge import vaults
 from orchestrator.knowledge.manage import AttachRequest, attach_vault
-from orchestrator.machine import Machine
 from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import bot_fingerprints
@@ -28,7 +27,9 @@ from orchestrator.relay.keyring import load_keyring
 from orchestrator.relay.own_keys import drop_unused_keys
 from orchestrator.relay.virtual_keys import publish_budget
 from orchestrator.roster.remove import delete_profile
+from orchestrator.runtime import Runtime
 from orchestrator.store.selection import Selection, for_all_at_once, for_each_profile
+from orchestrator.store.store import Store
 from orchestrator.transfer.upgrade import upgrade_profiles
 
 log = logging.getLogger(__name__)
@@ -42,7 +43,7 @@ class Applied:
 
 
 def apply_fleet(
-    machine: Machine, file: Path, confirm: Callable[[Report], None], *, prune: bool = False
+    store: Store, runtime: Runtime, file: Path, confirm: Callable[[Report], None], *, prune: bool = False
 ) -> Applied:
     """Make the profiles match the file. `confirm` is shown the plan first, and raises to refuse.
 
@@ -52,19 +53,19 @@ def apply_fleet(
     fleet, resolver = read_fleet(file), Resolver(file.absolute().parent)
 
     def plan() -> FleetPlan:
-        return plan_fleet(machine, fleet, resolver, prune=prune)
+        return plan_fleet(store, runtime, fleet, resolver, prune=prune)
 
     shown = report_on(plan(), resolver)
     if not shown.has_work:
         return Applied(report=shown, failures={})
     confirm(shown)
-    with machine.store.lock("fleet-file"):
+    with store.lock("fleet-file"):
         final = plan()
         _require_as_shown(report := report_on(final, resolver), shown)
         if report.commands:
             _run_commands(fleet, resolver)
             report = report_on(final := plan(), resolver)
-        return Applied(report=report, failures=_converge(machine, final, resolver))
+        return Applied(report=report, failures=_converge(store, runtime, final, resolver))
 
 
 def _require_as_shown(now: Report, shown: Report) -> None:
@@ -94,40 +95,44 @@ def _run_commands(fleet: Fleet, resolver: Resolver) -> None:
     problems.raise_any()
 
 
-def _converge(machine: Machine, plan: FleetPlan, resolver: Resolver) -> dict[str, HermesError]:
+def _converge(store: Store, runtime: Runtime, plan: FleetPlan, resolver: Resolver) -> dict[str, HermesError]:
     """Carry a plan out, and return the failures by profile. Each step can be repeated.
 
     One profile gives up a port, bot or folder before another takes it.
     """
     work = {one.name: one for one in plan.profiles if one.has_work}
     for name in plan.unlisted if plan.prune else ():
-        delete_profile(machine, name, lambda question: None)
-    _add_relay_keys(machine, plan)
+        delete_profile(store, runtime, name, lambda question: None)
+    _add_relay_keys(store, runtime, plan)
     for one in (one for one in work.values() if not one.template):
-        machine.runtime.synced_profile(one.name, layout.JOBS)
-    _save(machine, plan, resolver, work)
-    _release_claims(machine, list(work.values()))
-    outcomes = dict(for_each_profile(work, lambda name: _complete(machine, plan, resolver, work[name])))
+        runtime.synced_profile(one.name, layout.JOBS)
+    _save(store, runtime, plan, resolver, work)
+    _release_claims(store, runtime, list(work.values()))
+    outcomes = dict(
+        for_each_profile(work, lambda name: _complete(store, runtime, plan, resolver, work[name]))
+    )
     ready = [name for name, outcome in outcomes.items() if outcome is None]
-    outcomes |= for_all_at_once(ready, lambda name: _start_or_stop(machine, work[name]))
-    drop_unused_keys(machine.store)
+    outcomes |= for_all_at_once(ready, lambda name: _start_or_stop(store, runtime, work[name]))
+    drop_unused_keys(store)
     return {name: outcome for name, outcome in outcomes.items() if outcome is not None}
 
 
-def _add_relay_keys(machine: Machine, plan: FleetPlan) -> None:
+def _add_relay_keys(store: Store, runtime: Runtime, plan: FleetPlan) -> None:
     """Give the relay its new keys before any profile loses one, so that a crash loses none."""
-    present = load_keyring(machine.store).accounts
+    present = load_keyring(store).accounts
     for account in (account for account in plan.keyring.accounts if account not in present):
         as_planned = [key.secret for key in account.keys]
-        keys.add_keys(machine, account.provider, account.base_url, as_planned, first=True)
+        keys.add_keys(store, runtime, account.provider, account.base_url, as_planned, first=True)
 
 
-def _save(machine: Machine, plan: FleetPlan, resolver: Resolver, work: Mapping[str, ProfilePlan]) -> None:
+def _save(
+    store: Store, runtime: Runtime, plan: FleetPlan, resolver: Resolver, work: Mapping[str, ProfilePlan]
+) -> None:
     """Create and edit the profiles as one change, so that no swap of ports, bots or folders is half done.
 
     Each is read anew, so what others wrote since the plan stays. `_complete` sets what is held back.
     """
-    store, problems, bases = machine.store, Problems(plan.fleet.path), dict[str, Base]()
+    problems, bases = Problems(plan.fleet.path), dict[str, Base]()
 
     def edit(draft: Draft) -> Draft:
         wanted = work[draft.name].wanted
@@ -147,13 +152,13 @@ def _save(machine: Machine, plan: FleetPlan, resolver: Resolver, work: Mapping[s
                 bases[name] = stage_template(profile, one.template)
             (profile.folder / UNFINISHED).touch(0o600)
             edits[profile] = edit
-        change(machine, edits, problems)
+        change(store, runtime, edits, problems)
 
 
-def _release_claims(machine: Machine, work: Sequence[ProfilePlan]) -> None:
+def _release_claims(store: Store, runtime: Runtime, work: Sequence[ProfilePlan]) -> None:
     """Remove each container that holds a port, bot or folder now another's. Its profile stays wanted."""
-    runtime, names = machine.runtime, {one.name for one in work}
-    containers = runtime.engine.containers(runtime.labels()) if machine.store.is_any_wanted() else []
+    names = {one.name for one in work}
+    containers = runtime.engine.containers(runtime.labels()) if store.is_any_wanted() else []
     holders = {
         name
         for container in containers
@@ -161,7 +166,7 @@ def _release_claims(machine: Machine, work: Sequence[ProfilePlan]) -> None:
         and any(_holds_claim(container, one.after) for one in work if one.name != name)
     }
     for name in sorted(holders):
-        with machine.store.profile_locked(name), lifecycle.stopped(machine, machine.store.profile(name)):
+        with store.profile_locked(name), lifecycle.stopped(store, runtime, store.profile(name)):
             pass  # it is started again with the others
 
 
@@ -180,14 +185,18 @@ def _holds_claim(container: Container, draft: Draft) -> bool:
     )
 
 
-def _complete(machine: Machine, fleet: FleetPlan, resolver: Resolver, plan: ProfilePlan) -> None:
+def _complete(
+    store: Store, runtime: Runtime, fleet: FleetPlan, resolver: Resolver, plan: ProfilePlan
+) -> None:
     """Make the changes that are more than a write to a profile's settings."""
-    store, name = machine.store, plan.name
+    name = plan.name
 
     def set_again(group: str) -> None:
         problems = Problems(fleet.fleet.path)
         wanted = {key: value for key, value in plan.wanted.items() if key[0] == group}
-        change(machine, {store.profile(name): Editor(name, wanted, resolver, problems).edited}, problems)
+        change(
+            store, runtime, {store.profile(name): Editor(name, wanted, resolver, problems).edited}, problems
+        )
 
     if plan.is_unfinished:
         publish_budget(store, store.profile(name))
@@ -195,26 +204,28 @@ def _complete(machine: Machine, fleet: FleetPlan, resolver: Resolver, plan: Prof
         if vault := plan.wanted["vault",]:
             source = Path(vault.source)
             attach_vault(
-                machine, AttachRequest(name=name, path=source, writable=vault.writable, shared=vault.shared)
+                store,
+                runtime,
+                AttachRequest(name=name, path=source, writable=vault.writable, shared=vault.shared),
             )
             set_again("env")  # the file's own values win over the vault's variables
         else:
             vaults.unlink_context_files(store.profile(name))
     if not plan.template and plan.changes("jobs"):
-        with paused_and_locked(machine, store.profile(name)):
+        with paused_and_locked(store, runtime, store.profile(name)):
             set_again("jobs")
     if store.profile(name).config.image != plan.after.config.image:
-        for _, outcome in upgrade_profiles(machine, Selection((name,)), plan.after.config.image):
+        for _, outcome in upgrade_profiles(store, runtime, Selection((name,)), plan.after.config.image):
             if isinstance(outcome, HermesError):
                 raise outcome
 
 
-def _start_or_stop(machine: Machine, plan: ProfilePlan) -> None:
+def _start_or_stop(store: Store, runtime: Runtime, plan: ProfilePlan) -> None:
     """Bring a profile's container in line. `up` replaces a running one only if its settings call for that."""
-    is_wanted = machine.store.profile(plan.name).wanted_marker.exists()
+    is_wanted = store.profile(plan.name).wanted_marker.exists()
     may_be_behind = plan.is_unfinished or plan.changes("network")  # a new allow-list takes no restart
     if plan.step == "stop":
-        lifecycle.down(machine, plan.name)
+        lifecycle.down(store, runtime, plan.name)
     elif plan.step or (is_wanted and may_be_behind):
-        lifecycle.up(machine, plan.name)
-    unfinished_marker(machine.store, plan.name).unlink()
+        lifecycle.up(store, runtime, plan.name)
+    unfinished_marker(store, plan.name).unlink()

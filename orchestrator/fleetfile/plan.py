@@ -17,7 +17,6 @@ from orchestrator.gateways.plan import plan_gateway
 from orchestrator.gateways.preflight import inspect_unchecked
 from orchestrator.images.build import agent_image
 from orchestrator.knowledge.vaults import require_checkout
-from orchestrator.machine import Machine
 from orchestrator.profiles import claims
 from orchestrator.profiles.change import change
 from orchestrator.profiles.create import default_template, port_rule, template_base
@@ -26,6 +25,7 @@ from orchestrator.profiles.spec import Values
 from orchestrator.relay import usage
 from orchestrator.relay.keyring import Keyring, load_keyring
 from orchestrator.relay.virtual_keys import require_relayed_fallbacks, runs_on_relay
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -78,9 +78,9 @@ class FleetPlan:
     """The relay's keys as they will be."""
 
 
-def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: bool) -> FleetPlan:
+def plan_fleet(store: Store, runtime: Runtime, fleet: Fleet, resolver: Resolver, *, prune: bool) -> FleetPlan:
     """Plan the changes, or raise one error with every problem of the file."""
-    store, problems, plans = machine.store, Problems(fleet.path, list(fleet.problems)), list[ProfilePlan]()
+    problems, plans = Problems(fleet.path, list(fleet.problems)), list[ProfilePlan]()
     present = {profile.name: profile for profile in store.profiles()}
     unlisted = tuple(name for name in present if name not in fleet.profiles)
     base_of = cache(template_base)
@@ -110,7 +110,7 @@ def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: boo
             if name not in present:
                 base_of(wanted.get(("template",), default_template(name)))
             edits[present.get(name) or Profile(name, store.staging_dir / name)] = edit
-    change(machine, edits, problems, dry_run=True, leaving=unlisted if prune else ())
+    change(store, runtime, edits, problems, dry_run=True, leaving=unlisted if prune else ())
     keyring = plans[-1].after.keyring if plans else load_keyring(store)
     for index, plan in enumerate(plans):  # a key that a later profile gives the relay also serves the earlier
         if plan.after.keyring is not keyring:
@@ -119,9 +119,9 @@ def plan_fleet(machine: Machine, fleet: Fleet, resolver: Resolver, *, prune: boo
     for plan in plans:
         _check_rest(store, plan, names, problems)
     problems.raise_any()
-    containers = machine.runtime.engine.containers(machine.runtime.labels()) if store.is_any_wanted() else []
+    containers = runtime.engine.containers(runtime.labels()) if store.is_any_wanted() else []
     live = {container.labels.get(PROFILE_LABEL) for container in containers if is_live_gateway(container)}
-    planned = tuple(_with_step(machine, plan, is_live=plan.name in live) for plan in plans)
+    planned = tuple(_with_step(store, runtime, plan, is_live=plan.name in live) for plan in plans)
     return FleetPlan(fleet=fleet, profiles=planned, unlisted=unlisted, prune=prune, keyring=keyring)
 
 
@@ -167,15 +167,15 @@ def _check_budget(store: Store, plan: ProfilePlan) -> None:
         usage.require_price(store, draft.route.account, model_name(draft.agent_config))
 
 
-def _with_step(machine: Machine, plan: ProfilePlan, *, is_live: bool) -> ProfilePlan:
+def _with_step(store: Store, runtime: Runtime, plan: ProfilePlan, *, is_live: bool) -> ProfilePlan:
     """Add what happens to the profile's container."""
-    profile = Profile(plan.name, machine.store.profiles_dir / plan.name)
+    profile = Profile(plan.name, store.profiles_dir / plan.name)
     is_wanted, running = profile.wanted_marker.exists(), plan.wanted.get(("running",))
     if running is False:
         return replace(plan, step="stop") if is_wanted or is_live else plan
     if not is_live:
         return replace(plan, step="start") if running or (is_wanted and plan.is_unfinished) else plan
-    if plan.changed and _needs_new_container(machine, plan):
+    if plan.changed and _needs_new_container(store, runtime, plan):
         return replace(plan, step="restart", restarting=tuple(_read_at_start(plan.changed)))
     if plan.changes("budget") and plan.after.config.budget.is_set and not runs_on_relay(profile):
         return replace(
@@ -184,14 +184,14 @@ def _with_step(machine: Machine, plan: ProfilePlan, *, is_live: bool) -> Profile
     return plan
 
 
-def _needs_new_container(machine: Machine, plan: ProfilePlan) -> bool:
+def _needs_new_container(store: Store, runtime: Runtime, plan: ProfilePlan) -> bool:
     """Tell whether the changes alone make `up` plan another container."""
     if plan.changes("image"):
         return True
-    engine, labels = machine.runtime.engine, set()
+    engine, labels = runtime.engine, set()
     image, info = agent_image(engine, plan.before.config.image), engine.info()
     for draft in (plan.before, plan.after):
-        inspected = replace(inspect_unchecked(machine, draft, image, info), route=draft.route)
+        inspected = replace(inspect_unchecked(store, runtime, draft, image, info), route=draft.route)
         labels.add(plan_gateway(inspected).spec.labels[SPEC_LABEL])
     return len(labels) > 1
 

@@ -16,9 +16,10 @@ from orchestrator.fleetfile.export import as_written
 from orchestrator.fleetfile.plan import FleetPlan, ProfilePlan, Step, plan_fleet
 from orchestrator.fleetfile.read import dotted, read_fleet
 from orchestrator.fleetfile.secrets import Hidden, Resolver, concealed, references_in
-from orchestrator.machine import Machine
 from orchestrator.profiles.draft import Draft
 from orchestrator.profiles.spec import Reference
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,10 +62,10 @@ class Report:
         return bool(self.changes or self.commands)
 
 
-def compare_fleet(machine: Machine, file: Path, *, prune: bool) -> Report:
+def compare_fleet(store: Store, runtime: Runtime, file: Path, *, prune: bool) -> Report:
     """Say what an apply would do. A secret's command is not run, so that secret counts as unchanged."""
     resolver = Resolver(file.absolute().parent)
-    return report_on(plan_fleet(machine, read_fleet(file), resolver, prune=prune), resolver)
+    return report_on(plan_fleet(store, runtime, read_fleet(file), resolver, prune=prune), resolver)
 
 
 def report_on(plan: FleetPlan, resolver: Resolver) -> Report:

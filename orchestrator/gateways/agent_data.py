@@ -13,8 +13,8 @@ from orchestrator.errors import HermesError, Unsupported, command
 from orchestrator.files import databases, untrusted
 from orchestrator.images.probe import agent_in, require_agent
 from orchestrator.images.recipe import Recipe, recipe_named
-from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles import portability
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -40,33 +40,29 @@ def upgrade_command(profile: Profile, version: str) -> str:
     return f"{build}, then: {command(f'profile upgrade {profile.name} --image IMAGE')}"
 
 
-def newer_data(machine: Machine, profile: Profile) -> HermesError | None:
+def newer_data(store: Store, runtime: Runtime, profile: Profile) -> HermesError | None:
     """Describe data that comes from a newer agent than the profile's image holds. It pulls no image."""
-    data = data_versions(machine.store, profile)
-    if (
-        any(data)
-        and (known := _known_agent(machine.runtime, profile.config.image))
-        and data.is_newer_than(known[1])
-    ):
+    data = data_versions(store, profile)
+    if any(data) and (known := _known_agent(runtime, profile.config.image)) and data.is_newer_than(known[1]):
         return version_mismatch(profile, data, *known)
     return None
 
 
-def arrival_notes(machine: Machine, profile: Profile, origin: Path | None = None) -> list[str]:
+def arrival_notes(store: Store, runtime: Runtime, profile: Profile, origin: Path | None = None) -> list[str]:
     """Name what will not work for data that has just been copied into a profile, each with its fix."""
-    notes = [f"Before you start it: {newer}"] if (newer := newer_data(machine, profile)) else []
+    notes = [f"Before you start it: {newer}"] if (newer := newer_data(store, runtime, profile)) else []
     with suppress(HermesError):  # `up` reports a file that does not parse
         for finding in portability.findings(
-            machine, profile, _known_programs(machine.runtime, profile), origin
+            store, runtime, profile, _known_programs(runtime, profile), origin
         ):
             notes.append(f"Missing: {finding.what}.\n{indent(finding.fix, '  ')}")
     return [note.replace("\n", "\n  ") for note in notes]
 
 
-def would_refuse(machine: Machine, profile: Profile) -> bool:
+def would_refuse(store: Store, runtime: Runtime, profile: Profile) -> bool:
     """Tell whether `up` would ask for --allow-downgrade, as far as that is known without pulling an image."""
-    schema = data_versions(machine.store, profile).schema
-    known = _known_agent(machine.runtime, profile.config.image) if schema else None
+    schema = data_versions(store, profile).schema
+    known = _known_agent(runtime, profile.config.image) if schema else None
     return known is not None and schema > max(known[1].schema, profile.config.accepted_schema)
 
 

@@ -15,12 +15,13 @@ from orchestrator.files.memo import FileMemo
 from orchestrator.gateways.status import ProfileRow, describe_profiles
 from orchestrator.images.probe import cached_agent
 from orchestrator.images.recipe import recipe_named
-from orchestrator.machine import Machine
 from orchestrator.relay.budgets import Standing
-from orchestrator.relay.standings import standings
+from orchestrator.relay.standings import standings_of
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.catalog import latest_snapshot_times
 from orchestrator.store.cache import ProfileCache
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 PAGE_SIZE = 50
 Group = Literal["all", "up", "troubled", "down"]
@@ -65,9 +66,9 @@ class FleetReader:
         self._profiles = ProfileCache()
         self._snapshot_times: FileMemo[dict[str, datetime]] = FileMemo()
 
-    def page(self, machine: Machine, request: BrowseRequest) -> FleetPage:
-        store, names = machine.store, machine.store.names()
-        up = self._rows(machine, store.wanted_names())
+    def page(self, store: Store, runtime: Runtime, request: BrowseRequest) -> FleetPage:
+        names = store.names()
+        up = self._rows(store, runtime, store.wanted_names())
         groups: dict[Group, list[str]] = {
             "all": names,
             "up": list(up),
@@ -80,22 +81,22 @@ class FleetReader:
         pages = max(1, math.ceil(len(found) / PAGE_SIZE))
         page = min(max(1, request.page), pages)
         shown = found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
-        rows = up | self._rows(machine, [name for name in shown if name not in up])
-        members = self._members(machine, [rows[name] for name in shown])
+        rows = up | self._rows(store, runtime, [name for name in shown if name not in up])
+        members = self._members(store, runtime, [rows[name] for name in shown])
         counts = {group: len(inside) for group, inside in groups.items()}
         return FleetPage(members=members, page=page, pages=pages, counts=counts)
 
-    def member(self, machine: Machine, name: str) -> Member:
-        return self._members(machine, describe_profiles(machine, [machine.store.profile(name)]))[0]
+    def member(self, store: Store, runtime: Runtime, name: str) -> Member:
+        return self._members(store, runtime, describe_profiles(store, runtime, [store.profile(name)]))[0]
 
-    def _rows(self, machine: Machine, names: Sequence[str]) -> dict[str, ProfileRow]:
-        profiles = [self._profiles.profile(machine.store, name) for name in names]
-        return dict(zip(names, describe_profiles(machine, profiles), strict=True))
+    def _rows(self, store: Store, runtime: Runtime, names: Sequence[str]) -> dict[str, ProfileRow]:
+        profiles = [self._profiles.profile(store, name) for name in names]
+        return dict(zip(names, describe_profiles(store, runtime, profiles), strict=True))
 
-    def _members(self, machine: Machine, rows: Sequence[ProfileRow]) -> list[Member]:
-        store, agent_of = machine.store, cache(partial(_agent_version, machine))
+    def _members(self, store: Store, runtime: Runtime, rows: Sequence[ProfileRow]) -> list[Member]:
+        agent_of = cache(partial(_agent_version, runtime))
         folders = (store.snapshots_dir, store.profiles_dir)
-        latest = self._snapshot_times.get(None, folders, partial(latest_snapshot_times, machine))
+        latest = self._snapshot_times.get(None, folders, partial(latest_snapshot_times, store, runtime))
         members = []
         for row in rows:
             profile = self._profiles.profile(store, row["name"])
@@ -103,7 +104,9 @@ class FleetReader:
             known = partial(Member, row=row, is_up=is_up, last_snapshot=latest.get(profile.name))
             try:
                 profile.agent_config.checked()
-                members.append(known(agent=agent_of(profile.config.image), budgets=standings(store, profile)))
+                members.append(
+                    known(agent=agent_of(profile.config.image), budgets=standings_of(store, profile))
+                )
             except HermesError as error:
                 members.append(known(fault=error))
         return members
@@ -118,11 +121,11 @@ def _matches(profile: Profile, words: Sequence[str]) -> bool:
     return all(word in text for word in words)
 
 
-def _agent_version(machine: Machine, image_name: str) -> str:
+def _agent_version(runtime: Runtime, image_name: str) -> str:
     """Return the version as far as it is known without starting a container."""
     if recipe := recipe_named(image_name):
         return recipe.agent_version
     with suppress(HermesError):
-        if (image := machine.runtime.engine.image(image_name)) and (agent := cached_agent(image)):
+        if (image := runtime.engine.image(image_name)) and (agent := cached_agent(image)):
             return agent.version
     return image_name

@@ -22,8 +22,8 @@ from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files import atomic, locks
 from orchestrator.gateways.one_off import container_for
 from orchestrator.images.programs import agent_command, python_command
-from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store, choose_profile
 
@@ -56,15 +56,15 @@ def find_dashboard(store: Store, name: str) -> Dashboard | None:
 
 @contextmanager
 def open_dashboard(
-    machine: Machine, name: str | None = None, port: int | None = None
+    store: Store, runtime: Runtime, name: str | None = None, port: int | None = None
 ) -> Iterator[tuple[Dashboard, threading.Event | None]]:
     """Run a dashboard during the block. Yield it, with an event that is set if it ends earlier.
 
     The defaults are the active profile and any free port of the loopback.
     One that another process runs is yielded with no event, and is left running.
     """
-    store, profile = machine.store, choose_profile(machine.store, name)
-    if machine.runtime.is_remote:
+    profile = choose_profile(store, name)
+    if runtime.is_remote:
         raise Unsupported(
             "the dashboard is not available on Kubernetes",
             fix=f"Talk to the agent with: {command(f'-p {profile.name} chat')}",
@@ -73,7 +73,7 @@ def open_dashboard(
         with store.lock(f"dashboard-{profile.name}"):
             found, ended = find_dashboard(store, profile.name), None
             if found is None:
-                found, ended = _start(machine, profile, port, stack)
+                found, ended = _start(store, runtime, profile, port, stack)
                 atomic.write_file(record := _record(store, profile), json.dumps(asdict(found)))
                 stack.enter_context(locks.using(record))
                 stack.callback(record.unlink, missing_ok=True)
@@ -114,17 +114,17 @@ class _Server:
 
 
 def _start(
-    machine: Machine, profile: Profile, port: int | None, stack: ExitStack
+    store: Store, runtime: Runtime, profile: Profile, port: int | None, stack: ExitStack
 ) -> tuple[Dashboard, threading.Event]:
     """Start the dashboard and forward a port to it. Closing `stack` undoes all of that."""
-    engine, login = machine.runtime.engine, dashboard.login_for(profile.agent_config)
+    engine, login = runtime.engine, dashboard.login_for(profile.agent_config)
     forward = stack.enter_context(closing(_listen(port)))
-    container = stack.enter_context(container_for(machine, profile))
+    container = stack.enter_context(container_for(store, runtime, profile))
     log.info("Starting the dashboard of '%s' ...", profile.name)
     process = engine.exec(container, _program("launch", *agent_command(*dashboard.ARGUMENTS)))
     server = stack.enter_context(closing(_Server(process, login)))
     if (inner_port := server.wait_for_port()) is None:
-        raise _start_error(machine.store, profile, server.output)
+        raise _start_error(store, profile, server.output)
     forward.start(lambda: engine.exec(container, _program("connect", inner_port)))
     if not _asks_for_login(forward.port):
         raise Unsupported(
@@ -165,7 +165,7 @@ def _start_error(store: Store, profile: Profile, output: str) -> HermesError:
 
 
 def _use_our_image(profile: Profile) -> str:
-    upgrade = command(f"profile upgrade {profile.name} --agent-version {releases.DEFAULT}")
+    upgrade = command(f"profile upgrade {profile.name} --agent-version {releases.DEFAULT_RELEASE}")
     return f"Our own image has one: {upgrade}"
 
 

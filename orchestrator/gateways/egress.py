@@ -33,13 +33,14 @@ from orchestrator.engines.spec import (
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import write_file
 from orchestrator.images.build import ensure_helper_image, helper_image
-from orchestrator.machine import Machine, Runtime
 from orchestrator.relay.access import RELAY_HOSTS, open_route
 from orchestrator.relay.keyring import Route
 from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.relay.routing import CATALOG_HOSTS
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import PRESETS, NetworkSettings, allowed_hosts
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 SERVES_LABEL = "hermesctl.serves"
@@ -83,16 +84,21 @@ def private_network(
 
 
 def connect_network(
-    machine: Machine, profile: Profile, network: Network, route: Route | None, proxy: ContainerSpec | None
+    store: Store,
+    runtime: Runtime,
+    profile: Profile,
+    network: Network,
+    route: Route | None,
+    proxy: ContainerSpec | None,
 ) -> None:
     """Start the sidecars that a network needs, then make the network and join them to it."""
     if route:
-        open_route(machine, profile, route)
-    if proxy or (network.guard and not machine.runtime.is_remote):
-        ensure_helper_image(machine.runtime.engine)
+        open_route(store, runtime, profile, route)
+    if proxy or (network.guard and not runtime.is_remote):
+        ensure_helper_image(runtime.engine)
     if proxy:
-        ensure_proxy(machine, proxy)
-    machine.runtime.engine.prepare_network(network)
+        ensure_proxy(store, runtime, proxy)
+    runtime.engine.prepare_network(network)
 
 
 def internet_guard(hosts: Iterable[str], urls: Iterable[str]) -> Guard:
@@ -155,24 +161,24 @@ def proxy_spec(
     return spec.stamped()
 
 
-def ensure_proxy(machine: Machine, spec: ContainerSpec) -> None:
+def ensure_proxy(store: Store, runtime: Runtime, spec: ContainerSpec) -> None:
     """Start the proxy, unless it already runs with this allow-list."""
-    if found := machine.runtime.engine.find(spec.name):
+    if found := runtime.engine.find(spec.name):
         if found.state == "running" and found.is_made_from(spec):
             return
-        remove_proxy(machine, found)
+        remove_proxy(store, runtime, found)
     if spec.network:
-        machine.runtime.engine.prepare_network(spec.network)
-    machine.runtime.engine.start(spec)
+        runtime.engine.prepare_network(spec.network)
+    runtime.engine.start(spec)
 
 
-def remove_proxy(machine: Machine, proxy: Container) -> None:
+def remove_proxy(store: Store, runtime: Runtime, proxy: Container) -> None:
     """Remove a proxy, and save the requests that it refused."""
-    refused, name = _refused_by(machine.runtime, proxy), proxy.labels[SERVES_LABEL]
-    machine.runtime.engine.remove(proxy.id)
-    with machine.store.locked(), suppress(OSError):  # a full disk must not keep a profile from stopping
-        if refused and machine.store.exists(name):
-            path = _log_file(machine.store.profile(name))
+    refused, name = _refused_by(runtime, proxy), proxy.labels[SERVES_LABEL]
+    runtime.engine.remove(proxy.id)
+    with store.locked(), suppress(OSError):  # a full disk must not keep a profile from stopping
+        if refused and store.exists(name):
+            path = _log_file(store.profile(name))
             write_file(path, json.dumps({"format": 1, "blocked": [*_kept(path), *refused][-MAX_KEPT:]}))
 
 

@@ -23,12 +23,12 @@ from orchestrator.gateways.render import check_writable, render_config, write_er
 from orchestrator.gateways.status import START_SECONDS, Status, exit_cause, health_of, redactor_for, status_of
 from orchestrator.host.supervision import ensure_supervisor
 from orchestrator.images.build import ensure_helper_image
-from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles.change import change_profile, with_model_address
 from orchestrator.profiles.claims import api_key_fault, with_new_api_key
 from orchestrator.relay.access import open_route
 from orchestrator.relay.container import await_relay
 from orchestrator.relay.virtual_keys import VirtualKey, has_virtual_key, revoke_profile
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import LastStart, Profile, last_start, save_last_start
 from orchestrator.store.store import Store
@@ -38,53 +38,55 @@ _LOG_LINES = 15
 _POLL_SECONDS = 0.15
 
 
-def up(machine: Machine, name: str, *, restart: bool = False, allow_downgrade: bool = False) -> Status:
+def up(
+    store: Store, runtime: Runtime, name: str, *, restart: bool = False, allow_downgrade: bool = False
+) -> Status:
     """Start a profile and the supervisor, and return once the profile's gateway answers.
 
     A working gateway with unchanged settings is left running, unless `restart`. A running container is
     replaced only after every check has passed. If the new one then fails, the gateway is started again as it
     was. A rejected bot token raises, but leaves the gateway running.
     """
-    with machine.store.profile_locked(machine.store.profile(name).name):
+    with store.profile_locked(store.profile(name).name):
         try:
-            plan = prepare_gateway(machine, name, allow_downgrade=allow_downgrade)
-            _apply(machine, plan, restart=restart)
+            plan = prepare_gateway(store, runtime, name, allow_downgrade=allow_downgrade)
+            _apply(store, runtime, plan, restart=restart)
         except HermesError as error:
             raise error.within(f"'{name}' cannot start") from None
-        return _require_working_bots(machine, plan.inspected.profile)
+        return _require_working_bots(store, runtime, plan.inspected.profile)
 
 
-def down(machine: Machine, name: str) -> Status:
+def down(store: Store, runtime: Runtime, name: str) -> Status:
     """Stop a profile, and remove its container, its network and its virtual key."""
-    profile = machine.store.profile(name)
-    with machine.store.profile_locked(name):
-        container = machine.runtime.container(profile)
+    profile = store.profile(name)
+    with store.profile_locked(name):
+        container = runtime.container(profile)
         profile.wanted_marker.unlink(missing_ok=True)
-        if container or machine.runtime.has_engine:
-            remove_container(machine, name, container)
-        machine.runtime.sync(profile)  # fails if its data is on an engine that does not answer
+        if container or runtime.has_engine:
+            remove_container(store, runtime, name, container)
+        runtime.sync(profile)  # fails if its data is on an engine that does not answer
     return Status("stopped")
 
 
 @contextmanager
-def stopped(machine: Machine, profile: Profile) -> Iterator[bool]:
+def stopped(store: Store, runtime: Runtime, profile: Profile) -> Iterator[bool]:
     """Stop a profile for the block, and yield whether it was running. The caller holds the profile's lock.
 
     If the block fails the profile is started again; otherwise the caller does that. The `wanted` marker
     stays, so after a kill the profile shows as stopped without a `down`.
     """
-    container = machine.runtime.container(profile)
+    container = runtime.container(profile)
     require_no_one_off(profile, container)
     ran = is_live_gateway(container)
     try:
         if container:
             log.info("Stopping '%s' ...", profile.name)
-            remove_container(machine, profile.name, container)
+            remove_container(store, runtime, profile.name, container)
         yield ran
     except BaseException:
         if ran:
             try:
-                up(machine, profile.name)
+                up(store, runtime, profile.name)
             except (HermesError, OSError) as error:
                 log.warning("'%s' was not started again: %s", profile.name, error)
         raise
@@ -100,32 +102,32 @@ def require_no_one_off(profile: Profile, container: Container | None) -> None:
         )
 
 
-def prepare_gateway(machine: Machine, name: str, *, allow_downgrade: bool = False) -> GatewayPlan:
+def prepare_gateway(
+    store: Store, runtime: Runtime, name: str, *, allow_downgrade: bool = False
+) -> GatewayPlan:
     """Do all of a start that leaves a running container alone, and return the plan for the new one.
 
     The caller holds the profile's lock.
     """
-    inspected = inspect_gateway(
-        machine, machine.runtime.synced_profile(name), allow_downgrade=allow_downgrade
-    )
-    profile = _with_own_api_key(machine, save_settings(machine, inspected))
-    plan = plan_gateway(inspect_unchecked(machine, profile, inspected.image, inspected.engine))
-    prepare_engine(machine.runtime, plan)
+    inspected = inspect_gateway(store, runtime, runtime.synced_profile(name), allow_downgrade=allow_downgrade)
+    profile = _with_own_api_key(store, runtime, save_settings(store, runtime, inspected))
+    plan = plan_gateway(inspect_unchecked(store, runtime, profile, inspected.image, inspected.engine))
+    prepare_engine(runtime, plan)
     return plan
 
 
-def save_settings(machine: Machine, inspected: Inspection) -> Profile:
+def save_settings(store: Store, runtime: Runtime, inspected: Inspection) -> Profile:
     """Save what an inspection has left `unsaved`, and the model's address if none is on record.
 
     A downgrade takes a snapshot first.
     """
     profile, unsaved = inspected.profile, inspected.unsaved
     if "accepted_schema" in unsaved:
-        snapshot = take_snapshot(machine, profile.name, "before-downgrade", as_file=True).snapshot
+        snapshot = take_snapshot(store, runtime, profile.name, "before-downgrade", as_file=True).snapshot
         log.warning("the data of '%s' as it was is in the snapshot %s", profile.name, snapshot.id)
-    profile = with_model_address(machine, profile)
+    profile = with_model_address(store, runtime, profile)
     return (
-        change_profile(machine, profile.name, lambda draft: draft.with_settings(unsaved))
+        change_profile(store, runtime, profile.name, lambda draft: draft.with_settings(unsaved))
         if unsaved
         else profile
     )
@@ -139,112 +141,111 @@ def prepare_engine(runtime: Runtime, plan: GatewayPlan) -> None:
         ensure_helper_image(runtime.engine)
 
 
-def launch(machine: Machine, plan: GatewayPlan) -> None:
+def launch(store: Store, runtime: Runtime, plan: GatewayPlan) -> None:
     """Start the planned container with its files, sidecars and a new virtual key. Do not wait for it.
 
     The caller holds the profile's lock, and has removed any earlier container.
     """
     profile, route = plan.inspected.profile, plan.inspected.route
-    machine.runtime.sync(profile)
-    revoke_profile(machine.store, profile.name)
+    runtime.sync(profile)
+    revoke_profile(store, profile.name)
     virtual_key = VirtualKey(profile, route) if route else None
     try:
-        render_config(machine, plan, virtual_key.key if virtual_key else None)
-        _connect(machine, plan)
+        render_config(store, runtime, plan, virtual_key.key if virtual_key else None)
+        _connect(store, runtime, plan)
         if virtual_key:
-            virtual_key.issue(machine)
-        machine.runtime.engine.start(plan.spec)
+            virtual_key.issue(store)
+        runtime.engine.start(plan.spec)
     except (HermesError, OSError) as error:
-        _disconnect(machine, profile.name)
+        _disconnect(store, runtime, profile.name)
         with suppress(HermesError):  # `down` does it later
-            if machine.runtime.engine.find(plan.spec.name) is None:
-                machine.runtime.sync_back(profile)
+            if runtime.engine.find(plan.spec.name) is None:
+                runtime.sync_back(profile)
         if isinstance(error, OSError):
             raise write_error(error, profile.folder) from None
         raise
 
 
-def remove_container(machine: Machine, name: str, container: Container | None) -> None:
+def remove_container(store: Store, runtime: Runtime, name: str, container: Container | None) -> None:
     """Remove a profile's container, proxy, networks and virtual key, and sync its data back.
 
     If `container` is a gateway, it gets time to finish a model call.
     """
     grace = STOP_SECONDS if role_of(container) == GATEWAY else 0
-    machine.runtime.engine.remove(machine.runtime.container_name(name), grace)
-    _disconnect(machine, name)
-    if machine.store.exists(name):
-        machine.runtime.sync_back(machine.store.profile(name))
+    runtime.engine.remove(runtime.container_name(name), grace)
+    _disconnect(store, runtime, name)
+    if store.exists(name):
+        runtime.sync_back(store.profile(name))
 
 
-def _with_own_api_key(machine: Machine, profile: Profile) -> Profile:
+def _with_own_api_key(store: Store, runtime: Runtime, profile: Profile) -> Profile:
     """Replace an API key that is missing, short or another profile's."""
-    store = machine.store
     with store.locked():
         if not (fault := api_key_fault(store, profile.name, profile.agent_config)):
             return profile
         log.warning("the API_SERVER_KEY of '%s' was %s; a new one is in its .env", profile.name, fault)
         return change_profile(
-            machine, profile.name, lambda draft: draft.with_agent(with_new_api_key(draft.agent_config))
+            store, runtime, profile.name, lambda draft: draft.with_agent(with_new_api_key(draft.agent_config))
         )
 
 
-def _apply(machine: Machine, plan: GatewayPlan, *, restart: bool) -> None:
+def _apply(store: Store, runtime: Runtime, plan: GatewayPlan, *, restart: bool) -> None:
     inspected, profile = plan.inspected, plan.inspected.profile
-    existing = machine.runtime.engine.find(plan.spec.name)
-    if restart or not _can_stay(machine, plan, existing):
-        _replace(machine, plan, existing)
+    existing = runtime.engine.find(plan.spec.name)
+    if restart or not _can_stay(store, runtime, plan, existing):
+        _replace(store, runtime, plan, existing)
     else:
-        _connect(machine, plan)  # a service may have been made anew, or an allow-list changed
-        state = machine.runtime.engine.inspect(plan.spec.name)
-        _await_start(machine, profile, state.restarts if state else 0)
+        _connect(store, runtime, plan)  # a service may have been made anew, or an allow-list changed
+        state = runtime.engine.inspect(plan.spec.name)
+        _await_start(store, runtime, profile, state.restarts if state else 0)
     save_last_start(
-        profile, _as_started(machine.store, profile, inspected.image.image.id, inspected.missing_programs)
+        profile, _as_started(store, profile, inspected.image.image.id, inspected.missing_programs)
     )
 
 
-def _can_stay(machine: Machine, plan: GatewayPlan, existing: Container | None) -> bool:
+def _can_stay(store: Store, runtime: Runtime, plan: GatewayPlan, existing: Container | None) -> bool:
     profile = plan.inspected.profile
     if existing is None or existing.state != "running" or role_of(existing) != GATEWAY:
         return False
-    if plan.inspected.route and not has_virtual_key(machine.store, profile.name):
+    if plan.inspected.route and not has_virtual_key(store, profile.name):
         return False
     if changes := plan.changes(existing):
         log.info("The container of '%s' is replaced: its %s changed.", profile.name, " and ".join(changes))
         return False
-    return health_of(machine.runtime, profile) is not None or status_of(machine, profile).state == "starting"
+    return health_of(runtime, profile) is not None or status_of(store, runtime, profile).state == "starting"
 
 
-def _replace(machine: Machine, plan: GatewayPlan, existing: Container | None) -> None:
+def _replace(store: Store, runtime: Runtime, plan: GatewayPlan, existing: Container | None) -> None:
     profile = plan.inspected.profile
     require_no_one_off(profile, existing)
     check_writable(profile)
     log.info("Starting '%s' ...", profile.name)
     before = None
     if is_live_gateway(existing):
-        before = last_start(profile) or _as_started(machine.store, profile, existing.image_id, {})
+        before = last_start(profile) or _as_started(store, profile, existing.image_id, {})
         if plan.inspected.route:
-            open_route(machine, profile, plan.inspected.route)
-            await_relay(machine)
+            open_route(store, runtime, profile, plan.inspected.route)
+            await_relay(store, runtime)
     if existing:
-        remove_container(machine, profile.name, existing)
+        remove_container(store, runtime, profile.name, existing)
     try:
-        launch(machine, plan)
-        _await_start(machine, profile)
+        launch(store, runtime, plan)
+        _await_start(store, runtime, profile)
     except HermesError as error:
         if before is None:
             raise
-        outcome = _start_as_before(machine, machine.store.profile(profile.name), before)
+        outcome = _start_as_before(store, runtime, store.profile(profile.name), before)
         raise type(error)(error.what, error.detail, f"{error.fix}\n{outcome}") from None
 
 
-def _start_as_before(machine: Machine, profile: Profile, before: LastStart) -> str:
+def _start_as_before(store: Store, runtime: Runtime, profile: Profile, before: LastStart) -> str:
     """Bring back the gateway that a failed start replaced. Return a sentence on how that went."""
     log.info("Starting '%s' again as it was ...", profile.name)
     try:
-        plan = plan_gateway(inspect_as_before(machine, profile, before))
-        prepare_engine(machine.runtime, plan)
-        launch(machine, plan)
-        _await_start(machine, profile)
+        plan = plan_gateway(inspect_as_before(store, runtime, profile, before))
+        prepare_engine(runtime, plan)
+        launch(store, runtime, plan)
+        _await_start(store, runtime, profile)
     except HermesError as error:
         return f"It is offline: it could not start as it was, since {error.what}."
     return "It runs again, with the image, limits and mounts that it had."
@@ -260,31 +261,31 @@ def _as_started(store: Store, profile: Profile, image_id: str, missing: dict[str
     )
 
 
-def _connect(machine: Machine, plan: GatewayPlan) -> None:
-    connect_network(machine, plan.inspected.profile, plan.network, plan.inspected.route, plan.proxy)
+def _connect(store: Store, runtime: Runtime, plan: GatewayPlan) -> None:
+    connect_network(store, runtime, plan.inspected.profile, plan.network, plan.inspected.route, plan.proxy)
     if plan.inspected.route:
-        await_relay(machine)
+        await_relay(store, runtime)
 
 
-def _disconnect(machine: Machine, name: str) -> None:
-    revoke_profile(machine.store, name)
-    if proxy := machine.runtime.engine.find(proxy_name(machine.runtime.container_name(name))):
-        remove_proxy(machine, proxy)
-    machine.runtime.engine.remove_networks(machine.runtime.labels(name))
+def _disconnect(store: Store, runtime: Runtime, name: str) -> None:
+    revoke_profile(store, name)
+    if proxy := runtime.engine.find(proxy_name(runtime.container_name(name))):
+        remove_proxy(store, runtime, proxy)
+    runtime.engine.remove_networks(runtime.labels(name))
 
 
-def _await_start(machine: Machine, profile: Profile, earlier_restarts: int = 0) -> None:
+def _await_start(store: Store, runtime: Runtime, profile: Profile, earlier_restarts: int = 0) -> None:
     """Mark the profile as wanted, start the supervisor, and wait until the gateway answers.
 
     A gateway that fails is removed, so that it does not crash on for ever.
     """
     was_wanted = profile.wanted_marker.exists()
     profile.wanted_marker.touch(0o600)
-    ensure_supervisor(machine)
-    container = machine.runtime.container_name(profile.name)
-    if cause := _start_failure(machine.runtime, profile, earlier_restarts):
-        log_tail = redactor_for(profile)(machine.runtime.engine.logs(container, _LOG_LINES))
-        remove_container(machine, profile.name, None)
+    ensure_supervisor(store, runtime)
+    container = runtime.container_name(profile.name)
+    if cause := _start_failure(runtime, profile, earlier_restarts):
+        log_tail = redactor_for(profile)(runtime.engine.logs(container, _LOG_LINES))
+        remove_container(store, runtime, profile.name, None)
         if not was_wanted:
             profile.wanted_marker.unlink()
         raise HermesError(cause, log_tail, f"Its whole log is in {profile.data_dir / 'logs'}")
@@ -307,9 +308,9 @@ def _start_failure(runtime: Runtime, profile: Profile, earlier_restarts: int) ->
         runtime.clock.sleep(_POLL_SECONDS)
 
 
-def _require_working_bots(machine: Machine, profile: Profile) -> Status:
+def _require_working_bots(store: Store, runtime: Runtime, profile: Profile) -> Status:
     """Fail if a platform needs the user, as with a rejected token. An unreachable one may yet connect."""
-    status, health = status_of(machine, profile), health_of(machine.runtime, profile)
+    status, health = status_of(store, runtime, profile), health_of(runtime, profile)
     if health and any(platform.needs_the_user for platform in health.troubled):
         raise HermesError(
             f"'{profile.name}' runs, but {status.reason}",

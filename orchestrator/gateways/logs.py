@@ -10,10 +10,11 @@ from orchestrator.engines.spec import ContainerState
 from orchestrator.errors import HermesError
 from orchestrator.files.text import escaped, plain
 from orchestrator.gateways.status import exit_cause
-from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.selection import Selection
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 Source = Literal["agent", "container"]
@@ -33,15 +34,15 @@ class LogLine(TypedDict):
 
 
 def read_logs(
-    machine: Machine, selection: Selection, lines: int = 50, *, follow: bool = False
+    store: Store, runtime: Runtime, selection: Selection, lines: int = 50, *, follow: bool = False
 ) -> Iterator[LogLine]:
     """Yield each profile's last lines. With `follow`, go on with new ones until the caller stops."""
-    names = selection.resolve(machine.store)
-    logs = [_ProfileLog(machine, machine.store.profile(name)) for name in names]
+    names = selection.resolve(store)
+    logs = [_ProfileLog(store, runtime, store.profile(name)) for name in names]
     for one in logs:
         yield from one.last_lines(lines, unfinished=not follow)
     while follow and logs:
-        machine.runtime.clock.sleep(_REMOTE_POLL_SECONDS if machine.runtime.is_remote else _POLL_SECONDS)
+        runtime.clock.sleep(_REMOTE_POLL_SECONDS if runtime.is_remote else _POLL_SECONDS)
         for one in logs:
             yield from one.new_lines()
 
@@ -49,8 +50,8 @@ def read_logs(
 class _ProfileLog:
     """A profile's log file, which outlives its containers, and the output of a gateway that has crashed."""
 
-    def __init__(self, machine: Machine, profile: Profile) -> None:
-        self._machine = machine
+    def __init__(self, store: Store, runtime: Runtime, profile: Profile) -> None:
+        self._store, self._runtime = store, runtime
         self._profile = profile
         self._reader = logfile.LogReader(profile.data_dir)
         self._redact_as_at_start = self._redactor()
@@ -66,7 +67,7 @@ class _ProfileLog:
 
     def _ask_engine(self, count: int) -> list[LogLine]:
         """Update the copy of a remote log, and return the container's last lines if it has newly crashed."""
-        runtime, profile = self._machine.runtime, self._profile
+        runtime, profile = self._runtime, self._profile
         if not profile.wanted_marker.exists():
             return []
         try:
@@ -97,7 +98,7 @@ class _ProfileLog:
 
     def _redactor(self) -> Redactor:
         """Read the secrets as they are now. A key may be replaced while the log is followed."""
-        return store_redactor(self._machine.store.limited_to(self._profile.name))
+        return store_redactor(self._store.limited_to(self._profile.name))
 
 
 def _has_crashed(state: ContainerState) -> bool:

@@ -14,10 +14,11 @@ from orchestrator.gateways.agent_data import missing_mcp_programs
 from orchestrator.gateways.one_off import container_for
 from orchestrator.images.build import agent_image
 from orchestrator.images.programs import probe_command
-from orchestrator.machine import Machine
 from orchestrator.profiles.portability import program_fix
 from orchestrator.relay.redaction import store_redactor
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 _SECONDS_EACH = 45  # the agent gives a server 30 s to connect
 
@@ -32,13 +33,13 @@ class Server:
     fix: str = ""
 
 
-def probe_servers(machine: Machine, profile: Profile) -> list[Server]:
+def probe_servers(store: Store, runtime: Runtime, profile: Profile) -> list[Server]:
     configured = profile.agent_config.config.get("mcp_servers")
     names = [str(name) for name in configured] if isinstance(configured, dict) else []
     program = probe_command("mcp_servers")
-    with container_for(machine, profile) as container:
-        done = capture(machine.runtime.engine, container, program, timeout=_SECONDS_EACH * (len(names) + 2))
-    redact = store_redactor(machine.store)
+    with container_for(store, runtime, profile) as container:
+        done = capture(runtime.engine, container, program, timeout=_SECONDS_EACH * (len(names) + 2))
+    redact = store_redactor(store)
     if done.exit_code:
         raise HermesError(
             f"the MCP client of '{profile.name}' did not run",
@@ -48,7 +49,7 @@ def probe_servers(machine: Machine, profile: Profile) -> list[Server]:
     told = {name: {"state": "failed", "error": "it did not answer in time"} for name in names}
     told |= dict(_lines(done.stdout))
     missing = missing_mcp_programs(
-        profile.agent_config, agent_image(machine.runtime.engine, profile.config.image).agent
+        profile.agent_config, agent_image(runtime.engine, profile.config.image).agent
     )
     told |= {name: {"missing": program} for name, program in missing.items()}  # we have switched these off
     return [_server(profile, name, reply, redact) for name, reply in told.items()]

@@ -190,7 +190,7 @@ def _offer_delegation(managed: Managed, agent_config: AgentConfig, agent: Instal
     for name in _DELEGATION_FILES:
         managed.programs[name] = (bundled.IMAGES / "delegation" / name).read_text()
     managed.adjust(adjustments.MANAGED_MCP)
-    arguments = [f"{layout.MANAGED}/{_DELEGATION_FILES[0]}", agent.python]
+    arguments = [f"{layout.MANAGED_DIR}/{_DELEGATION_FILES[0]}", agent.python]
     server = {"command": "/bin/sh", "args": arguments, "timeout": _MCP_CALL_SECONDS}
     managed.force(f"mcp_servers.{DELEGATION_SERVER}", server)
     if not agent_config.config.get("mcp_servers") and "mcp_discovery_timeout" not in agent_config.config:

@@ -22,7 +22,6 @@ from orchestrator.gateways.status import why_no_answer
 from orchestrator.gateways.trial import try_new_engine
 from orchestrator.images.build import agent_image, pinned
 from orchestrator.images.probe import AgentImage
-from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles import mounts, portability
 from orchestrator.profiles.claims import (
     PORT_VARIABLE,
@@ -36,67 +35,72 @@ from orchestrator.relay.container import relay_name
 from orchestrator.relay.keyring import route_of
 from orchestrator.relay.localhost import explain_if_unreachable
 from orchestrator.relay.virtual_keys import checked_route
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import LastStart, Profile, last_start
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def inspect_gateway(machine: Machine, profile: Profile, *, allow_downgrade: bool = False) -> Inspection:
+def inspect_gateway(
+    store: Store, runtime: Runtime, profile: Profile, *, allow_downgrade: bool = False
+) -> Inspection:
     """Check that a profile's gateway can start, and return what its plan is made from.
 
     It may build or pull the image, and test a new engine. The files are checked first, so that a mistake in
     them needs neither an engine nor an image to show.
     """
     name = profile.name
-    _check_files(machine, profile)
-    check_bots(machine.store, name, profile.agent_config, adopted_from=profile.config.adopted_from)
+    _check_files(store, runtime, profile)
+    check_bots(store, name, profile.agent_config, adopted_from=profile.config.adopted_from)
     check_allowed_users(name, profile.agent_config)
-    neighbours = _check_neighbours(machine, profile)
-    check_bots(machine.store, name, profile.agent_config, neighbours, profile.config.adopted_from)
-    port = _free_port(machine, profile)
-    image, unsaved = _check_image(machine, profile, allow_downgrade=allow_downgrade)
+    neighbours = _check_neighbours(store, runtime, profile)
+    check_bots(store, name, profile.agent_config, neighbours, profile.config.adopted_from)
+    port = _free_port(store, runtime, profile)
+    image, unsaved = _check_image(store, runtime, profile, allow_downgrade=allow_downgrade)
     if "aiohttp" not in image.agent.libraries:
         raise Unsupported(
             f"the agent in {image.name} has no API server, by which a profile is watched",
             fix="Install the agent's `messaging` extra in that image.",
         )
-    inspected = _inspect_reachable(machine, profile, image, unsaved | {"port": port})
-    _warn_about_model(machine.store, inspected)
+    inspected = _inspect_reachable(store, runtime, profile, image, unsaved | {"port": port})
+    _warn_about_model(store, inspected)
     _warn_about_mcp_servers(inspected)
     return inspected
 
 
-def inspect_one_off(machine: Machine, profile: Profile, *, allow_downgrade: bool = False) -> Inspection:
+def inspect_one_off(
+    store: Store, runtime: Runtime, profile: Profile, *, allow_downgrade: bool = False
+) -> Inspection:
     """Check that commands can run on a stopped profile. They need no port, bot or API key."""
-    _check_files(machine, profile)
-    _check_neighbours(machine, profile)
-    image, unsaved = _check_image(machine, profile, allow_downgrade=allow_downgrade)
-    return _inspect_reachable(machine, profile, image, unsaved)
+    _check_files(store, runtime, profile)
+    _check_neighbours(store, runtime, profile)
+    image, unsaved = _check_image(store, runtime, profile, allow_downgrade=allow_downgrade)
+    return _inspect_reachable(store, runtime, profile, image, unsaved)
 
 
-def inspect_as_before(machine: Machine, profile: Profile, before: LastStart) -> Inspection:
+def inspect_as_before(store: Store, runtime: Runtime, profile: Profile, before: LastStart) -> Inspection:
     """Inspect a profile with the image, limits and mounts that it last started well with."""
     profile = profile.with_config(before.applied_to(profile.config))
-    image = agent_image(machine.runtime.engine, profile.config.image)
-    if data_versions(machine.store, profile).schema > max(image.agent.schema_version, before.schema_version):
+    image = agent_image(runtime.engine, profile.config.image)
+    if data_versions(store, profile).schema > max(image.agent.schema_version, before.schema_version):
         raise Unsupported("the new agent has already migrated its database")
-    return _inspect_reachable(machine, profile, image, {})
+    return _inspect_reachable(store, runtime, profile, image, {})
 
 
 def inspect_unchecked(
-    machine: Machine, profile: Profile, image: AgentImage, engine: EngineInfo
+    store: Store, runtime: Runtime, profile: Profile, image: AgentImage, engine: EngineInfo
 ) -> Inspection:
     """Read what a plan is made from, for a caller that starts nothing."""
     return Inspection(
         profile=profile,
         image=image,
         engine=engine,
-        container_name=machine.runtime.container_name(profile.name),
-        labels=machine.runtime.labels(profile.name),
-        network=network_settings(machine.settings, profile),
-        route=route_of(machine.store, profile),
-        relay_name=relay_name(machine.runtime),
+        container_name=runtime.container_name(profile.name),
+        labels=runtime.labels(profile.name),
+        network=network_settings(store.settings, profile),
+        route=route_of(store, profile),
+        relay_name=relay_name(runtime),
         mounts=_mounts(profile),
         missing_programs=missing_mcp_programs(profile.agent_config, image.agent),
         last_tools=tools.read_text() if (tools := profile.managed_dir / TOOL_LIST).exists() else None,
@@ -104,14 +108,14 @@ def inspect_unchecked(
 
 
 def _inspect_reachable(
-    machine: Machine, profile: Profile, image: AgentImage, settings: dict[str, object]
+    store: Store, runtime: Runtime, profile: Profile, image: AgentImage, settings: dict[str, object]
 ) -> Inspection:
     """Refuse a model or an engine that cannot work. `settings` are what profile.toml should have."""
-    found = inspect_unchecked(machine, profile, image, machine.runtime.engine.info())
+    found = inspect_unchecked(store, runtime, profile, image, runtime.engine.info())
     explain_if_unreachable(
         profile.name, profile.agent_config, found.network, in_vm=found.engine.in_vm, relayed=bool(found.route)
     )
-    try_new_engine(machine, image, found.network)
+    try_new_engine(store, runtime, image, found.network)
     return replace(
         found,
         unsaved={key: value for key, value in settings.items() if getattr(profile.config, key) != value},
@@ -122,7 +126,7 @@ def _mounts(profile: Profile) -> tuple[Mount, ...]:
     return (
         Mount(profile.data_dir, PurePosixPath(layout.DATA), writable=True, owned=True),
         Mount(profile.workspace_dir, PurePosixPath(layout.WORKSPACE), writable=True, owned=True),
-        Mount(profile.managed_dir, PurePosixPath(layout.MANAGED), owned=True),
+        Mount(profile.managed_dir, PurePosixPath(layout.MANAGED_DIR), owned=True),
         *(
             Mount(Path(os.path.realpath(mount.source)), PurePosixPath(mount.at), mount.writable)
             for mount in profile.config.mounts
@@ -130,7 +134,7 @@ def _mounts(profile: Profile) -> tuple[Mount, ...]:
     )
 
 
-def _check_files(machine: Machine, profile: Profile) -> None:
+def _check_files(store: Store, runtime: Runtime, profile: Profile) -> None:
     mounts.check_own_folders(profile, ())
     for folder in (profile.data_dir, profile.workspace_dir):
         found = folder.stat()
@@ -143,54 +147,54 @@ def _check_files(machine: Machine, profile: Profile) -> None:
             )
     timezone_of(profile.agent_config.checked())
     profile.agent_config.read(layout.SOUL)
-    mounts.check(machine, profile.name, profile.config.mounts)
-    checked_route(machine, profile)
+    mounts.check(store, runtime, profile.name, profile.config.mounts)
+    checked_route(store, runtime, profile)
 
 
-def _check_neighbours(machine: Machine, profile: Profile) -> list[Container]:
+def _check_neighbours(store: Store, runtime: Runtime, profile: Profile) -> list[Container]:
     """Refuse a folder that another running container has. Return those containers."""
-    neighbours = running_besides(machine.runtime, profile.name)
+    neighbours = running_besides(runtime, profile.name)
     mounts.check_own_folders(profile, neighbours)
-    mounts.check(machine, profile.name, profile.config.mounts, neighbours)
+    mounts.check(store, runtime, profile.name, profile.config.mounts, neighbours)
     return neighbours
 
 
-def _free_port(machine: Machine, profile: Profile) -> int:
+def _free_port(store: Store, runtime: Runtime, profile: Profile) -> int:
     """Return the port that .env asks for if that is free, or else the profile's own. Refuse a taken one."""
     name, port, requested = profile.name, profile.config.port, requested_port(profile.agent_config)
-    containers = machine.runtime.engine.containers(machine.runtime.labels(name))
+    containers = runtime.engine.containers(runtime.labels(name))
     held = {one for container in containers for one in container.ports}
-    with machine.store.locked():
+    with store.locked():
         if requested is not None and requested != port:
             try:
-                check_port(machine, name, requested, listening=requested in held)
+                check_port(store, runtime, name, requested, listening=requested in held)
             except HermesError as error:
                 log.warning(
                     "'%s' stays on port %d: its %s is not free (%s)", name, port, PORT_VARIABLE, error.what
                 )
             else:
                 return requested
-        check_port(machine, name, port, listening=port in held)
+        check_port(store, runtime, name, port, listening=port in held)
     return port
 
 
 def _check_image(
-    machine: Machine, profile: Profile, *, allow_downgrade: bool
+    store: Store, runtime: Runtime, profile: Profile, *, allow_downgrade: bool
 ) -> tuple[AgentImage, dict[str, object]]:
     """Get the profile's image, and refuse an agent that is too old for its data, unless it is up that way.
 
     Also return what profile.toml should have: a first start pins a `latest` image, and a downgrade is noted.
     """
-    engine, name = machine.runtime.engine, profile.config.image
+    engine, name = runtime.engine, profile.config.image
     if not profile.managed_dir.exists():
         name = pinned(engine, name)
-    image, data = agent_image(engine, name), data_versions(machine.store, profile)
+    image, data = agent_image(engine, name), data_versions(store, profile)
     if data.schema > max(image.agent.schema_version, profile.config.accepted_schema):
         mismatch = version_mismatch(profile, data, image.agent.version, image.agent.formats)
         if allow_downgrade:
             log.warning("%s", mismatch.what)
             return image, {"image": name, "accepted_schema": data.schema}
-        if not _already_runs(machine.runtime, profile, image, data):
+        if not _already_runs(runtime, profile, image, data):
             raise mismatch
         log.warning("'%s' keeps running, but %s", profile.name, mismatch)
     return image, {"image": name}

@@ -13,7 +13,8 @@ import tomli_w
 from orchestrator import bundled
 from orchestrator.engines.spec import ContainerSpec, Network, Resources
 from orchestrator.images.build import ensure_helper_image
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 MODEL = "scripted-rehearsal"
 
@@ -39,12 +40,13 @@ def rehearsal(root: Path, script: str, key: str = "", **network_settings: object
 
     The new settings let agents reach only that model. images/rehearsal/model.py defines `script`.
     """
-    machine = Machine(root)
-    engine = machine.runtime.engine
-    name, labels = f"hermesctl-rehearsal-{machine.runtime.id}", {"hermesctl.rehearsal": machine.runtime.id}
+    store = Store(root)
+    runtime = Runtime(store)
+    engine = runtime.engine
+    name, labels = f"hermesctl-rehearsal-{runtime.id}", {"hermesctl.rehearsal": runtime.id}
     settings = {"network": {**network_settings, "egress": "none", "services": [name]}}
-    machine.store.settings_file.write_text(tomli_w.dumps(settings))
-    network = Network(name, labels, "none", machine.settings.network.pool)
+    store.settings_file.write_text(tomli_w.dumps(settings))
+    network = Network(name, labels, "none", store.settings.network.pool)
     spec = ContainerSpec(
         name=name,
         image=ensure_helper_image(engine),

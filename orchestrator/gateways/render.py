@@ -14,11 +14,12 @@ from orchestrator.files.text import decode
 from orchestrator.files.untrusted import make_parents
 from orchestrator.gateways.agent_data import wal_databases
 from orchestrator.gateways.plan import GatewayPlan
-from orchestrator.machine import Machine
 from orchestrator.relay.access import mend_cron_jobs, note_period
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 _ROOM_TO_START = 2**20
@@ -45,16 +46,16 @@ def write_error(error: OSError, folder: Path) -> HermesError:
     )
 
 
-def render_config(machine: Machine, plan: GatewayPlan, virtual_key: str | None = None) -> None:
+def render_config(store: Store, runtime: Runtime, plan: GatewayPlan, virtual_key: str | None = None) -> None:
     """Write the managed folder, prepare the data directory, and record that this engine has the profile.
 
     If the plan forbids WAL mode, databases in that mode are converted, after a snapshot.
     """
     # Read anew: the gateway that was just stopped may have saved its settings on the way out.
-    profile = machine.store.profile(plan.inspected.profile.name)
+    profile = store.profile(plan.inspected.profile.name)
     if plan.forbids_wal:
-        _convert_databases(machine, profile)
-    machine.runtime.record_engine(profile)
+        _convert_databases(store, runtime, profile)
+    runtime.record_engine(profile)
     mend_cron_jobs(profile)
     _write_managed_folder(profile.managed_dir, plan.managed_files, virtual_key)
     for path, text in adjustments.loaders(stopped=adjustments.STOPPED_VARIABLE in plan.spec.env).items():
@@ -62,7 +63,7 @@ def render_config(machine: Machine, plan: GatewayPlan, virtual_key: str | None =
     note_period(profile)
     _prepare_data(profile.data_dir)
     _set_git_identity(profile)
-    machine.runtime.keep_own_values(profile)
+    runtime.keep_own_values(profile)
 
 
 def _write_managed_folder(folder: Path, files: dict[str, str], virtual_key: str | None) -> None:
@@ -95,7 +96,7 @@ def _set_git_identity(profile: Profile) -> None:
         write_file(make_private_folder(home) / ".gitconfig", identity)
 
 
-def _convert_databases(machine: Machine, profile: Profile) -> None:
+def _convert_databases(store: Store, runtime: Runtime, profile: Profile) -> None:
     """Move the databases out of WAL mode, after a snapshot.
 
     A failure is only a warning, unless the engine runs in a VM.
@@ -103,11 +104,11 @@ def _convert_databases(machine: Machine, profile: Profile) -> None:
     if not (found := wal_databases(profile)):
         return
     try:
-        snapshot = take_snapshot(machine, profile.name, "before-conversion", as_file=True).snapshot
+        snapshot = take_snapshot(store, runtime, profile.name, "before-conversion", as_file=True).snapshot
         for database in found:
             databases.leave_wal(database)
         log.info("The databases of '%s' now use the rollback journal. Before: %s", profile.name, snapshot.id)
     except HermesError as error:
-        if machine.runtime.engine.info().in_vm:  # there WAL corrupts within minutes
+        if runtime.engine.info().in_vm:  # there WAL corrupts within minutes
             raise
         log.warning("the databases of '%s' stay in WAL mode, which can corrupt: %s", profile.name, error)

@@ -42,13 +42,13 @@ from orchestrator.engines.spec import (
 )
 from orchestrator.errors import HermesError, command
 from orchestrator.host.incidents import Fault, load_incident
-from orchestrator.machine import Machine, Runtime
 from orchestrator.progress import thread_pool
 from orchestrator.relay.keyring import route_of
 from orchestrator.relay.keys import lacking_key
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.relay.standings import spent_budget
 from orchestrator.relay.virtual_keys import has_lost_its_key
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile, last_start
 from orchestrator.store.store import Store
 
@@ -89,23 +89,23 @@ class ProfileRow(TypedDict):
     overdue_jobs: list[str]
 
 
-def status_of(machine: Machine, profile: Profile) -> Status:
-    return statuses(machine, [profile])[0]
+def status_of(store: Store, runtime: Runtime, profile: Profile) -> Status:
+    return statuses(store, runtime, [profile])[0]
 
 
-def statuses(machine: Machine, profiles: Sequence[Profile]) -> list[Status]:
+def statuses(store: Store, runtime: Runtime, profiles: Sequence[Profile]) -> list[Status]:
     """Return each profile's status. The engine is asked only about those that have ever been started."""
     started = [profile for profile in profiles if profile.managed_dir.exists()]
-    found = dict(zip(started, _probe_all(machine, started), strict=True)) if started else {}
+    found = dict(zip(started, _probe_all(store, runtime, started), strict=True)) if started else {}
     return [found.get(profile) or Status("stopped") for profile in profiles]
 
 
-def describe_profiles(machine: Machine, profiles: Sequence[Profile]) -> list[ProfileRow]:
-    pairs = zip(profiles, statuses(machine, profiles), strict=True)
-    return [describe_profile(machine, profile, status) for profile, status in pairs]
+def describe_profiles(store: Store, runtime: Runtime, profiles: Sequence[Profile]) -> list[ProfileRow]:
+    pairs = zip(profiles, statuses(store, runtime, profiles), strict=True)
+    return [describe_profile(store, runtime, profile, status) for profile, status in pairs]
 
 
-def describe_profile(machine: Machine, profile: Profile, status: Status) -> ProfileRow:
+def describe_profile(store: Store, runtime: Runtime, profile: Profile, status: Status) -> ProfileRow:
     """Return a profile's row, which is not "healthy" if its budget is spent or it could not answer.
 
     If a file is broken, it says so and leaves the remaining fields empty.
@@ -115,7 +115,7 @@ def describe_profile(machine: Machine, profile: Profile, status: Status) -> Prof
         state=status.state,
         running=status.is_running,
         reason=status.reason,
-        container=machine.runtime.container_name(profile.name),
+        container=runtime.container_name(profile.name),
         data_dir=profile.data_dir,
         workspace_dir=profile.workspace_dir,
         port=None,
@@ -126,12 +126,12 @@ def describe_profile(machine: Machine, profile: Profile, status: Status) -> Prof
     )
     try:
         row["port"], row["description"] = profile.config.port, profile.config.description
-        _add_trouble(row, spent_budget(machine.store, profile))
-        _add_trouble(row, why_no_answer(machine.store, profile))
+        _add_trouble(row, spent_budget(store, profile))
+        _add_trouble(row, why_no_answer(store, profile))
         row["model"] = model_name(profile.agent_config) or None
         row["bots"] = [bot.label for bot in bots(profile.agent_config)]
         if overdue := _overdue_jobs(profile):
-            row["overdue_jobs"] = list(map(store_redactor(machine.store.limited_to(profile.name)), overdue))
+            row["overdue_jobs"] = list(map(store_redactor(store.limited_to(profile.name)), overdue))
     except HermesError as error:
         log.warning("%s", error)
         if row["state"] == "healthy":
@@ -240,8 +240,7 @@ def _judge_health(health: Health) -> Status:
     return Status("degraded", "; ".join(troubles), "manual" if needs_the_user else "offline")
 
 
-def _probe_all(machine: Machine, profiles: Sequence[Profile]) -> list[Status]:
-    runtime = machine.runtime
+def _probe_all(store: Store, runtime: Runtime, profiles: Sequence[Profile]) -> list[Status]:
     try:
         containers = {one.name: one for one in runtime.engine.containers(runtime.labels())}
     except EngineUnavailable as error:
@@ -250,7 +249,7 @@ def _probe_all(machine: Machine, profiles: Sequence[Profile]) -> list[Status]:
 
     def probe(profile: Profile) -> Status:
         try:
-            return _probe(machine, profile, containers.get(runtime.container_name(profile.name)))
+            return _probe(store, runtime, profile, containers.get(runtime.container_name(profile.name)))
         except HermesError as error:
             return Status("unknown", error.what, "manual")
 
@@ -258,8 +257,8 @@ def _probe_all(machine: Machine, profiles: Sequence[Profile]) -> list[Status]:
         return list(pool.map(probe, profiles))
 
 
-def _probe(machine: Machine, profile: Profile, container: Container | None) -> Status:
-    runtime, now = machine.runtime, time.time()
+def _probe(store: Store, runtime: Runtime, profile: Profile, container: Container | None) -> Status:
+    now = time.time()
     runtime.check_engine(profile)
     state = runtime.engine.inspect(container.name) if container and role_of(container) == GATEWAY else None
     health = health_of(runtime, profile) if state and state.state == "running" else None
@@ -267,19 +266,19 @@ def _probe(machine: Machine, profile: Profile, container: Container | None) -> S
     came_up = state is not None and health is None and came_up_since(profile.data_dir, state.started)
     status = judge(state, health, wanted=profile.wanted_marker.exists(), now=now, came_up=came_up)
     if health and health.started:
-        status = _sidecar_trouble(machine, profile) or status
+        status = _sidecar_trouble(store, runtime, profile) or status
     if health and health.troubled:
         status = status._replace(reason=redactor_for(profile)(status.reason))
-    status = _with_history(machine, profile, status, now)._replace(container_state=state)
-    if container and status.state == "healthy" and _lacks_its_guard(machine, profile, container):
+    status = _with_history(store, profile, status, now)._replace(container_state=state)
+    if container and status.state == "healthy" and _lacks_its_guard(store, runtime, profile, container):
         # No fault, since nothing but the user's command may restart a working gateway for this.
         return status._replace(reason=f'egress "internet" applies after: {command(f"up {profile.name}")}')
     return status
 
 
-def _lacks_its_guard(machine: Machine, profile: Profile, container: Container) -> bool:
-    is_wanted = profile.config.network.over(machine.settings.network).is_internet
-    return is_wanted and not machine.runtime.is_remote and GUARD_LABEL not in container.labels
+def _lacks_its_guard(store: Store, runtime: Runtime, profile: Profile, container: Container) -> bool:
+    is_wanted = profile.config.network.over(store.settings.network).is_internet
+    return is_wanted and not runtime.is_remote and GUARD_LABEL not in container.labels
 
 
 def _with_logged_faults(health: Health, profile: Profile, now: float) -> Health:
@@ -290,10 +289,10 @@ def _with_logged_faults(health: Health, profile: Profile, now: float) -> Health:
     return health._replace(platforms=tuple(trouble if one == connected else one for one in health.platforms))
 
 
-def _sidecar_trouble(machine: Machine, profile: Profile) -> Status | None:
-    if _has_lost_its_proxy(machine.runtime, profile):
+def _sidecar_trouble(store: Store, runtime: Runtime, profile: Profile) -> Status | None:
+    if _has_lost_its_proxy(runtime, profile):
         return Status("degraded", "the proxy of its allow-list is not running", "cut-off")
-    if has_lost_its_key(machine.store, profile):
+    if has_lost_its_key(store, profile):
         return Status("degraded", "the relay no longer has a key for it", "manual")
     return None
 
@@ -306,18 +305,14 @@ def _has_lost_its_proxy(runtime: Runtime, profile: Profile) -> bool:
     return proxy is None or proxy.state != "running"
 
 
-def _with_history(machine: Machine, profile: Profile, status: Status, now: float) -> Status:
+def _with_history(store: Store, profile: Profile, status: Status, now: float) -> Status:
     """Correct a status by what earlier starts and restarts have left in the store."""
     if status.fault == "crashed" and was_asked_to_restart(profile.data_dir, now):
         return Status("starting")
     if status.state == "healthy" and (started := last_start(profile)) and started.missing_programs:
         off = (f"MCP server '{name}' lacks {program}" for name, program in started.missing_programs.items())
         return Status("degraded", "; ".join(off), "manual")
-    if (
-        status.fault == "gone"
-        and (incident := load_incident(machine.store, profile.name))
-        and incident.failure
-    ):
+    if status.fault == "gone" and (incident := load_incident(store, profile.name)) and incident.failure:
         state: State = "crash-looping" if incident.restarts >= CRASH_LOOP_RESTARTS else "stopped"
         return Status(state, f"restart {incident.restarts} failed: {incident.failure}", "gone")
     return status

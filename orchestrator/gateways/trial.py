@@ -41,8 +41,9 @@ from orchestrator.files.atomic import make_private_folder
 from orchestrator.finding import Finding
 from orchestrator.images.build import ensure_helper_image
 from orchestrator.images.probe import AgentImage
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.store.settings import NetworkSettings
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -233,14 +234,14 @@ class Trial:
 
 
 @contextmanager
-def trial(machine: Machine, image: str, python: str) -> Iterator[Trial]:
+def trial(store: Store, runtime: Runtime, image: str, python: str) -> Iterator[Trial]:
     """Yield a Trial whose containers run `image`, in which `python` is the interpreter.
 
     Its containers and networks are removed afterwards, and those of a killed trial beforehand.
     """
-    engine, labels = machine.runtime.engine, machine.runtime.labels() | {ROLE_LABEL: "trial"}
+    engine, labels = runtime.engine, runtime.labels() | {ROLE_LABEL: "trial"}
     program = (python, "-I", "-S", "-c", (bundled.IMAGES / "trial/main.py").read_text())
-    name = f"hermesctl-{machine.runtime.id}.trial"
+    name = f"hermesctl-{runtime.id}.trial"
     model = ContainerSpec(name, image, program, engine.info().user, _LIMITS, labels)
 
     def remove_all() -> None:
@@ -249,26 +250,26 @@ def trial(machine: Machine, image: str, python: str) -> Iterator[Trial]:
         engine.remove(guard_name(f"{name}-internet"))
         engine.remove_networks(labels)
 
-    with machine.store.lock("trial"), machine.store.staging() as folder, ExitStack() as stack:
+    with store.lock("trial"), store.staging() as folder, ExitStack() as stack:
         remove_all()
         stack.callback(remove_all)
-        yield Trial(engine, model, machine.settings.network.pool, folder, stack)
+        yield Trial(engine, model, store.settings.network.pool, folder, stack)
 
 
-def try_new_engine(machine: Machine, image: AgentImage, network: NetworkSettings) -> None:
+def try_new_engine(store: Store, runtime: Runtime, image: AgentImage, network: NetworkSettings) -> None:
     """Test the engine in throw-away containers, and refuse it if it cannot isolate a profile on `network`.
 
     A pass is recorded, so each engine version is tested once for each kind of egress.
     """
     checks = {"open": Trial.separate_networks, "internet": Trial.internet, "closed": Trial.closed_network}
     kind = "internet" if network.is_internet else "open" if network.has_route_out else "closed"
-    engine = machine.runtime.engine.info()
+    engine = runtime.engine.info()
     record = trial_records(engine) / kind
     if not engine.product or record.exists():
         return
-    with machine.store.lock("new-engine"):
+    with store.lock("new-engine"):
         if not record.exists():
-            _require_safe(machine, image, checks[kind])
+            _require_safe(store, runtime, image, checks[kind])
             with suppress(OSError):  # with no room for the record, the next start tries again
                 (make_private_folder(record.parent) / record.name).touch()
 
@@ -281,9 +282,11 @@ def trial_records(engine: EngineInfo) -> Path:
     return user_cache_path("hermesctl") / "engines" / short_digest(repr((engine.id, engine.version)), 16)
 
 
-def _require_safe(machine: Machine, image: AgentImage, check_network: Callable[[Trial], Finding]) -> None:
+def _require_safe(
+    store: Store, runtime: Runtime, image: AgentImage, check_network: Callable[[Trial], Finding]
+) -> None:
     log.info("This engine is new: trying what keeps profiles apart, once ...")
-    with trial(machine, image.name, image.agent.python) as tried:
+    with trial(store, runtime, image.name, image.agent.python) as tried:
         for check in (check_network, Trial.hardening, Trial.mounts):
             if (finding := check(tried)).level == "error":
                 more = f"See what holds on this engine: {command('doctor --engine')}"

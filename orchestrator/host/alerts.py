@@ -11,7 +11,6 @@ import requests
 
 from orchestrator.digest import short_digest
 from orchestrator.files.atomic import make_private_folder, write_file
-from orchestrator.machine import Machine
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -20,40 +19,40 @@ _KEEP_SECONDS = 86400
 _MAX_BODY = 1500
 
 
-def post(machine: Machine, title: str, body: str, *, good: bool) -> None:
+def post_alert(store: Store, title: str, body: str, *, good: bool) -> None:
     """Put an alert in the outbox for each alert URL, its body cut to _MAX_BODY. `good` marks a recovery."""
-    for url in machine.settings.supervisor.alerts:
+    for url in store.settings.supervisor.alerts:
         alert = {"format": 1, "title": title, "body": body[:_MAX_BODY], "good": good}
-        folder = make_private_folder(_outbox(machine.store))
+        folder = make_private_folder(_outbox(store))
         write_file(folder / f"{time.time_ns()}-{_digest(url)}.json", json.dumps(alert))
 
 
-def deliver(machine: Machine) -> bool:
+def deliver_outbox(store: Store) -> bool:
     """Send the waiting alerts, in order for each address. Return False if a send failed.
 
     An alert is dropped if it is too old, or if its address has been removed.
     """
-    urls = {_digest(url): url for url in machine.settings.supervisor.alerts}
+    urls = {_digest(url): url for url in store.settings.supervisor.alerts}
     failing: set[str] = set()
-    for path in waiting(machine.store):
+    for path in waiting_alerts(store):
         url = urls.get(path.stem.partition("-")[2])
         if url is None or time.time() - path.stat().st_mtime > _KEEP_SECONDS:
             path.unlink()
         elif url not in failing and (alert := _load(path)):
             title, body, good = alert
-            if send(url, title, body, good=good):
+            if send_alert_now(url, title, body, good=good):
                 path.unlink()
             else:
                 failing.add(url)
     return not failing
 
 
-def waiting(store: Store) -> list[Path]:
+def waiting_alerts(store: Store) -> list[Path]:
     """Return the files in the outbox, oldest first."""
     return sorted(_outbox(store).glob("*.json"))
 
 
-def send(url: str, title: str, body: str, *, good: bool) -> bool:
+def send_alert_now(url: str, title: str, body: str, *, good: bool) -> bool:
     """Send one alert now, bypassing the outbox. Return whether the address accepted it."""
     kind = apprise.NotifyType.SUCCESS if good else apprise.NotifyType.FAILURE
     notifier = apprise.Apprise()
@@ -75,7 +74,7 @@ def label(url: str) -> str:
         return "..."
 
 
-def ping(url: str) -> bool:
+def ping_switch(url: str) -> bool:
     """Fetch the URL of a dead man's switch, and return whether it accepted the request."""
     try:
         with requests.get(url, timeout=10, stream=True) as reply:

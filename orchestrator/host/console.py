@@ -76,7 +76,7 @@ def open_console(
     """
     origins = [_origin(url)] if url else []
     allowed = Allowed(folders=[_project_folder(path) for path in folders], origins=origins)
-    with locked(store):
+    with console_locked(store):
         server = _ensure_server(store, port)
         allow(store, allowed)
         code = issue_code(store, run)
@@ -91,7 +91,7 @@ def stop_console(store: Store) -> bool:
 
     Its process ends when its actions have.
     """
-    with locked(store):
+    with console_locked(store):
         if server := running_server(store):
             _stop(store, server)
         forget(store)
@@ -106,7 +106,7 @@ def load_allowed(store: Store) -> Allowed:
 
 def allow(store: Store, more: Allowed) -> None:
     """Add folders and origins to those that are allowed."""
-    with locked(store):
+    with console_locked(store):
         known = load_allowed(store)
         both = Allowed(
             folders=list(dict.fromkeys([*more.folders, *known.folders])),
@@ -142,7 +142,7 @@ def has_unused_code(store: Store) -> bool:
     return any(map(_is_fresh, _folder(store).glob("*.code")))
 
 
-def locked(store: Store) -> AbstractContextManager[None]:
+def console_locked(store: Store) -> AbstractContextManager[None]:
     """Hold the lock for starting or ending a console, so that an ending console gets no sign-in code."""
     return store.lock("console.lock")
 

@@ -62,7 +62,7 @@ def set_alerted(store: Store, subject: str, told: bool) -> None:
         save_incident(store, subject, Incident(0, "manual", 0, alerted=True) if told else None)
 
 
-def subjects(store: Store) -> list[str]:
+def incident_subjects(store: Store) -> list[str]:
     """Return the subjects that have an open incident."""
     return [path.stem for path in store.incidents_dir.glob("*.json")]
 

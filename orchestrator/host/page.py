@@ -14,8 +14,8 @@ from orchestrator.digest import short_digest
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.host.supervision import ensure_supervisor, log_file
-from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles.claims import port_listener
+from orchestrator.runtime import Runtime
 from orchestrator.store.store import Store
 
 _LINGER_SECONDS = 900
@@ -41,23 +41,23 @@ class Address:
         return f"http://127.0.0.1:{self.port}/{self.metrics_token}/metrics"
 
 
-def open_page(machine: Machine) -> Address:
+def open_page(store: Store, runtime: Runtime) -> Address:
     """Return the status page's address once it answers. Start the supervisor, which serves it, if needed."""
-    port = machine.settings.supervisor.page_port
-    if port and (listener := port_listener(port)) and not is_served(machine.runtime, port):
+    port = store.settings.supervisor.page_port
+    if port and (listener := port_listener(port)) and not is_served(runtime, port):
         raise Conflict(
             f"the status page cannot have port {port}, which is in use by {listener}",
-            fix=f"Choose another [supervisor] page_port in {machine.store.settings_file}",
+            fix=f"Choose another [supervisor] page_port in {store.settings_file}",
         )
-    note_visit(machine.store)
-    ensure_supervisor(machine)
+    note_visit(store)
+    ensure_supervisor(store, runtime)
     deadline = time.monotonic() + _START_SECONDS
     while time.monotonic() < deadline:
-        address = load_address(machine.store)
-        if address and port in (None, address.port) and is_served(machine.runtime, address.port):
+        address = load_address(store)
+        if address and port in (None, address.port) and is_served(runtime, address.port):
             return address
         time.sleep(0.1)
-    raise HermesError("the status page does not answer", fix=f"The cause is in {log_file(machine.store)}")
+    raise HermesError("the status page does not answer", fix=f"The cause is in {log_file(store)}")
 
 
 def load_address(store: Store) -> Address | None:

@@ -16,7 +16,8 @@ from orchestrator.errors import Busy, Conflict, HermesError, Unsupported, UsageE
 from orchestrator.files.atomic import write_file
 from orchestrator.host.supervision import SERVICE_COMMAND, ensure_supervisor
 from orchestrator.host.variables import save_variables, variables_file
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 Kind = Literal["systemd-user", "systemd-system", "launchd"]
@@ -36,11 +37,12 @@ class Service:
     """A store's service of one kind, whether or not it is installed."""
 
     kind: Kind
-    machine: Machine
+    store: Store
+    runtime: Runtime
 
     @property
     def name(self) -> str:
-        return f"hermesctl-{self.machine.runtime.id}"
+        return f"hermesctl-{self.runtime.id}"
 
     @property
     def path(self) -> Path:
@@ -57,7 +59,7 @@ class Service:
         if self.kind == "launchd":
             return _launchd_agent(self.name, SERVICE_COMMAND, env)
         # Under sudo it is still the store's owner that the supervisor must run as.
-        owner = self.machine.store.root.stat().st_uid if self.machine.store.root.exists() else os.getuid()
+        owner = self.store.root.stat().st_uid if self.store.root.exists() else os.getuid()
         return _systemd_unit(SERVICE_COMMAND, env, user=owner if self.kind == "systemd-system" else None)
 
     @property
@@ -109,7 +111,7 @@ class Service:
         `bootout` returns while the process is still ending. Until it has, `bootstrap` fails with error 5.
         """
         self._control("bootout", f"gui/{os.getuid()}/{self.name}", may_fail=True)
-        clock = self.machine.runtime.clock
+        clock = self.runtime.clock
         deadline = clock.monotonic() + _UNLOAD_SECONDS
         while self.is_active():
             if clock.monotonic() > deadline:
@@ -121,7 +123,7 @@ class Service:
 
     def _environment(self) -> dict[str, str]:
         inherited = {name: os.environ[name] for name in _INHERITED if os.environ.get(name)}
-        return {"HERMESCTL_HOME": str(self.machine.store.root), **inherited}
+        return {"HERMESCTL_HOME": str(self.store.root), **inherited}
 
     def _require_rights(self, arguments: str) -> None:
         if self.kind == "systemd-system" and os.getuid() != 0:
@@ -153,26 +155,26 @@ class Service:
         return not problem
 
 
-def choose_service(machine: Machine, *, system: bool) -> Service:
+def choose_service(store: Store, runtime: Runtime, *, system: bool) -> Service:
     """Return the kind of service that suits this platform: the system's or the user's."""
     if sys.platform == "darwin" and system:
         raise UsageError("--system is for systemd", "On macOS the engine starts at login.", "Leave it out.")
-    return Service(_kinds()[-1 if system else 0], machine)
+    return Service(_kinds()[-1 if system else 0], store, runtime)
 
 
-def installed_service(machine: Machine) -> Service | None:
+def installed_service(store: Store, runtime: Runtime) -> Service | None:
     """Return the store's service, of whichever kind is installed."""
-    return next((one for kind in _kinds() if (one := Service(kind, machine)).path.exists()), None)
+    return next((one for kind in _kinds() if (one := Service(kind, store, runtime)).path.exists()), None)
 
 
-def install_service(machine: Machine, service: Service) -> None:
+def install_service(store: Store, runtime: Runtime, service: Service) -> None:
     """Install and start the store's service, with this shell's variables. Refuse a second kind."""
-    if (other := installed_service(machine)) and other != service:
+    if (other := installed_service(store, runtime)) and other != service:
         raise Conflict(
             f"the service is already installed as {other.path}",
             fix=f"Remove that first: {command('service uninstall')}",
         )
-    save_variables(machine)
+    save_variables(store)
     service.install()
     if service.needs_lingering:
         log.warning(
@@ -182,18 +184,18 @@ def install_service(machine: Machine, service: Service) -> None:
         )
 
 
-def uninstall_service(machine: Machine) -> Path | None:
+def uninstall_service(store: Store, runtime: Runtime) -> Path | None:
     """Remove the service and its variables. Return the path of its unit, or None if there was none.
 
     If a profile is up, start a supervisor without a service, except after a system unit: it would be root's.
     """
-    if service := installed_service(machine):
+    if service := installed_service(store, runtime):
         service.uninstall()
-    variables_file(machine.store).unlink(missing_ok=True)
+    variables_file(store).unlink(missing_ok=True)
     if service is None:
         return None
-    if service.kind != "systemd-system" and machine.store.is_any_wanted():
-        ensure_supervisor(machine)
+    if service.kind != "systemd-system" and store.is_any_wanted():
+        ensure_supervisor(store, runtime)
     return service.path
 
 

@@ -20,7 +20,7 @@ from orchestrator.digest import short_digest
 from orchestrator.errors import Conflict, command
 from orchestrator.files.atomic import replacing, write_file
 from orchestrator.files.locks import in_use, using
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -61,7 +61,7 @@ def installed_release() -> str:
     contents = []
     for folder, subfolders, names in os.walk(bundled.PACKAGE):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("_"))
-        for name in sorted(name for name in names if name.endswith((".py", ".html"))):
+        for name in sorted(name for name in names if name.endswith((".py", ".pyi", ".html"))):
             with suppress(FileNotFoundError):  # an installer may be at work
                 contents += [os.fsencode(name), Path(folder, name).read_bytes()]
     return short_digest(b"\0".join(contents), 16)
@@ -90,37 +90,37 @@ def start_supervisor(store: Store, lock: int, env: Mapping[str, str]) -> int:
     return process.pid
 
 
-def ensure_supervisor(machine: Machine) -> None:
+def ensure_supervisor(store: Store, runtime: Runtime) -> None:
     """Start a supervisor, unless one of the installed release runs."""
-    with machine.store.locked():
-        if in_use(lock_file(machine.store)):
-            replace_outdated_supervisor(machine)
+    with store.locked():
+        if in_use(lock_file(store)):
+            replace_outdated_supervisor(store, runtime)
         else:
-            _start_leader(machine, os.environ)
+            _start_leader(store, runtime, os.environ)
 
 
-def replace_outdated_supervisor(machine: Machine) -> None:
+def replace_outdated_supervisor(store: Store, runtime: Runtime) -> None:
     """If a supervisor of another release runs, start its successor. Every command calls this.
 
     Under sudo it does nothing, since the successor would fill the store with root's files.
     """
-    if not _read(lock_file(machine.store)) or machine.store.root.stat().st_uid != os.getuid():
+    if not _read(lock_file(store)) or store.root.stat().st_uid != os.getuid():
         return
-    if running_release(machine.store) == (release := installed_release()):
+    if running_release(store) == (release := installed_release()):
         return
-    with machine.store.locked():
-        if not (pid := supervisor_pid(machine.store)) or running_release(machine.store) == release:
+    with store.locked():
+        if not (pid := supervisor_pid(store)) or running_release(store) == release:
             return
-        is_service = _read(service_lock_file(machine.store)) == str(pid)
-        if is_service and _read(_restart_file(machine.store)) == _installation():
+        is_service = _read(service_lock_file(store)) == str(pid)
+        if is_service and _read(_restart_file(store)) == _installation():
             log.warning(
                 "the service runs another installation of hermesctl. To run this one: %s",
                 command("service install"),
             )
         else:
-            _start_leader(machine, _successors_environment(machine.store))
+            _start_leader(store, runtime, _successors_environment(store))
             if is_service:
-                write_file(_restart_file(machine.store), _installation())
+                write_file(_restart_file(store), _installation())
             log.info("The supervisor was of another release, and has been replaced.")
 
 
@@ -148,15 +148,15 @@ def taking_over(store: Store) -> Iterator[None]:
         yield
 
 
-def _start_leader(machine: Machine, env: Mapping[str, str]) -> None:
+def _start_leader(store: Store, runtime: Runtime, env: Mapping[str, str]) -> None:
     """Start a supervisor with a new lock file. It inherits the lock, so no second one can start meanwhile."""
     release = installed_release()
-    lock_file(machine.store).touch(0o600)  # a supervisor that finds none takes the store for deleted
-    with replacing(lock_file(machine.store)) as lock:
+    lock_file(store).touch(0o600)  # a supervisor that finds none takes the store for deleted
+    with replacing(lock_file(store)) as lock:
         fcntl.flock(lock, fcntl.LOCK_SH)
-        pid = (machine.runtime.start_supervisor or start_supervisor)(machine.store, lock.fileno(), env)
+        pid = (runtime.start_supervisor or start_supervisor)(store, lock.fileno(), env)
         lock.write(str(pid).encode())
-        write_file(_release_file(machine.store), f"{pid} {release}")
+        write_file(_release_file(store), f"{pid} {release}")
 
 
 def _successors_environment(store: Store) -> dict[str, str]:

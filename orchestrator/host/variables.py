@@ -14,7 +14,6 @@ from orchestrator.errors import HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import Model, load_json
 from orchestrator.files.text import is_utf8, listed
-from orchestrator.machine import Machine
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -45,10 +44,10 @@ def variables_file(store: Store) -> Path:
     return store.supervisor_dir / "variables.json"
 
 
-def needed_variables(machine: Machine) -> dict[str, str]:
+def needed_variables(store: Store) -> dict[str, str]:
     """Return those of this process's variables that the supervisor would use, with the present settings."""
     patterns: tuple[str, ...] = _ALWAYS
-    if repository := machine.settings.snapshots.restic_repository:
+    if repository := store.settings.snapshots.restic_repository:
         patterns += ("RESTIC_*", *_BACKENDS.get(repository.partition(":")[0], ()))
     return {
         name: value
@@ -63,12 +62,11 @@ def saved_variables(store: Store) -> dict[str, str]:
     return load_json(_Saved, path, f"Delete it, then run: {command('service install')}").variables
 
 
-def save_variables(machine: Machine) -> None:
+def save_variables(store: Store) -> None:
     """Add this shell's variables to the service's. Earlier ones stay, since another shell may lack them.
 
     It comes before a system unit's demand for root, as sudo drops the variables.
     """
-    store = machine.store
     if store.root.exists() and store.root.stat().st_uid != os.getuid():
         if not variables_file(store).exists():
             log.warning(
@@ -77,7 +75,7 @@ def save_variables(machine: Machine) -> None:
                 command("service install --system"),
             )
         return
-    saved = saved_variables(store) | needed_variables(machine)
+    saved = saved_variables(store) | needed_variables(store)
     make_private_folder(store.supervisor_dir)
     write_file(variables_file(store), json.dumps(_Saved(variables=saved).model_dump(), indent=2))
     if saved:
@@ -89,10 +87,10 @@ def save_variables(machine: Machine) -> None:
         )
 
 
-def load_service_variables(machine: Machine) -> None:
+def load_service_variables(store: Store) -> None:
     """Give this process the variables that were saved for the service, unless it has them already."""
     try:
-        for name, value in saved_variables(machine.store).items():
+        for name, value in saved_variables(store).items():
             os.environ.setdefault(name, value)
     except (HermesError, OSError) as error:  # profiles must be watched even so
         log.warning("the service runs without its variables: %s", error)

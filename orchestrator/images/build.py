@@ -184,7 +184,7 @@ def _sources(recipe: Recipe) -> dict[str, bytes]:
         return {"Dockerfile": (_SOURCES / "Dockerfile.packages").read_bytes()}
     pins = _SOURCES / f"constraints-{recipe.agent_version}.txt"
     # The pins were resolved for the default extras. Another extra may need other versions.
-    has_pins = pins.exists() and set(recipe.extras) <= set(layout.EXTRAS)
+    has_pins = pins.exists() and set(recipe.extras) <= set(layout.AGENT_EXTRAS)
     return {
         "Dockerfile": (_SOURCES / "Dockerfile").read_bytes(),
         "install.sh": (_SOURCES / "install.sh").read_bytes(),

@@ -7,7 +7,8 @@ from orchestrator.agent import releases
 from orchestrator.errors import HermesError
 from orchestrator.images.probe import agent_in, cached_agent
 from orchestrator.images.recipe import REPOSITORY
-from orchestrator.machine import Machine, Runtime
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 
 @dataclass(frozen=True)
@@ -20,22 +21,20 @@ class ListedImage:
     profiles: list[str]
 
 
-def list_images(machine: Machine) -> list[ListedImage]:
+def list_images(store: Store, runtime: Runtime) -> list[ListedImage]:
     """List our images, the official ones, those that profiles name, and others known to hold an agent.
 
     It starts a container of each one whose agent's version is not cached.
     """
-    used = machine.store.survey(lambda profile: profile.config.image)
+    used = store.survey(lambda profile: profile.config.image)
     names = set(used.values())
-    for image in machine.runtime.engine.images({}):
+    for image in runtime.engine.images({}):
         names.update(
             name
             for name in image.names
             if name.startswith(f"{REPOSITORY}:") or releases.is_official(name) or cached_agent(image)
         )
-    return [
-        _listed(machine.runtime, name, [one for one in used if used[one] == name]) for name in sorted(names)
-    ]
+    return [_listed(runtime, name, [one for one in used if used[one] == name]) for name in sorted(names)]
 
 
 def _listed(runtime: Runtime, name: str, profiles: list[str]) -> ListedImage:

@@ -22,8 +22,8 @@ _IMAGE = rf"([A-Za-z0-9.-]+:[0-9]+/)?{_WORDS}(/{_WORDS})*(:\w[\w.-]{{0,127}})?(@
 
 @dataclass(frozen=True)
 class Recipe:
-    agent_version: str = releases.DEFAULT
-    extras: tuple[str, ...] = layout.EXTRAS
+    agent_version: str = releases.DEFAULT_RELEASE
+    extras: tuple[str, ...] = layout.AGENT_EXTRAS
     base: str | None = None
     packages: tuple[str, ...] = ()
     """Debian packages. "node" stands for nodejs."""
@@ -42,7 +42,7 @@ class Recipe:
             _require(package, _PACKAGE, "the name of a Debian package", "ffmpeg")
         if self.base is not None:
             _require(self.base, _IMAGE, "the name of an image", "python:3.12-slim")
-        if not self.is_from_pypi and (self.base or not set(self.extras) <= set(layout.EXTRAS)):
+        if not self.is_from_pypi and (self.base or not set(self.extras) <= set(layout.AGENT_EXTRAS)):
             raise UsageError(
                 f"Hermes Agent {self.agent_version} comes as a finished image, so it takes no base or extras",
                 fix="Add what you need with --packages, or write a Dockerfile that starts with: "

@@ -18,8 +18,9 @@ from orchestrator.gateways.one_off import container_for
 from orchestrator.gateways.status import redactor_for
 from orchestrator.images.programs import probe_command
 from orchestrator.knowledge.vaults import checkout_of
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 
 class ContextFile(Model):
@@ -41,15 +42,15 @@ class ContextReport(Model):
     soul: ContextFile
 
 
-def ask_context(machine: Machine, profile: Profile, folder: Path | None) -> ContextReport:
+def ask_context(store: Store, runtime: Runtime, profile: Profile, folder: Path | None) -> ContextReport:
     """Ask the agent which context files it loads in a folder, by default the workspace.
 
     If the profile is stopped, a container is started for the question.
     """
     request = json.dumps({"names": layout.CONTEXT_FILES, **_request(profile, folder)}).encode()
-    with container_for(machine, profile) as container:
+    with container_for(store, runtime, profile) as container:
         result = capture(
-            machine.runtime.engine, container, probe_command("context_files"), timeout=120, stdin=request
+            runtime.engine, container, probe_command("context_files"), timeout=120, stdin=request
         )
     try:
         return ContextReport.model_validate_json(result.stdout)

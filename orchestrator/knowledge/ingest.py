@@ -14,7 +14,6 @@ from orchestrator.git.files import LINK, Files, read_files, require_reachable
 from orchestrator.knowledge.diff import diff_files
 from orchestrator.knowledge.repository import repository_of_vault
 from orchestrator.knowledge.skills import bundled_skills
-from orchestrator.machine import Machine
 from orchestrator.relay.redaction import store_redactor
 from orchestrator.runs.brief import fenced
 from orchestrator.runs.folder import Run
@@ -22,6 +21,8 @@ from orchestrator.runs.landing.changes import Patches
 from orchestrator.runs.landing.landed import applied_versions, is_interrupted
 from orchestrator.runs.landing.merging import Merger, Unmerged, merge_in_turn
 from orchestrator.runs.spec import Options, RunSpec, Task
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 TASK = "ingest"
 MAX_SOURCE_BYTES = 512 * 1024
@@ -40,9 +41,9 @@ class Proposal:
     has_secret: bool
 
 
-def ingest_spec(machine: Machine, vault: Path, source: str, *, worklog: bool) -> RunSpec:
+def ingest_spec(store: Store, runtime: Runtime, vault: Path, source: str, *, worklog: bool) -> RunSpec:
     """Return the spec of an ingest. What would stop its commit is refused now, before anything is spent."""
-    repository_of_vault(machine, vault).require_ready([_LOG, "index.md"])
+    repository_of_vault(store, runtime, vault).require_ready([_LOG, "index.md"])
     is_address = bool(re.match(r"https?://\S+$", source))
     name = source if is_address else " ".join(Path(source).name.split())
     material = (
@@ -72,7 +73,7 @@ def ingest_spec(machine: Machine, vault: Path, source: str, *, worklog: bool) ->
     return RunSpec(title=f"{'Worklog' if worklog else 'Ingest'}: {name}", workspace=str(vault), tasks=(task,))
 
 
-def review(machine: Machine, run: Run, vault: Path, *, allow_secrets: bool = False) -> Proposal:
+def review(store: Store, runtime: Runtime, run: Run, vault: Path, *, allow_secrets: bool = False) -> Proposal:
     """Return what the run would change in the vault as it is now. Refuse a change that is not allowed."""
     _require_result(run, vault)
     if (warning := run.result(TASK).secret_warning) and not allow_secrets:
@@ -81,9 +82,9 @@ def review(machine: Machine, run: Run, vault: Path, *, allow_secrets: bool = Fal
             "The vault is untouched.",
             f"Ingest the source again, or commit it anyway: {repeat_command(run, vault, allow_secrets=True)}",
         )
-    files, diff = _checked_change(machine, run, vault)
+    files, diff = _checked_change(store, runtime, run, vault)
     has_secret = bool(run.result(TASK).secret_files)
-    return Proposal(vault, files, store_redactor(machine.store)(diff) if has_secret else diff, has_secret)
+    return Proposal(vault, files, store_redactor(store)(diff) if has_secret else diff, has_secret)
 
 
 def repeat_command(run: Run, vault: Path, *, allow_secrets: bool) -> str:
@@ -103,10 +104,10 @@ def objection_to(path: str, old: bytes | None, new: bytes | None) -> str | None:
     return None
 
 
-def _checked_change(machine: Machine, run: Run, vault: Path) -> tuple[tuple[str, ...], str]:
+def _checked_change(store: Store, runtime: Runtime, run: Run, vault: Path) -> tuple[tuple[str, ...], str]:
     """Try the patch on a copy of the files that it touches. Return their paths and the diff."""
-    repository, patch = repository_of_vault(machine, vault), run.files(TASK).patch
-    with machine.store.staging() as scratch:
+    repository, patch = repository_of_vault(store, runtime, vault), run.files(TASK).patch
+    with store.staging() as scratch:
         patches = Patches(run, scratch)
         paths = patches.paths(run.task(TASK))
         files = tuple(sorted(paths))

@@ -16,15 +16,15 @@ from orchestrator.knowledge.ingest import Proposal, ingest_spec, repeat_command,
 from orchestrator.knowledge.lint import LintReport, lint
 from orchestrator.knowledge.repository import repository_of_vault
 from orchestrator.knowledge.skills import CopyOutcome, SkillCopy
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change_profile
 from orchestrator.runs.folder import Run, find_run
 from orchestrator.runs.landing.land import land
 from orchestrator.runs.landing.options import LandOptions
-from orchestrator.runs.submit import submit
+from orchestrator.runs.submit import submit_run
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.selection import for_all_at_once
-from orchestrator.store.store import choose_profile
+from orchestrator.store.store import Store, choose_profile
 
 log = logging.getLogger(__name__)
 
@@ -94,28 +94,28 @@ class ProfileContext:
     report: ContextReport
 
 
-def attach_vault(machine: Machine, request: AttachRequest) -> VaultChange:
+def attach_vault(store: Store, runtime: Runtime, request: AttachRequest) -> VaultChange:
     """Mount a vault in a profile, with the skills to use it. Attaching it again changes the access."""
-    store, name, folder = machine.store, request.name, vaults.vault_folder(request.path)
+    name, folder = request.name, vaults.vault_folder(request.path)
     vault = ExtraMount(source=str(folder), at=layout.VAULT, writable=request.writable, shared=request.shared)
     with store.profile_locked(store.profile(name).name), store.locked():
         profile = store.profile(name)
         _require_no_other_vault(profile, vault)
         mounts = [*(mount for mount in profile.config.mounts if mount.source != vault.source), vault]
-        change_profile(machine, name, lambda draft: draft.with_mounts(mounts), dry_run=True)
+        change_profile(store, runtime, name, lambda draft: draft.with_mounts(mounts), dry_run=True)
         if vault.writable:
             vaults.require_checkout(folder, "Without one, the agent's changes could not be undone.")
         agent_config = vaults.with_vault_variables(profile.agent_config, vault)
-        skills.install_bundled(machine, profile)
-        change_profile(machine, name, lambda draft: draft.with_mounts(mounts).with_agent(agent_config))
+        skills.install_bundled(store, runtime, profile)
+        change_profile(store, runtime, name, lambda draft: draft.with_mounts(mounts).with_agent(agent_config))
         vaults.link_context_file(profile, folder)
     return VaultChange(profile=store.profile(name), vault=vault)
 
 
-def detach_vault(machine: Machine, name: str) -> VaultChange:
+def detach_vault(store: Store, runtime: Runtime, name: str) -> VaultChange:
     """Take a profile's vault away. The vault's files and the profile's skills stay."""
-    vault = vaults.detach(machine, name)
-    return VaultChange(profile=machine.store.profile(name), vault=vault)
+    vault = vaults.detach(store, runtime, name)
+    return VaultChange(profile=store.profile(name), vault=vault)
 
 
 def lint_vault(path: Path) -> LintReport:
@@ -123,8 +123,9 @@ def lint_vault(path: Path) -> LintReport:
     return lint(vaults.vault_folder(path))
 
 
-def ingest(
-    machine: Machine,
+def ingest_source(
+    store: Store,
+    runtime: Runtime,
     request: IngestRequest,
     confirm: Callable[[Proposal], None],
     follow: Callable[[Run], object],
@@ -140,14 +141,14 @@ def ingest(
         )
     vault = vaults.vault_folder(request.path)
     if request.source is None:
-        run = find_run(machine.store, request.run)
+        run = find_run(store, request.run)
     else:
-        spec = ingest_spec(machine, vault, request.source, worklog=request.worklog)
-        follow(run := submit(machine, spec, request.profile))
-    proposal = review(machine, run, vault, allow_secrets=request.allow_secrets)
+        spec = ingest_spec(store, runtime, vault, request.source, worklog=request.worklog)
+        follow(run := submit_run(store, runtime, spec, request.profile))
+    proposal = review(store, runtime, run, vault, allow_secrets=request.allow_secrets)
     try:
         confirm(proposal)
-        commit = _commit_ingest(machine, run, vault, allow_secrets=request.allow_secrets)
+        commit = _commit_ingest(store, runtime, run, vault, allow_secrets=request.allow_secrets)
     except HermesError as error:
         again = repeat_command(run, vault, allow_secrets=proposal.has_secret)
         fix = f"{error.fix}\nTo take it up again at no cost: {again}"
@@ -155,25 +156,27 @@ def ingest(
     return Ingested(vault=vault, run=run.id, commit=commit, files=proposal.files)
 
 
-def share_skill(machine: Machine, request: ShareRequest, confirm: Callable[[SkillCopy], None]) -> Shared:
+def share_skill(
+    store: Store, runtime: Runtime, request: ShareRequest, confirm: Callable[[SkillCopy], None]
+) -> Shared:
     """Copy a skill to other profiles, and restart those that run.
 
     `confirm` gets each copy that would replace a different skill. If it raises, no profile changes.
     """
-    skill = skills.find_skill(choose_profile(machine.store, request.source), request.skill)
+    skill = skills.find_skill(choose_profile(store, request.source), request.skill)
     content = skills.content_of(skill)
     if content.left_out:
         left_out = escaped(", ".join(content.left_out[:10]))
         log.warning("links, special files and .env files are left out: %s", left_out)
-    copies = {name: skills.plan_copy(skill, content, machine.store.profile(name)) for name in request.targets}
+    copies = {name: skills.plan_copy(skill, content, store.profile(name)) for name in request.targets}
     for copy in copies.values():
         if copy.outcome == "replaced":
             confirm(copy)
     changed = {name: copy for name, copy in copies.items() if copy.outcome != "unchanged"}
     for copy in changed.values():
-        skills.install(machine, copy.profile, {copy.path: content})
+        skills.install(store, runtime, copy.profile, {copy.path: content})
     to_restart = list(changed) if request.restart else []
-    restarts = dict(for_all_at_once(to_restart, lambda name: _restart_if_running(machine, name)))
+    restarts = dict(for_all_at_once(to_restart, lambda name: _restart_if_running(store, runtime, name)))
     return Shared(
         skill=skill.name,
         targets=tuple(
@@ -186,10 +189,12 @@ def share_skill(machine: Machine, request: ShareRequest, confirm: Callable[[Skil
     )
 
 
-def show_context(machine: Machine, name: str | None, folder: Path | None = None) -> ProfileContext:
+def show_context(
+    store: Store, runtime: Runtime, name: str | None, folder: Path | None = None
+) -> ProfileContext:
     """Ask a profile's agent which context files it loads in a folder, by default its workspace."""
-    profile = choose_profile(machine.store, name)
-    return ProfileContext(name=profile.name, report=ask_context(machine, profile, folder))
+    profile = choose_profile(store, name)
+    return ProfileContext(name=profile.name, report=ask_context(store, runtime, profile, folder))
 
 
 def _require_no_other_vault(profile: Profile, vault: ExtraMount) -> None:
@@ -200,20 +205,20 @@ def _require_no_other_vault(profile: Profile, vault: ExtraMount) -> None:
         )
 
 
-def _commit_ingest(machine: Machine, run: Run, vault: Path, *, allow_secrets: bool) -> str:
+def _commit_ingest(store: Store, runtime: Runtime, run: Run, vault: Path, *, allow_secrets: bool) -> str:
     """Land the run's patch as one commit, and return its id."""
     # The vault may have changed while the user was reading.
-    review(machine, run, vault, allow_secrets=allow_secrets)
+    review(store, runtime, run, vault, allow_secrets=allow_secrets)
     options = LandOptions(commit=True, message=run.spec.title, allow_secrets=allow_secrets)
-    applied = land(machine, run, options, repository_of_vault(machine, vault).commit_settings())
+    applied = land(store, runtime, run, options, repository_of_vault(store, runtime, vault).commit_settings())
     if not applied.commits:
         raise Conflict("the vault's last commit has that change already", fix="See `git log` in the vault.")
     return applied.commits[0].commit or ""
 
 
-def _restart_if_running(machine: Machine, name: str) -> bool:
+def _restart_if_running(store: Store, runtime: Runtime, name: str) -> bool:
     """Restart a running gateway, which lists its skills only at its start. Return whether there was one."""
-    if not is_live_gateway(machine.runtime.container(machine.store.profile(name))):
+    if not is_live_gateway(runtime.container(store.profile(name))):
         return False
-    lifecycle.up(machine, name, restart=True)
+    lifecycle.up(store, runtime, name, restart=True)
     return True

@@ -13,10 +13,10 @@ from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.images.probe import agent_in
 from orchestrator.images.recipe import recipe_named
-from orchestrator.machine import Runtime
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 
-ADVICE = "Move fixed rules to SOUL.md, which the agent does not compact."
+MEMORY_ADVICE = "Move fixed rules to SOUL.md, which the agent does not compact."
 _DELIMITER = "\n§\n"
 # The setting that holds each file's cap, its default, and the size from which we advise at that default.
 _FILES = {"MEMORY.md": ("memory_char_limit", 2200, 1800), "USER.md": ("user_char_limit", 1375, 1100)}
@@ -76,10 +76,10 @@ def image_gap(runtime: Runtime, profile: Profile) -> tuple[str, str] | None:
     is_there = needs.library in agent.libraries if agent else recipe is None or needs.extra in recipe.extras
     if not needs.extra or is_there or installed:
         return None
-    version = agent.version if agent else recipe.agent_version if recipe else releases.DEFAULT
+    version = agent.version if agent else recipe.agent_version if recipe else releases.DEFAULT_RELEASE
     has = {one.extra for one in PROVIDERS.values() if agent and one.library in agent.libraries}
-    wanted = ",".join(sorted({*has, needs.extra} - set(layout.EXTRAS)) or [needs.extra])
-    pinned = "" if version == releases.DEFAULT else f" --agent-version {version}"
+    wanted = ",".join(sorted({*has, needs.extra} - set(layout.AGENT_EXTRAS)) or [needs.extra])
+    pinned = "" if version == releases.DEFAULT_RELEASE else f" --agent-version {version}"
     return (
         f"{provider} needs the agent's extra '{needs.extra}', which {name} lacks",
         f"Run: {command(f'image build --extras {wanted}{pinned}')}, {then}",

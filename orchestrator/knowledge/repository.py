@@ -14,8 +14,9 @@ from orchestrator.errors import Busy, Conflict, InvalidFile, command
 from orchestrator.files.places import Place
 from orchestrator.git.run import run_git
 from orchestrator.knowledge.vaults import require_checkout
-from orchestrator.machine import Machine
 from orchestrator.runs.inputs.checkout import Checkout
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 _OFF = (("core.hooksPath", os.devnull), ("core.fsmonitor", "false"))
 _NAMES_A_PROGRAM = re.compile(
@@ -77,13 +78,13 @@ class VaultRepository:
         return os.fsdecode(run_git(self.folder, *arguments, env=env))
 
 
-def repository_of_vault(machine: Machine, folder: Path) -> VaultRepository:
+def repository_of_vault(store: Store, runtime: Runtime, folder: Path) -> VaultRepository:
     """Return the vault's git repository, if it is safe to run git in.
 
     It is refused if there is none, if an agent can write it, or if its own config names a program to run.
     """
     top = require_checkout(folder, "An ingest becomes one commit, so that it can be undone.")
-    _refuse_if_agents_write(machine, folder, top)
+    _refuse_if_agents_write(store, runtime, folder, top)
     repository = VaultRepository(folder, top)
     for scope, key, value in repository.settings():
         if (
@@ -99,12 +100,12 @@ def repository_of_vault(machine: Machine, folder: Path) -> VaultRepository:
     return repository
 
 
-def _refuse_if_agents_write(machine: Machine, folder: Path, top: Path) -> None:
+def _refuse_if_agents_write(store: Store, runtime: Runtime, folder: Path, top: Path) -> None:
     places = Place.of(folder), Place.of(top / ".git")
-    for profile in machine.store.profiles():
+    for profile in store.profiles():
         writable: list[Path | str] = [profile.folder]
         writable += [mount.source for mount in profile.config.mounts if mount.writable]
-        if (container := machine.runtime.container(profile)) and container.is_live:
+        if (container := runtime.container(profile)) and container.is_live:
             writable += [mount.source for mount in container.mounts if mount.writable]
         if any(place.overlaps(Place.of(source)) for source in writable for place in places):
             raise Conflict(

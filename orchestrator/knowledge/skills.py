@@ -21,9 +21,10 @@ from orchestrator.files import untrusted
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.untrusted import make_parents
 from orchestrator.knowledge.diff import diff_files
-from orchestrator.machine import Machine
 from orchestrator.profiles.capture import paused_and_locked
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 MAX_BYTES = 64 * 2**20
 MAX_FILES = 5000
@@ -115,35 +116,35 @@ def plan_copy(skill: Skill, content: Content, profile: Profile) -> SkillCopy:
     return SkillCopy(profile, skill.path, "copied")
 
 
-def install_bundled(machine: Machine, profile: Profile) -> None:
+def install_bundled(store: Store, runtime: Runtime, profile: Profile) -> None:
     """Install the bundled skills, except where the profile has a skill of that name."""
     missing = [
         skill
         for skill in bundled_skills().values()
         if not _counterpart(skill, profile) and not os.path.lexists(profile.data_dir / skill.path)
     ]
-    install(machine, profile, {skill.path: content_of(skill) for skill in missing})
+    install(store, runtime, profile, {skill.path: content_of(skill) for skill in missing})
 
 
-def install(machine: Machine, profile: Profile, skills: Mapping[str, Content]) -> None:
+def install(store: Store, runtime: Runtime, profile: Profile, skills: Mapping[str, Content]) -> None:
     """Write each skill to its path in the data directory, replacing what is there, as one change.
 
     A running agent is paused while the folders are moved into place.
     """
     if not skills:
         return
-    with machine.store.staging() as staging:
+    with store.staging() as staging:
         drafts = {path: staging / str(index) for index, path in enumerate(skills)}
         for path, content in skills.items():
             for name, raw in content.files.items():
                 make_private_folder((drafts[path] / name).parent)
                 write_file(drafts[path] / name, raw, 0o700 if name in content.executables else 0o600)
-        with paused_and_locked(machine, profile):
+        with paused_and_locked(store, runtime, profile):
             arrivals = [(draft, make_parents(profile.data_dir, path)) for path, draft in drafts.items()]
             old = [
                 (target, draft.with_suffix(".old")) for draft, target in arrivals if os.path.lexists(target)
             ]
-            machine.store.move([*old, *arrivals])
+            store.move([*old, *arrivals])
 
 
 def _counterpart(skill: Skill, profile: Profile) -> Skill | None:

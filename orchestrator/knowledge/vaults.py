@@ -8,9 +8,10 @@ from pathlib import Path
 from orchestrator.agent import layout
 from orchestrator.agent.config import AgentConfig
 from orchestrator.errors import NotFound, command
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change_profile
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import ExtraMount, Profile
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -42,16 +43,15 @@ def require_checkout(folder: Path, why: str) -> Path:
     )
 
 
-def detach(machine: Machine, name: str) -> ExtraMount:
+def detach(store: Store, runtime: Runtime, name: str) -> ExtraMount:
     """Unmount a profile's vault and return the mount. Its skills stay: the agent may have improved them."""
-    store = machine.store
     with store.locked():
         profile = store.profile(name)
         if (vault := profile.config.vault) is None:
             raise NotFound(f"'{name}' has no vault", fix=f"See its folders: {command(f'mount list {name}')}")
         others = [mount for mount in profile.config.mounts if mount != vault]
         agent_config = with_vault_variables(profile.agent_config, None)
-        change_profile(machine, name, lambda draft: draft.with_mounts(others).with_agent(agent_config))
+        change_profile(store, runtime, name, lambda draft: draft.with_mounts(others).with_agent(agent_config))
         unlink_context_files(profile)
     return vault
 

@@ -18,8 +18,9 @@ from orchestrator.agent import layout
 from orchestrator.errors import Busy, HermesError, command
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.untrusted import walk
-from orchestrator.machine import Machine, Runtime
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 _DATABASES = (".db", ".sqlite", ".sqlite3")
@@ -32,28 +33,28 @@ _LINKED_BY_USERS = (
 
 
 @contextmanager
-def paused_and_locked(machine: Machine, profile: Profile) -> Iterator[None]:
+def paused_and_locked(store: Store, runtime: Runtime, profile: Profile) -> Iterator[None]:
     """Pause the profile's container, and hold its lock and the store's. Keep the block short."""
-    with machine.store.profile_locked(profile.name), machine.store.locked():
-        container = machine.runtime.container(profile)
+    with store.profile_locked(profile.name), store.locked():
+        container = runtime.container(profile)
         running = container if container and container.state == "running" else None
-        with machine.runtime.engine.pause(running.name) if running else nullcontext():
+        with runtime.engine.pause(running.name) if running else nullcontext():
             yield
 
 
-def copy_profile(machine: Machine, profile: Profile, mirrors: Sequence[Mirror]) -> float:
+def copy_profile(store: Store, runtime: Runtime, profile: Profile, mirrors: Sequence[Mirror]) -> float:
     """Copy a profile's files as of one moment, and return the seconds that its agent was paused.
 
     Everything is copied first, and the agent is paused only for what changed meanwhile. No database is
     opened: a paused writer's database and log are what a crash would leave, and SQLite recovers from that.
     This is also safe across an engine's VM boundary.
     """
-    with machine.store.profile_locked(profile.name):
-        paused_for = machine.runtime.sync(profile)
-        shares_folders = machine.runtime.container(profile) is not None and not machine.runtime.is_remote
+    with store.profile_locked(profile.name):
+        paused_for = runtime.sync(profile)
+        shares_folders = runtime.container(profile) is not None and not runtime.is_remote
         _sync(mirrors)
         if shares_folders:
-            paused_for = _catch_up(machine.runtime, profile, mirrors)
+            paused_for = _catch_up(runtime, profile, mirrors)
     for mirror in mirrors:
         mirror.finish()
     return paused_for

@@ -22,7 +22,6 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import read_text
 from orchestrator.files.toml_edit import edit_toml
 from orchestrator.files.untrusted import make_parents
-from orchestrator.machine import Machine
 from orchestrator.profiles import claims, mounts
 from orchestrator.profiles.clone import drop_bots, pause_copied_jobs
 from orchestrator.profiles.draft import Draft
@@ -30,6 +29,7 @@ from orchestrator.profiles.replay import prevent_replay
 from orchestrator.relay.keyring import load_keyring, save_keyring
 from orchestrator.relay.own_keys import drop_unused_keys
 from orchestrator.relay.virtual_keys import publish_budget
+from orchestrator.runtime import Runtime
 from orchestrator.store import own_values
 from orchestrator.store.identity import id_for, save_id
 from orchestrator.store.profile import CONFIG_FILE, DATA, WORKSPACE, ExtraMount, Profile, render_config_file
@@ -62,7 +62,8 @@ class Refusals:
 
 
 def change(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     edits: Mapping[Profile, Edit],
     refusals: Refusals | None = None,
     *,
@@ -77,7 +78,7 @@ def change(
     `leaving` count as free. `files` and `moves` join the same journal. To write in a subfolder of a running
     profile's data, the caller must be inside `paused_and_locked`.
     """
-    store, refusals = machine.store, refusals or Refusals()
+    refusals = refusals or Refusals()
     with nullcontext() if dry_run else store.locked():
         keyring = stored = load_keyring(store)
         drafts = []
@@ -85,10 +86,10 @@ def change(
             if _is_in_store(store, profile):
                 store.profile(profile.name)  # it may have been deleted or renamed meanwhile
             with refusals.of(profile.name):
-                draft = edit(Draft.of(profile, keyring, has_relay=not machine.runtime.is_remote))
+                draft = edit(Draft.of(profile, keyring, has_relay=not runtime.is_remote))
                 drafts.append(draft.checked())
                 keyring = draft.keyring
-        drafts = _Claims(machine, drafts, leaving, refusals).checked()
+        drafts = _Claims(store, runtime, drafts, leaving, refusals).checked()
         if dry_run:
             return drafts
         refusals.raise_any()
@@ -105,18 +106,23 @@ def change(
     return drafts
 
 
-def change_profile(machine: Machine, name: str, edit: Edit, *, dry_run: bool = False) -> Profile:
+def change_profile(
+    store: Store, runtime: Runtime, name: str, edit: Edit, *, dry_run: bool = False
+) -> Profile:
     """Change one profile of the store, and return it read anew."""
-    change(machine, {machine.store.profile(name): edit}, Refusals("'{}' was not changed"), dry_run=dry_run)
-    return machine.store.profile(name)
+    change(store, runtime, {store.profile(name): edit}, Refusals("'{}' was not changed"), dry_run=dry_run)
+    return store.profile(name)
 
 
-def with_model_address(machine: Machine, profile: Profile) -> Profile:
+def with_model_address(store: Store, runtime: Runtime, profile: Profile) -> Profile:
     """Record the model's address of a profile that has none on record, as its settings have it now."""
     if profile.config.model_address is not None:
         return profile
     return change_profile(
-        machine, profile.name, lambda draft: draft.with_settings({"model_address": draft.given_model_url})
+        store,
+        runtime,
+        profile.name,
+        lambda draft: draft.with_settings({"model_address": draft.given_model_url}),
     )
 
 
@@ -127,9 +133,17 @@ class _Claims:
     """
 
     def __init__(
-        self, machine: Machine, drafts: Sequence[Draft], leaving: Collection[str], refusals: Refusals
+        self,
+        store: Store,
+        runtime: Runtime,
+        drafts: Sequence[Draft],
+        leaving: Collection[str],
+        refusals: Refusals,
     ) -> None:
-        self._machine, self._store, self._drafts, self._refusals = machine, machine.store, drafts, refusals
+        self._store = store
+        self._runtime = runtime
+        self._drafts = drafts
+        self._refusals = refusals
         self._changing = {*leaving, *(draft.name for draft in drafts)}
         self._wishes = {
             one.name: one.on_clash.wished_port for one in drafts if one.on_clash.port == "reassign"
@@ -140,9 +154,7 @@ class _Claims:
         drafts = list(map(self._checked, self._drafts))
         if not self._wishes:
             return drafts
-        ports = claims.allocate_ports(
-            self._with_ports, self._machine.settings.network.first_port, self._wishes
-        )
+        ports = claims.allocate_ports(self._with_ports, self._store.settings.network.first_port, self._wishes)
         return [one.on_port(ports[one.name]) if one.name in ports else one for one in drafts]
 
     def _checked(self, draft: Draft) -> Draft:
@@ -161,7 +173,7 @@ class _Claims:
     def _check_port(self, draft: Draft) -> None:
         port, held = draft.config.port, self._held(draft)
         if draft.on_clash.port == "refuse" and not (held and held.config.port == port):
-            is_ours = self._machine.runtime.is_remote or port in self._ports_given_up
+            is_ours = self._runtime.is_remote or port in self._ports_given_up
             claims.require_free_port(self._with_ports, draft.name, port, listening=is_ours)
 
     def _with_free_bots(self, draft: Draft) -> Draft:
@@ -203,7 +215,7 @@ class _Claims:
         for mount in wanted:
             with self._refusals.of(draft.name, "vault" if mount.at == layout.VAULT else "mounts"):
                 try:
-                    if self._machine.runtime.is_remote:
+                    if self._runtime.is_remote:
                         raise no_host_folders(mount.source)
                     mounts.check_one(self._future, draft.name, mount, free, self._neighbours)
                     free.append(mount)
@@ -234,13 +246,13 @@ class _Claims:
     @cached_property
     def _neighbours(self) -> list[Container]:
         with suppress(EngineUnavailable):  # they are checked again at every start
-            return claims.running_besides(self._machine.runtime, *self._changing)
+            return claims.running_besides(self._runtime, *self._changing)
         return []
 
     @cached_property
     def _ports_given_up(self) -> set[int]:
         """The ports that the containers of the changing profiles listen on, until they are replaced."""
-        runtime = self._machine.runtime
+        runtime = self._runtime
         with suppress(EngineUnavailable):
             if not self._changing.isdisjoint(self._store.wanted_names()):
                 ours = runtime.engine.containers(runtime.labels())

@@ -27,7 +27,7 @@ from orchestrator.agent.platforms import (
 from orchestrator.engines.spec import BOTS_LABEL, Container
 from orchestrator.errors import Conflict, HermesError, InvalidFile, command
 from orchestrator.files.text import read_text
-from orchestrator.machine import Machine, Runtime
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import CONFIG_FILE, Profile
 from orchestrator.store.store import Store
 
@@ -67,12 +67,12 @@ def allocate_ports(store: Store, first: int, wishes: Mapping[str, int | None]) -
     return {name: ports.get(name) or next(free) for name in wishes}
 
 
-def check_port(machine: Machine, name: str, port: int, *, listening: bool = False) -> None:
+def check_port(store: Store, runtime: Runtime, name: str, port: int, *, listening: bool = False) -> None:
     """Refuse a port that another profile has or that something listens on.
 
     `listening` says that whatever listens there is the profile itself.
     """
-    require_free_port(machine.store, name, port, listening=listening or machine.runtime.is_remote)
+    require_free_port(store, name, port, listening=listening or runtime.is_remote)
 
 
 def require_free_port(store: Store, name: str, port: int, *, listening: bool) -> None:

@@ -21,11 +21,11 @@ from orchestrator.files.atomic import remove_tree, write_file
 from orchestrator.files.mirror import Mirror
 from orchestrator.files.text import escaped
 from orchestrator.files.untrusted import make_parents
-from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_native, copy_profile
 from orchestrator.profiles.claims import PORT_VARIABLE
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import DATA, WORKSPACE, Profile
-from orchestrator.store.store import active_name
+from orchestrator.store.store import Store, active_name
 
 _OF_THE_BOT = (fates.PAIRING, fates.CHATS)
 
@@ -53,24 +53,24 @@ class LeftBehind:
     """The other entries of the home that were left, a phrase for each kind."""
 
 
-def find_source(machine: Machine, named: str | None) -> Source | None:
+def find_source(store: Store, runtime: Runtime, named: str | None) -> Source | None:
     """Find the profile to clone, or return None if this machine has none.
 
     It is the named one, the active one, `default`, the user's native one, or the oldest, in that order.
     """
     native = native_profiles()
-    name = named or active_name(machine.store) or "default"
-    if not machine.store.exists(name) and name in native:
+    name = named or active_name(store) or "default"
+    if not store.exists(name) and name in native:
         agent_config = AgentConfig.load(native[name], follow_links=True)
         return Source(f"the native Hermes Agent profile in {native[name]}", agent_config)
-    if not machine.store.exists(name) and named is None:
-        ages = machine.store.survey(
+    if not store.exists(name) and named is None:
+        ages = store.survey(
             lambda profile: profile.config.created.timestamp() if profile.config.created else 0
         )
         if not ages:
             return None
         name = min(ages, key=ages.__getitem__)
-    profile = machine.runtime.synced_profile(name)
+    profile = runtime.synced_profile(name)
     return Source(f"'{name}'", profile.agent_config, profile)
 
 
@@ -93,7 +93,14 @@ def cloned_settings(source: Source, data_dir: Path, left: LeftBehind) -> AgentCo
 
 
 def copy_state(
-    machine: Machine, source: Source, target: Path, road: Road, left: LeftBehind, *, workspace: bool
+    store: Store,
+    runtime: Runtime,
+    source: Source,
+    target: Path,
+    road: Road,
+    left: LeftBehind,
+    *,
+    workspace: bool,
 ) -> None:
     """Copy the source's data files that the road carries, and its workspace if asked, to `target`.
 
@@ -103,8 +110,8 @@ def copy_state(
     home, wanted = source.agent_config.folder, road.carries
     if wanted(layout.JOBS):
         cron.jobs(source.agent_config)  # a broken file is reported at its own path, before any copying
-    if workspace or machine.runtime.is_remote or road.entries(home, "keep"):
-        _copy(machine, source, target, wanted, left, workspace=workspace)
+    if workspace or runtime.is_remote or road.entries(home, "keep"):
+        _copy(store, runtime, source, target, wanted, left, workspace=workspace)
     named = road.entries(home)
     left.logins += named.pop(fates.LOGINS, [])
     left.pairing = bool(named.pop(fates.PAIRING, None))
@@ -168,7 +175,8 @@ def remove_matching(folder: Path, matches: Callable[[str], bool]) -> None:
 
 
 def _copy(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     source: Source,
     target: Path,
     wanted: Callable[[str], bool],
@@ -181,5 +189,5 @@ def _copy(
     else:
         mirrors = [Mirror(source.profile.data_dir, target / DATA, wanted)]
         mirrors += [Mirror(source.profile.workspace_dir, target / WORKSPACE)] if workspace else []
-        copy_profile(machine, source.profile, mirrors)
+        copy_profile(store, runtime, source.profile, mirrors)
     left.special_files = [path for mirror in mirrors for path in mirror.skipped]

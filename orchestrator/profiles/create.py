@@ -21,7 +21,6 @@ from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import parse_toml, validate
 from orchestrator.files.text import expand_user
 from orchestrator.files.untrusted import make_parents
-from orchestrator.machine import Machine
 from orchestrator.profiles import external_memory
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import PORT_VARIABLE, read_port, requested_port, with_new_api_key
@@ -29,6 +28,7 @@ from orchestrator.profiles.clone import LeftBehind, Source, cloned_settings, cop
 from orchestrator.profiles.draft import Draft, OnClash
 from orchestrator.profiles.edit import edited
 from orchestrator.profiles.spec import ProfileSpec, Values
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import (
     CONFIG_FILE,
     DATA,
@@ -36,6 +36,7 @@ from orchestrator.store.profile import (
     Profile,
     ProfileConfig,
 )
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 _ENV_NAMES = (".env", "env", "dot.env")
@@ -74,7 +75,8 @@ class Created(NamedTuple):
 
 
 def create_profile(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     name: str,
     spec: ProfileSpec | None = None,
     *,
@@ -85,39 +87,39 @@ def create_profile(
     values = spec.values if spec else {}
     if (template := values.get(("template",))) and clone:
         raise UsageError("a profile comes from a template or from a clone, not both", fix="Drop one option.")
-    machine.store.require_free_name(name)
+    store.require_free_name(name)
     left = LeftBehind()
     try:
-        with machine.store.staging() as staging:
+        with store.staging() as staging:
             staged = blank_folder(staging, name)
-            source = find_source(machine, clone.source) if clone else None
+            source = find_source(store, runtime, clone.source) if clone else None
             if clone and source:
-                base = _from_source(machine, source, clone, staged.folder, left)
+                base = _from_source(store, runtime, source, clone, staged.folder, left)
             else:
                 template = template or ("default" if clone else default_template(name))
                 base = stage_template(staged, template, template_skills)
-            profile = _add(machine, staged, base, values)
+            profile = _add(store, runtime, staged, base, values)
     except HermesError as error:
         raise error.within(f"'{name}' was not created") from None
     return Created(profile, source.title if source else f"the template {template}", bool(source), left)
 
 
-def create_for_role(machine: Machine, role: str, partner: str) -> Created:
+def create_for_role(store: Store, runtime: Runtime, role: str, partner: str) -> Created:
     """Create a profile from the role's template, with the model and keys of its partner.
 
     If the partner does not exist, they come from the profile that a clone would copy.
     """
-    source = find_source(machine, partner if machine.store.exists(partner) else None)
+    source = find_source(store, runtime, partner if store.exists(partner) else None)
     if source is None:
-        return create_profile(machine, role, ProfileSpec.given(template=role))
-    with machine.store.staging() as staging:
+        return create_profile(store, runtime, role, ProfileSpec.given(template=role))
+    with store.staging() as staging:
         staged, left = blank_folder(staging, role), LeftBehind()
-        config, agent_config = _from_source(machine, source, Clone(), staged.folder, left)
+        config, agent_config = _from_source(store, runtime, source, Clone(), staged.folder, left)
         of_role = stage_template(staged, role).config
         config = config.model_copy(
             update={"delegation": of_role.delegation, "description": of_role.description}
         )
-        profile = _add(machine, staged, Base(config, agent_config), {})
+        profile = _add(store, runtime, staged, Base(config, agent_config), {})
     return Created(profile, f"the template {role}, with the model and keys of {source.title}", True, left)
 
 
@@ -164,7 +166,7 @@ def stage_template(staged: Profile, name_or_folder: str, with_skills: bool = Tru
 
 def blank_config() -> ProfileConfig:
     """Return the default profile.toml. Its port is a placeholder until `change` claims one."""
-    return ProfileConfig(port=65535, image=layout.default_image(releases.DEFAULT))
+    return ProfileConfig(port=65535, image=layout.default_image(releases.DEFAULT_RELEASE))
 
 
 def inherited_config(source: ProfileConfig) -> ProfileConfig:
@@ -216,11 +218,11 @@ def _is_template(folder: Path) -> bool:
     return any((folder / name).is_file() for name in _TEMPLATE_FILES)
 
 
-def _add(machine: Machine, staged: Profile, base: Base, values: Values) -> Profile:
-    [draft] = change(machine, {staged: lambda draft: edited(new_draft(draft, base, values), values)})
+def _add(store: Store, runtime: Runtime, staged: Profile, base: Base, values: Values) -> Profile:
+    [draft] = change(store, runtime, {staged: lambda draft: edited(new_draft(draft, base, values), values)})
     for note in draft.notes:
         log.info("%s", note)
-    return machine.store.profile(staged.name)
+    return store.profile(staged.name)
 
 
 def _note_template(folder: Path, name: str, template: str) -> None:
@@ -239,10 +241,12 @@ def _task_defaults(template: AgentConfig, with_skills: bool) -> Delegation:
     return Delegation(history=given.history, skills=given.skills if with_skills else (), mcp=given.mcp)
 
 
-def _from_source(machine: Machine, source: Source, clone: Clone, folder: Path, left: LeftBehind) -> Base:
+def _from_source(
+    store: Store, runtime: Runtime, source: Source, clone: Clone, folder: Path, left: LeftBehind
+) -> Base:
     agent_config = cloned_settings(source, folder / DATA, left)
     _copy_soul(source.agent_config, folder)
-    copy_state(machine, source, folder, clone.road, left, workspace=clone.everything)
+    copy_state(store, runtime, source, folder, clone.road, left, workspace=clone.everything)
     return Base(inherited_config(source.profile.config) if source.profile else blank_config(), agent_config)
 
 

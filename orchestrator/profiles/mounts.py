@@ -14,7 +14,7 @@ from orchestrator.engines.spec import PROFILE_LABEL, SHARED_LABEL, STORE_LABEL, 
 from orchestrator.errors import Conflict, HermesError, InvalidFile, NotFound, command
 from orchestrator.files.places import FolderIndex, Place
 from orchestrator.files.text import escaped
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import Store
 
@@ -32,13 +32,13 @@ _RULE = "Two containers may mount one folder only if it is --shared and read-onl
 
 
 def check(
-    machine: Machine, name: str, mounts: Sequence[ExtraMount], running: Iterable[Container] = ()
+    store: Store, runtime: Runtime, name: str, mounts: Sequence[ExtraMount], running: Iterable[Container] = ()
 ) -> None:
     """Refuse mounts that are missing or forbidden, or overlap each other, a profile's or a container's."""
-    if mounts and machine.runtime.is_remote:
+    if mounts and runtime.is_remote:
         raise no_host_folders(mounts[-1].source)
     for index, mount in enumerate(mounts):
-        check_one(machine.store, name, mount, mounts[:index], running)
+        check_one(store, name, mount, mounts[:index], running)
 
 
 def check_one(

@@ -20,9 +20,9 @@ from orchestrator.files import untrusted
 from orchestrator.files.places import Place
 from orchestrator.files.text import escaped
 from orchestrator.finding import Finding
-from orchestrator.machine import Machine
 from orchestrator.profiles.mounts import forbidden_overlap, reserved_overlap
 from orchestrator.profiles.references import dangling
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -52,18 +52,22 @@ class _Reference(NamedTuple):
 
 
 def findings(
-    machine: Machine, profile: Profile, programs: Collection[str] | None = None, origin: Path | None = None
+    store: Store,
+    runtime: Runtime,
+    profile: Profile,
+    programs: Collection[str] | None = None,
+    origin: Path | None = None,
 ) -> list[Finding]:
     """Find all that the container will lack. See the functions below for the arguments."""
     return [
-        *links(machine, profile, origin),
-        *host_paths(machine, profile, origin),
+        *links(store, profile, origin),
+        *host_paths(store, runtime, profile, origin),
         *missing_programs(profile, programs),
-        *dangling(machine, profile),
+        *dangling(profile),
     ]
 
 
-def links(machine: Machine, profile: Profile, origin: Path | None = None) -> Iterator[Finding]:
+def links(store: Store, profile: Profile, origin: Path | None = None) -> Iterator[Finding]:
     """Find the links that lead out of the container's folders, or to nothing.
 
     `origin` is the folder that the data was copied from, by default the one it was adopted from.
@@ -74,22 +78,22 @@ def links(machine: Machine, profile: Profile, origin: Path | None = None) -> Ite
     origin = _origin(profile, origin)
     for link in dead[:_MAX_LINKS_NAMED]:
         what = f"{escaped(link)} is a link to {escaped(targets[link])}, which is not in the container"
-        yield Finding(
-            "warning", "portability.link", what, _link_fix(machine.store, profile, link, targets, origin)
-        )
+        yield Finding("warning", "portability.link", what, _link_fix(store, profile, link, targets, origin))
     if more := dead[_MAX_LINKS_NAMED:]:
         what = f"{len(more)} more links lead nowhere in the container, from {escaped(more[0])} on"
         fix = f"List every link: find {shlex.quote(str(profile.data_dir))} -type l"
         yield Finding("warning", "portability.link", what, fix)
 
 
-def host_paths(machine: Machine, profile: Profile, origin: Path | None = None) -> Iterator[Finding]:
+def host_paths(
+    store: Store, runtime: Runtime, profile: Profile, origin: Path | None = None
+) -> Iterator[Finding]:
     """Find the paths of the host in config.yaml, .env and the cron jobs that no mount covers."""
     for reference in _references(profile):
         for path in dict.fromkeys(_paths_in(reference.text)):
             if _is_host_path(profile, path):
                 what = f"{reference.subject} names {escaped(path)}, which is not in the container"
-                fix = _path_fix(machine, profile, path, reference, _origin(profile, origin))
+                fix = _path_fix(store, runtime, profile, path, reference, _origin(profile, origin))
                 yield Finding("warning", "portability.path", what, fix)
 
 
@@ -227,18 +231,20 @@ def _is_host_path(profile: Profile, path: str) -> bool:
     return _is_below(path, _USER_FOLDERS) or _exists(path)
 
 
-def _path_fix(machine: Machine, profile: Profile, path: str, reference: _Reference, origin: Path) -> str:
+def _path_fix(
+    store: Store, runtime: Runtime, profile: Profile, path: str, reference: _Reference, origin: Path
+) -> str:
     def edit(new: PurePosixPath) -> str:
         return f"{reference.edit} {shlex.quote(str(new))}"
 
     source = Path(os.path.normpath(Path(path).expanduser()))
     if seen := _seen_at(profile, source, origin):
         return edit(seen)
-    if not _may_be_given(machine.store, source):
+    if not _may_be_given(store, source):
         return (
             f"Remove it, or put what it needs in {profile.data_dir}, which the agent sees as {layout.DATA}."
         )
-    if machine.runtime.is_remote or not source.is_dir():
+    if runtime.is_remote or not source.is_dir():
         copy = shlex.join(("cp", "-RHi", str(source), f"{profile.data_dir}/"))
         return f"Copy it in: {copy}\n{edit(PurePosixPath(layout.DATA, source.name))}"
     keeps_its_path = path.startswith("/") and not reserved_overlap(PurePosixPath(source))

@@ -18,7 +18,6 @@ from orchestrator.errors import HermesError, command
 from orchestrator.files import untrusted
 from orchestrator.files.text import escaped
 from orchestrator.finding import Finding
-from orchestrator.machine import Machine
 from orchestrator.store.profile import Profile
 
 BUNDLED_PLUGINS = (
@@ -30,7 +29,7 @@ BUNDLED_PLUGINS = (
 _NAME = re.compile(r"""^name:[ \t]*["']?(.+?)["']?[ \t\r]*$""", re.M)
 
 
-def dangling(_: Machine, profile: Profile) -> Iterator[Finding]:
+def dangling(profile: Profile) -> Iterator[Finding]:
     """Find each plugin, hook, script and skill that is referred to and is not there."""
     for what, place, way_out in (*_plugins(profile), *_files(profile), *_of_jobs(profile)):
         fix = f"Put it in {escaped(profile.data_dir / place)}, or {way_out}"

@@ -3,3 +3,7 @@
 Its server is images/relay. That also runs ledger, budgets, prices and proxies, so those four modules import
 nothing else of ours.
 """
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -11,7 +11,6 @@ from orchestrator.agent.config import AgentConfig
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import write_file
 from orchestrator.files.untrusted import make_parents
-from orchestrator.machine import Machine
 from orchestrator.relay import periods
 from orchestrator.relay.container import await_relay, ensure_relay, relay_name
 from orchestrator.relay.keyring import Route, route_of
@@ -31,7 +30,9 @@ from orchestrator.relay.virtual_keys import (
     publish_budget,
     revoke_profile,
 )
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 __all__ = [
     "CATALOG_HOSTS", "VIRTUAL_KEY_VARIABLE", "Route", "VirtualKey", "await_relay", "checked_route",
@@ -42,10 +43,10 @@ RELAY_HOSTS = (RELAY_HOST, OPENROUTER_HOST)
 """The names that an agent must reach without a proxy."""
 
 
-def open_route(machine: Machine, profile: Profile, route: Route) -> None:
+def open_route(store: Store, runtime: Runtime, profile: Profile, route: Route) -> None:
     """Give the relay the profile's budgets, and start it. Call `await_relay` before the agent works."""
-    publish_budget(machine.store, profile)
-    ensure_relay(machine, route)
+    publish_budget(store, profile)
+    ensure_relay(store, runtime, route)
 
 
 def mend_cron_jobs(profile: Profile) -> None:

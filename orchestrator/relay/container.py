@@ -13,11 +13,12 @@ from orchestrator.errors import HermesError
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.images.build import ensure_helper_image
 from orchestrator.images.programs import PYTHON_VARIABLE, Sources, modules_in, program, zipped
-from orchestrator.machine import Machine, Runtime
 from orchestrator.relay.keyring import Route, config_dir, ledger_dir, load_keyring
 from orchestrator.relay.outbound import publish_outbound, published_proxies
 from orchestrator.relay.routing import RELAY_ALIASES, RELAY_PORT
 from orchestrator.relay.standings import ledger_timezone
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -35,32 +36,35 @@ def relay_name(runtime: Runtime) -> str:
     return f"hermesctl-{runtime.id}.relay"
 
 
-def ensure_relay(machine: Machine, route: Route | None = None) -> None:
+def ensure_relay(store: Store, runtime: Runtime, route: Route | None = None) -> None:
     """Start the relay, unless it runs with the right spec, and let it reach a route's accounts.
 
     It does not wait, so that an agent can load meanwhile. Call `await_relay` before the agent works.
     """
-    if machine.runtime.is_remote:
+    if runtime.is_remote:
         raise no_sidecars()
-    engine, image = machine.runtime.engine, ensure_helper_image(machine.runtime.engine)
-    with machine.store.profile_locked(f"relay-of-{machine.runtime.id}"):
-        make_private_folder(config_dir(machine.store))
-        publish_outbound(machine.store, replace=False)
-        spec, network = _spec(machine, image).stamped(repr(relay_sources())), _network(machine, route)
+    engine, image = runtime.engine, ensure_helper_image(runtime.engine)
+    with store.profile_locked(f"relay-of-{runtime.id}"):
+        make_private_folder(config_dir(store))
+        publish_outbound(store, replace=False)
+        spec, network = (
+            _spec(store, runtime, image).stamped(repr(relay_sources())),
+            _network(store, runtime, route),
+        )
         found = engine.find(spec.name)
         engine.prepare_network(network)
         if found and found.state == "running" and found.is_made_from(spec):
             return
         log.info("Starting the relay ...")
         engine.remove(spec.name, _STOP_SECONDS)
-        make_private_folder(ledger_dir(machine.store))
-        write_file(config_dir(machine.store) / _PROGRAM, zipped(relay_sources()))
+        make_private_folder(ledger_dir(store))
+        write_file(config_dir(store) / _PROGRAM, zipped(relay_sources()))
         engine.start(replace(spec, network=network))
 
 
-def await_relay(machine: Machine) -> None:
+def await_relay(store: Store, runtime: Runtime) -> None:
     """Wait until the relay listens. One that fails to start is removed."""
-    runtime, name = machine.runtime, relay_name(machine.runtime)
+    name = relay_name(runtime)
     deadline = runtime.clock.monotonic() + _START_SECONDS
     while "ready" not in (output := runtime.engine.logs(name, _LOG_LINES)).split():
         state = runtime.engine.inspect(name)
@@ -69,7 +73,7 @@ def await_relay(machine: Machine) -> None:
         if not state or state.restarts or state.state != "running" or runtime.clock.monotonic() > deadline:
             runtime.engine.remove(name)
             raise HermesError(
-                "the relay did not start", output[-2000:], f"Check that {ledger_dir(machine.store)} is yours."
+                "the relay did not start", output[-2000:], f"Check that {ledger_dir(store)} is yours."
             )
         runtime.clock.sleep(0.1)
 
@@ -80,19 +84,19 @@ def remove_relay(runtime: Runtime) -> None:
     runtime.engine.remove_networks(_labels(runtime))
 
 
-def _spec(machine: Machine, image: str) -> ContainerSpec:
-    at_once = machine.settings.relay.max_concurrency
+def _spec(store: Store, runtime: Runtime, image: str) -> ContainerSpec:
+    at_once = store.settings.relay.max_concurrency
     return ContainerSpec(
-        name=relay_name(machine.runtime),
+        name=relay_name(runtime),
         image=image,
         command=("python3", "-I", "-c", _START, _CONFIG, _LEDGER, str(RELAY_PORT), str(at_once)),
-        user=machine.runtime.engine.info().user,
+        user=runtime.engine.info().user,
         resources=Resources(memory=2**30, cpus=2, pids=64),
-        labels=_labels(machine.runtime),
+        labels=_labels(runtime),
         env={"TZ": ledger_timezone(), PYTHON_VARIABLE: "python3"},
         mounts=(
-            Mount(config_dir(machine.store), PurePosixPath(_CONFIG), owned=True),
-            Mount(ledger_dir(machine.store), PurePosixPath(_LEDGER), writable=True, owned=True),
+            Mount(config_dir(store), PurePosixPath(_CONFIG), owned=True),
+            Mount(ledger_dir(store), PurePosixPath(_LEDGER), writable=True, owned=True),
         ),
         aliases=RELAY_ALIASES,
         restart=True,
@@ -103,26 +107,24 @@ def _labels(runtime: Runtime) -> dict[str, str]:
     return {**runtime.labels(), ROLE_LABEL: RELAY}
 
 
-def _network(machine: Machine, route: Route | None) -> Network:
+def _network(store: Store, runtime: Runtime, route: Route | None) -> Network:
     """Describe the relay's network. A service of the user's joins it if it hosts an account or the proxy."""
-    settings = machine.settings.network
-    own = machine.store.survey(lambda profile: profile.config.network.services or ()).values()
+    settings = store.settings.network
+    own = store.survey(lambda profile: profile.config.network.services or ()).values()
     keyring, routed = (
-        load_keyring(machine.store),
+        load_keyring(store),
         (route.account, *route.secondary_accounts.values()) if route else (),
     )
     urls = [account.base_url for account in (*keyring.accounts, *keyring.kept, *routed)]
-    urls += [url for scheme, url in published_proxies(machine.store).items() if scheme in ("http", "https")]
+    urls += [url for scheme, url in published_proxies(store).items() if scheme in ("http", "https")]
     hosts = {urlsplit(url).hostname for url in urls}
     wanted = {name for names in (settings.services, *own) for name in names if name.lower() in hosts}
     services = tuple(
-        name for name in wanted if (found := machine.runtime.engine.find(name)) and found.state == "running"
+        name for name in wanted if (found := runtime.engine.find(name)) and found.state == "running"
     )
     # Docker routes a container through the first of its networks by name. The two dashes make that
     # this one, so that no call is cut when a profile's network comes or goes.
-    return Network(
-        f"hermesctl--{machine.runtime.id}.relay", _labels(machine.runtime), "open", settings.pool, services
-    )
+    return Network(f"hermesctl--{runtime.id}.relay", _labels(runtime), "open", settings.pool, services)
 
 
 @cache

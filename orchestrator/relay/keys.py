@@ -26,7 +26,6 @@ from orchestrator.agent.secrets import secrets_of
 from orchestrator.engines.kubernetes.cluster import no_sidecars
 from orchestrator.errors import Conflict, NotFound, UsageError, command, did_you_mean
 from orchestrator.files import untrusted
-from orchestrator.machine import Machine
 from orchestrator.relay.keyring import (
     Account,
     Keyring,
@@ -39,6 +38,7 @@ from orchestrator.relay.keyring import (
 )
 from orchestrator.relay.ledger import KEY_STATES
 from orchestrator.relay.own_keys import Holding
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.store import Store
 
@@ -95,13 +95,13 @@ class AccountAddress:
 
 
 def add_keys(
-    machine: Machine, provider: str, url: str, secrets: Sequence[str], *, first: bool = False
+    store: Store, runtime: Runtime, provider: str, url: str, secrets: Sequence[str], *, first: bool = False
 ) -> None:
     """Add keys to the account at an address, which is created if need be. With `first`, they lead it."""
-    if machine.runtime.is_remote:
+    if runtime.is_remote:
         raise no_sidecars()
-    with machine.store.locked():
-        accounts = list((keyring := load_keyring(machine.store)).accounts)
+    with store.locked():
+        accounts = list((keyring := load_keyring(store)).accounts)
         account = next((one for one in accounts if same_url(one.base_url, url)), None)
         if account is None:
             accounts.append(account := Account(provider=provider, base_url=url, keys=()))
@@ -113,7 +113,7 @@ def add_keys(
             )
         grown = account.with_keys(secrets, first=first)
         changed = tuple(grown if one is account else one for one in accounts)
-        save_keyring(machine.store, keyring.model_copy(update={"accounts": changed}))
+        save_keyring(store, keyring.model_copy(update={"accounts": changed}))
 
 
 def remove_keys(store: Store, removed: Sequence[KeyInfo]) -> None:

@@ -34,7 +34,7 @@ def entries_since(store: Store, first: date, profile: Profile | None = None) -> 
     return [entry for entry in entries if owner in (None, entry.spender.owner)]
 
 
-def standings(
+def standings_of(
     store: Store,
     profile: Profile,
     *,
@@ -60,7 +60,7 @@ def spent_budget(store: Store, profile: Profile) -> str:
     """
     if not profile.config.budget.is_set:
         return ""
-    spent = (one for one in standings(store, profile) if one.is_spent)
+    spent = (one for one in standings_of(store, profile) if one.is_spent)
     return "; ".join(f"its {one.period} budget is spent ({one.figures})" for one in spent)
 
 

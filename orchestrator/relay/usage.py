@@ -11,9 +11,7 @@ from orchestrator.relay.keyring import Account, prices_file
 from orchestrator.relay.ledger import Entry, Tokens
 from orchestrator.relay.price_list import load_prices
 from orchestrator.relay.prices import price
-from orchestrator.relay.standings import entries_since as entries_since
-from orchestrator.relay.standings import standings as standings
-from orchestrator.relay.standings import today
+from orchestrator.relay.standings import entries_since as entries_since, standings_of as standings_of, today
 from orchestrator.store.identity import id_of
 from orchestrator.store.store import Store
 

@@ -19,10 +19,10 @@ from orchestrator.agent.secondary import FALLBACKS, secondary_keys
 from orchestrator.engines.kubernetes.cluster import no_sidecars
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.atomic import make_private_folder, write_file
-from orchestrator.machine import Machine
 from orchestrator.relay.keyring import Account, LentAccount, Route, config_dir, keyring_of, route_of
 from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, relays_fallbacks
+from orchestrator.runtime import Runtime
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import Settings
@@ -40,7 +40,7 @@ class VirtualKey:
     limits: dict[str, int | str | None] = field(default_factory=dict)
     key: str = field(default_factory=lambda: f"sk-hermesctl-{secrets.token_hex(24)}", repr=False)
 
-    def issue(self, machine: Machine, *, expires: float | None = None) -> None:
+    def issue(self, store: Store, *, expires: float | None = None) -> None:
         """Make the relay accept this key, until the Unix time `expires` if one is given."""
         name = self.profile.name
         issued = {
@@ -51,23 +51,23 @@ class VirtualKey:
             "limits": self.limits,
             "expires": expires,
         }
-        make_private_folder(self._path(machine).parent)
-        write_file(self._path(machine), json.dumps(issued))
+        make_private_folder(self._path(store).parent)
+        write_file(self._path(store), json.dumps(issued))
 
-    def revoke(self, machine: Machine) -> None:
-        self._path(machine).unlink(missing_ok=True)
+    def revoke(self, store: Store) -> None:
+        self._path(store).unlink(missing_ok=True)
 
-    def _path(self, machine: Machine) -> Path:
-        return config_dir(machine.store) / "grants" / f"{hashlib.sha256(self.key.encode()).hexdigest()}.json"
+    def _path(self, store: Store) -> Path:
+        return config_dir(store) / "grants" / f"{hashlib.sha256(self.key.encode()).hexdigest()}.json"
 
 
-def checked_route(machine: Machine, profile: Profile) -> Route | None:
+def checked_route(store: Store, runtime: Runtime, profile: Profile) -> Route | None:
     """Return the profile's route through the relay, if any. Refuse a budget that nothing would enforce.
 
     On Kubernetes, which has no sidecars, refuse the relay and an egress allow-list too.
     """
-    route = route_of(machine.store, profile)
-    if machine.runtime.is_remote and (route or _has_allow_list(machine.settings, profile)):
+    route = route_of(store, profile)
+    if runtime.is_remote and (route or _has_allow_list(store.settings, profile)):
         raise no_sidecars()
     if route is None and profile.config.budget.is_set:
         raise not_relayed(profile.name, "has a budget")

@@ -1,1 +1,5 @@
 """What the user does with profiles: create, show, set, mount, rename and delete them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -7,16 +7,18 @@ from orchestrator.agent import cron, layout
 from orchestrator.agent.providers import NO_PROVIDER, lacks_provider, model_name, provider_fix
 from orchestrator.errors import command
 from orchestrator.gateways.agent_data import arrival_notes
-from orchestrator.machine import Machine
 from orchestrator.profiles import create
 from orchestrator.profiles.create import Clone, Created
 from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
 def create_profile(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     name: str,
     spec: ProfileSpec,
     *,
@@ -24,9 +26,9 @@ def create_profile(
     template_skills: bool = True,
 ) -> Created:
     """Create a profile, and warn of anything in a clone's data that will not work in its container."""
-    created = create.create_profile(machine, name, spec, clone=clone, template_skills=template_skills)
+    created = create.create_profile(store, runtime, name, spec, clone=clone, template_skills=template_skills)
     if created.cloned:
-        for warning in arrival_notes(machine, created.profile):
+        for warning in arrival_notes(store, runtime, created.profile):
             log.warning(warning)
     return created
 

@@ -13,15 +13,16 @@ from orchestrator.finding import Finding
 from orchestrator.gateways.one_off import container_for
 from orchestrator.gateways.status import redactor_for
 from orchestrator.images.programs import agent_command
-from orchestrator.machine import Machine
 from orchestrator.profiles import external_memory
 from orchestrator.profiles.capture import paused_and_locked
 from orchestrator.profiles.change import Refusals, change
 from orchestrator.profiles.draft import Draft
 from orchestrator.profiles.edit import edited
 from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.selection import Selection
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,8 @@ _DESCRIPTION_FILE = "profile.yaml"
 
 
 def set_profiles(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     selection: Selection,
     spec: ProfileSpec,
     *,
@@ -39,7 +41,7 @@ def set_profiles(
     own_memory: bool = False,
 ) -> list[Profile]:
     """Give every selected profile the keys of `spec`, or change none. Warn of what they still need."""
-    store, values, new_identity = machine.store, spec.values, own_memory or share_memory_with
+    values, new_identity = spec.values, own_memory or share_memory_with
     if not values and not new_identity:
         raise UsageError(
             "no change was asked for", fix=f"See what can be set: {command('profile set --help')}"
@@ -59,26 +61,32 @@ def set_profiles(
             return draft.with_agent(*external_memory.with_own_identity(store, draft.name, draft.agent_config))
         return draft
 
-    edits = {machine.runtime.synced_profile(name): edit for name in selection.resolve(store)}
+    edits = {runtime.synced_profile(name): edit for name in selection.resolve(store)}
     one = Refusals("'{}' was not changed")
     refusals = Refusals("no profile was changed, because of '{}'") if selection.everyone else one
-    drafts = change(machine, edits, refusals, dry_run=bool(new_identity))
+    drafts = change(store, runtime, edits, refusals, dry_run=bool(new_identity))
     for profile in edits if new_identity else ():
-        with paused_and_locked(machine, profile):  # a provider may keep the identity in a subfolder
-            change(machine, {profile: edit}, one)
+        with paused_and_locked(store, runtime, profile):  # a provider may keep the identity in a subfolder
+            change(store, runtime, {profile: edit}, one)
     profiles = [store.profile(draft.name) for draft in drafts]
     for note in dict.fromkeys(note for draft in drafts for note in draft.notes):
         log.info("%s", note)
     for profile in profiles:
         if ("memory_provider",) in values or new_identity:
-            _warn(profile, check_memory_provider(machine, profile))
+            _warn(profile, check_memory_provider(store, runtime, profile))
         if any((key,) in values for key in ModelChoice._fields):
-            _warn(profile, check_profile_relay(machine, profile))
+            _warn(profile, check_profile_relay(store, runtime, profile))
     return profiles
 
 
 def update_descriptions(
-    machine: Machine, selection: Selection, text: str | None, *, auto: bool = False, overwrite: bool = False
+    store: Store,
+    runtime: Runtime,
+    selection: Selection,
+    text: str | None,
+    *,
+    auto: bool = False,
+    overwrite: bool = False,
 ) -> list[Profile]:
     """Set the selected profiles' descriptions, and return them. With neither `text` nor `auto`, only read.
 
@@ -87,12 +95,12 @@ def update_descriptions(
     if text is not None and (auto or selection.everyone):
         raise UsageError("--text goes with neither --auto nor --all", fix="Drop one option.")
     profiles = []
-    for name in selection.resolve(machine.store):
-        profile, new = machine.store.profile(name), text
+    for name in selection.resolve(store):
+        profile, new = store.profile(name), text
         if auto and (overwrite or not profile.config.description):
-            new = _ask_model_for_description(machine, profile)
+            new = _ask_model_for_description(store, runtime, profile)
         spec = ProfileSpec.given(description=new)
-        profiles += [profile] if new is None else set_profiles(machine, Selection((name,)), spec)
+        profiles += [profile] if new is None else set_profiles(store, runtime, Selection((name,)), spec)
     return profiles
 
 
@@ -102,10 +110,10 @@ def _warn(profile: Profile, findings: Iterable[Finding]) -> None:
             log.warning("%s", HermesError(f"'{profile.name}': {finding.what}", fix=finding.fix))
 
 
-def _ask_model_for_description(machine: Machine, profile: Profile) -> str:
-    with container_for(machine, profile) as container:
-        result = capture(machine.runtime.engine, container, _DESCRIBE, timeout=180)
-        machine.runtime.sync(profile, _DESCRIPTION_FILE)
+def _ask_model_for_description(store: Store, runtime: Runtime, profile: Profile) -> str:
+    with container_for(store, runtime, profile) as container:
+        result = capture(runtime.engine, container, _DESCRIBE, timeout=180)
+        runtime.sync(profile, _DESCRIPTION_FILE)
     text = profile.agent_config.read(_DESCRIPTION_FILE) or ""
     written = parse_config(text, profile.data_dir / _DESCRIPTION_FILE).get("description")
     if result.exit_code != 0 or not written:

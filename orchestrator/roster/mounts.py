@@ -8,9 +8,9 @@ from orchestrator.agent import layout
 from orchestrator.errors import NotFound, command
 from orchestrator.files.text import expand_user
 from orchestrator.knowledge import vaults
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change_profile
 from orchestrator.profiles.draft import Draft
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.store import Store
 
@@ -24,7 +24,7 @@ class ProfileMount:
 
 
 def add_mount(
-    machine: Machine, name: str, folder: Path, at: str | None, *, writable: bool, shared: bool
+    store: Store, runtime: Runtime, name: str, folder: Path, at: str | None, *, writable: bool, shared: bool
 ) -> ProfileMount:
     """Give a profile a folder, by default in /mnt. If it has it already, change how it is mounted."""
     source = Path(os.path.realpath(folder))
@@ -34,7 +34,7 @@ def add_mount(
     def edit(draft: Draft) -> Draft:
         return draft.with_mounts([*(one for one in draft.config.mounts if one.source != mount.source), mount])
 
-    return ProfileMount(change_profile(machine, name, edit), mount)
+    return ProfileMount(change_profile(store, runtime, name, edit), mount)
 
 
 def list_mounts(store: Store, name: str | None = None) -> list[ProfileMount]:
@@ -44,17 +44,16 @@ def list_mounts(store: Store, name: str | None = None) -> list[ProfileMount]:
     return [mount for mounts in store.survey(_mounts_of).values() for mount in mounts]
 
 
-def remove_mount(machine: Machine, name: str, path: str) -> ProfileMount:
+def remove_mount(store: Store, runtime: Runtime, name: str, path: str) -> ProfileMount:
     """Take a folder away from a profile. `path` is the folder on the host, or where the agent sees it."""
-    store = machine.store
     with store.locked():
         profile = store.profile(name)
         mount = _find_mount(profile, path)
         if mount.at == layout.VAULT:
-            vaults.detach(machine, name)
+            vaults.detach(store, runtime, name)
         else:
             others = [one for one in profile.config.mounts if one != mount]
-            change_profile(machine, name, lambda draft: draft.with_mounts(others))
+            change_profile(store, runtime, name, lambda draft: draft.with_mounts(others))
         return ProfileMount(store.profile(name), mount)
 
 

@@ -8,10 +8,10 @@ from orchestrator.engines.spec import is_live_gateway
 from orchestrator.errors import Conflict, HermesError
 from orchestrator.gateways.lifecycle import down, require_no_one_off, up
 from orchestrator.host.incidents import save_incident
-from orchestrator.machine import Machine
 from orchestrator.profiles.create import template_after_rename
 from orchestrator.relay.own_keys import drop_unused_keys
 from orchestrator.runs.folder import require_no_live_run
+from orchestrator.runtime import Runtime
 from orchestrator.store import identity, trash
 from orchestrator.store.grants import grants_after_rename
 from orchestrator.store.profile import Profile
@@ -19,14 +19,13 @@ from orchestrator.store.store import Store, active_after_rename
 from orchestrator.store.trash import Trashed
 
 
-def rename_profile(machine: Machine, name: str, new_name: str) -> Profile:
+def rename_profile(store: Store, runtime: Runtime, name: str, new_name: str) -> Profile:
     """Rename a profile and every reference to it as one change. A running one is started again."""
-    store = machine.store
     profile = store.profile(name)
     store.require_free_name(new_name)
     with store.profile_locked(name):
-        require_no_one_off(profile, machine.runtime.container(profile))
-        with _stopped_and_unused(machine, profile) as was_running:
+        require_no_one_off(profile, runtime.container(profile))
+        with _stopped_and_unused(store, runtime, profile) as was_running:
             files = {profile.folder / identity.FILE: identity.identity_of(profile).renamed_from(name).text()}
             files |= grants_after_rename(trash.all_profiles(store), name, new_name)
             files |= template_after_rename(profile, new_name)
@@ -34,22 +33,22 @@ def rename_profile(machine: Machine, name: str, new_name: str) -> Profile:
             incidents = trash.incident_moves(store.incidents_dir, name, store.incidents_dir, new_name)
             store.write(files, [*incidents, (profile.folder, store.require_free_name(new_name))])
     if was_running:
-        up(machine, new_name)
+        up(store, runtime, new_name)
     return store.profile(new_name)
 
 
-def delete_profile(machine: Machine, name: str, confirm: Callable[[str], None]) -> Path:
+def delete_profile(store: Store, runtime: Runtime, name: str, confirm: Callable[[str], None]) -> Path:
     """Stop a profile, move it to the trash, and return its folder there. `confirm` raises to refuse."""
-    profile = machine.store.profile(name)
+    profile = store.profile(name)
     confirmed_id = identity.id_of(profile)
-    require_no_live_run(machine.store, name)  # so as not to ask in vain; it is checked again under the lock
+    require_no_live_run(store, name)  # so as not to ask in vain; it is checked again under the lock
     confirm(f"Stop '{name}' and move it to the trash?")
-    with machine.store.profile_locked(name):
-        profile = machine.store.profile(name)
+    with store.profile_locked(name):
+        profile = store.profile(name)
         if identity.id_of(profile) != confirmed_id:
             raise Conflict(f"'{name}' has become another profile meanwhile", fix="Run the command again.")
-        with _stopped_and_unused(machine, profile):
-            return trash.move_in(machine.store, profile)
+        with _stopped_and_unused(store, runtime, profile):
+            return trash.move_in(store, profile)
 
 
 def purge_trash(store: Store, name: str | None, confirm: Callable[[str], None]) -> list[Trashed]:
@@ -65,28 +64,28 @@ def purge_trash(store: Store, name: str | None, confirm: Callable[[str], None]) 
 
 
 @contextmanager
-def _stopped_and_unused(machine: Machine, profile: Profile) -> Iterator[bool]:
+def _stopped_and_unused(store: Store, runtime: Runtime, profile: Profile) -> Iterator[bool]:
     """Stop a profile, delete its remote volume, and yield whether it ran, holding the store's lock.
 
     A profile that a live run uses is refused. After a refusal, one that was running is started again.
     A run starts under the same lock, so none can begin between the second check and the move.
     """
-    require_no_live_run(machine.store, profile.name)
-    was_running = is_live_gateway(machine.runtime.container(profile))
-    _remove_from_engine(machine, profile.name)
+    require_no_live_run(store, profile.name)
+    was_running = is_live_gateway(runtime.container(profile))
+    _remove_from_engine(store, runtime, profile.name)
     try:
-        with machine.store.locked():
-            require_no_live_run(machine.store, profile.name)
-            save_incident(machine.store, profile.name, None)  # stopping a gateway ends its own incident
+        with store.locked():
+            require_no_live_run(store, profile.name)
+            save_incident(store, profile.name, None)  # stopping a gateway ends its own incident
             yield was_running
     except HermesError:
         if was_running:
-            up(machine, profile.name)
+            up(store, runtime, profile.name)
         raise
 
 
-def _remove_from_engine(machine: Machine, name: str) -> None:
+def _remove_from_engine(store: Store, runtime: Runtime, name: str) -> None:
     """Stop a profile and delete its remote volume, which would otherwise keep a copy of its keys."""
-    down(machine, name)
-    if machine.runtime.has_engine:
-        machine.runtime.engine.discard(machine.runtime.container_name(name))
+    down(store, runtime, name)
+    if runtime.has_engine:
+        runtime.engine.discard(runtime.container_name(name))

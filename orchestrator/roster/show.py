@@ -11,7 +11,7 @@ from orchestrator.gateways.status import (
     status_of,
 )
 from orchestrator.knowledge import memory
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import ExtraMount, Profile
 from orchestrator.store.settings import NetworkSettings
 from orchestrator.store.store import Store, choose_profile, save_active_name
@@ -33,15 +33,15 @@ class ProfileDetails:
     memory_provider: str | None
 
 
-def show_profile(machine: Machine, name: str | None = None) -> ProfileDetails:
+def show_profile(store: Store, runtime: Runtime, name: str | None = None) -> ProfileDetails:
     """Return the details of the named profile, or else of the active one."""
-    profile = choose_profile(machine.store, name)
+    profile = choose_profile(store, name)
     return ProfileDetails(
         profile=profile,
-        network=profile.config.network.over(machine.settings.network),
+        network=profile.config.network.over(store.settings.network),
         memory_files=tuple(memory.gauges(profile.agent_config)),
-        summary=describe_profile(machine, profile, status_of(machine, profile)),
-        address=address_of(machine.runtime, profile),
+        summary=describe_profile(store, runtime, profile, status_of(store, runtime, profile)),
+        address=address_of(runtime, profile),
         timezone=timezone_of(profile.agent_config),
         vault=profile.config.vault,
         nudge_interval=memory.nudge_interval(profile.agent_config),

@@ -1,1 +1,5 @@
 """Tasks done by throw-away agents, under the machine's cap."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

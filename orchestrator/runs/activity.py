@@ -12,11 +12,11 @@ from typing import NamedTuple
 from orchestrator import units
 from orchestrator.engines.spec import ROLE_LABEL, RUN_LABEL, SUBAGENT
 from orchestrator.errors import HermesError
-from orchestrator.machine import Machine
 from orchestrator.runs.folder import Run, list_runs, remove_runs
 from orchestrator.runs.report import RunSummary, summarize
 from orchestrator.runs.results import UNDER_WAY, Result
 from orchestrator.runs.spec import Task
+from orchestrator.runtime import Runtime
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -67,16 +67,16 @@ class RunPage:
     """How many runs match, on all pages."""
 
 
-def show_activity(machine: Machine) -> Activity:
+def show_activity(store: Store, runtime: Runtime) -> Activity:
     """Return the tasks under way and the slots in use. Without an engine, other stores' slots count as 0."""
-    runs, tasks = list_runs(machine.store), list[LiveTask]()
+    runs, tasks = list_runs(store), list[LiveTask]()
     for run in runs:
         with suppress(HermesError):
             tasks += _under_way(run) if run.is_live else ()
     return Activity(
-        cap=machine.settings.subagents.max_concurrency,
+        cap=store.settings.subagents.max_concurrency,
         working=[one for one in tasks if one.result.status in ("running", "reviewing")],
-        elsewhere=_slots_of_others(machine, {run.id for run in runs}),
+        elsewhere=_slots_of_others(runtime, {run.id for run in runs}),
         finishing=[one for one in tasks if one.result.status == "finishing"],
         waiting=[one for one in tasks if one.result.status == "queued"],
     )
@@ -150,9 +150,9 @@ def _under_way(run: Run) -> Iterator[LiveTask]:
             yield LiveTask(run, task, results[task.id], [need for need in task.needs if need in unended])
 
 
-def _slots_of_others(machine: Machine, own_runs: set[str]) -> int:
+def _slots_of_others(runtime: Runtime, own_runs: set[str]) -> int:
     with suppress(HermesError):
-        subagents = machine.runtime.engine.containers({ROLE_LABEL: SUBAGENT})
+        subagents = runtime.engine.containers({ROLE_LABEL: SUBAGENT})
         others = [one for one in subagents if one.labels.get(RUN_LABEL) not in own_runs]
         return sum(one.name.startswith("hermesctl-slot-") for one in others)
     return 0

@@ -32,7 +32,6 @@ from orchestrator.gateways.agent_data import missing_mcp_programs
 from orchestrator.gateways.egress import remove_proxy
 from orchestrator.gateways.trial import try_new_engine
 from orchestrator.images.probe import AgentImage
-from orchestrator.machine import Machine
 from orchestrator.profiles.portability import program_fix
 from orchestrator.relay.localhost import explain_if_unreachable
 from orchestrator.relay.virtual_keys import revoke_run
@@ -51,6 +50,8 @@ from orchestrator.runs.run_relay import RunRelay
 from orchestrator.runs.slots import BORN_LABEL, AdaptiveLimit, Slots
 from orchestrator.runs.spec import Task
 from orchestrator.runs.toolchain import Toolchains
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 MANAGED = "/tmp/managed"
 
@@ -74,25 +75,23 @@ class _Borrower(sandbox.Sandbox):
 class RunContext:
     """Sets up a run's images, networks and slots, and describes and starts its tasks' containers."""
 
-    def __init__(self, machine: Machine, run: Run) -> None:
-        self.machine = machine
+    def __init__(self, store: Store, runtime: Runtime, run: Run) -> None:
+        self.store, self.runtime = store, runtime
         self.run = run
         self.stop = threading.Event()
-        self._labels = {**machine.runtime.labels(), RUN_LABEL: run.id}
-        self._inherited = inherited_configs(machine, run.spec)
+        self._labels = {**runtime.labels(), RUN_LABEL: run.id}
+        self._inherited = inherited_configs(store, runtime, run.spec)
         self._warned: set[str] = set()
-        self._toolchains = Toolchains(machine, run)
-        self._networks = TaskNetworks(machine, run.id, self._labels)
+        self._toolchains = Toolchains(store, runtime, run)
+        self._networks = TaskNetworks(store, runtime, run.id, self._labels)
         self._relays = {
-            name: RunRelay(machine, run.id, inherited.profile)
+            name: RunRelay(store, runtime, run.id, inherited.profile)
             for name, inherited in self._inherited.items()
-            if inherited.route and machine.runtime.is_remote
+            if inherited.route and runtime.is_remote
         }
-        cap = machine.settings.subagents.max_concurrency
+        cap = store.settings.subagents.max_concurrency
         pinned = run.spec.concurrency and min(run.spec.concurrency, cap)  # the cap may have come down since
-        self.slots = Slots(
-            machine.runtime.engine, machine.runtime.clock, cap, AdaptiveLimit.starting(cap, pinned), self.stop
-        )
+        self.slots = Slots(runtime.engine, runtime.clock, cap, AdaptiveLimit.starting(cap, pinned), self.stop)
 
     @contextmanager
     def set_up(self) -> Iterator[None]:
@@ -101,7 +100,7 @@ class RunContext:
         What killed runs left is removed first. Whatever can fail for the whole run fails here, before
         anything is spent.
         """
-        sweep(self.machine, also=self.run)
+        sweep(self.store, self.runtime, also=self.run)
         try:
             for task in self.run.spec.tasks_and_reviews:
                 self._require_mcp_programs(task, self.image(task))
@@ -115,7 +114,7 @@ class RunContext:
         finally:
             self.stop.set()
             with suppress(HermesError):  # the next run sweeps what an engine that has gone away keeps
-                _remove_resources(self.machine, self.run.id)
+                _remove_resources(self.store, self.runtime, self.run.id)
 
     def inherited(self, task: Task) -> InheritedConfig:
         return self._inherited[task.profile or ""]
@@ -125,7 +124,7 @@ class RunContext:
 
     def task_budget(self, task: Task) -> TaskBudget:
         relay = self._relays.get(task.profile or "")
-        return TaskBudget(self.machine, self.run, task, self.inherited(task), self._warned, relay)
+        return TaskBudget(self.store, self.runtime, self.run, task, self.inherited(task), self._warned, relay)
 
     def image(self, task: Task) -> AgentImage:
         return self._toolchains.image(self.inherited(task).profile, task.image, task.setup)
@@ -137,7 +136,7 @@ class RunContext:
 
     def send_inputs(self, box: sandbox.Sandbox, task: Task, virtual_key: str | None) -> tuple[str, ...]:
         """Send a subagent its forced settings, MCP servers, skills and memory. Return its toolsets."""
-        inherited, retries = self.inherited(task), self.machine.settings.subagents.retries
+        inherited, retries = self.inherited(task), self.store.settings.subagents.retries
         reach = self.reach(task)
         managed = inherited.managed_settings(
             self.image(task).agent, retries, virtual_key, network=reach.granted
@@ -169,8 +168,8 @@ class RunContext:
             name=self.unique_name(CHECK),
             image=image.name,
             command=sandbox.command(image.agent.python),
-            user=self.machine.runtime.engine.info().user,
-            resources=self.machine.settings.subagents.limits.resources(),
+            user=self.runtime.engine.info().user,
+            resources=self.store.settings.subagents.limits.resources(),
             labels={**self._labels, **shared, ROLE_LABEL: CHECK},
             env={"HOME": "/tmp", "TZ": timezone_of(self.inherited(task).agent_config)},
             mounts=mounts,
@@ -192,7 +191,7 @@ class RunContext:
             labels={
                 **keyless.labels,
                 ROLE_LABEL: SUBAGENT,
-                BORN_LABEL: str(int(self.machine.runtime.clock.time())),
+                BORN_LABEL: str(int(self.runtime.clock.time())),
             },
             env={
                 **container_env(self.image(task).agent, keyless.env["TZ"]),
@@ -206,7 +205,7 @@ class RunContext:
         )
 
     def open_sandbox(self, spec: ContainerSpec) -> sandbox.Sandbox:
-        engine, clock = self.machine.runtime.engine, self.machine.runtime.clock
+        engine, clock = self.runtime.engine, self.runtime.clock
         if spec.network is None:
             return sandbox.Sandbox(engine, clock, spec)
         return _Borrower(engine, clock, spec, partial(self._networks.give_back, spec.network))
@@ -219,10 +218,10 @@ class RunContext:
         """Return a task's mounts, checked again, since a profile may have started with one meanwhile."""
         mounts = self.run.spec.mounts_of(task)
         ours = (
-            [one for one in running_containers(self.machine) if STORE_LABEL in one.labels] if mounts else []
+            [one for one in running_containers(self.runtime) if STORE_LABEL in one.labels] if mounts else []
         )
         for at, source in mounts.items():
-            check_mount(self.machine, self.inherited(task).profile, at, source, ours)
+            check_mount(self.store, self.runtime, self.inherited(task).profile, at, source, ours)
         return tuple(Mount(Path(source), PurePosixPath(at)) for at, source in mounts.items())
 
     def _servers(self, task: Task) -> mcp.Servers:
@@ -242,12 +241,12 @@ class RunContext:
     def _connect(self, task: Task) -> None:
         """Make the first network for tasks like this one, so that a fault shows before any starts."""
         inherited, reach = self.inherited(task), self.reach(task)
-        try_new_engine(self.machine, self.image(task), reach.settings)
+        try_new_engine(self.store, self.runtime, self.image(task), reach.settings)
         explain_if_unreachable(
             inherited.profile.name,
             inherited.agent_config,
             inherited.network,
-            in_vm=self.machine.runtime.engine.info().in_vm,
+            in_vm=self.runtime.engine.info().in_vm,
             relayed=bool(inherited.route),
         )
         self._networks.give_back(self._networks.borrow(inherited, reach))
@@ -259,30 +258,30 @@ class RunContext:
             relay.ensure(self._toolchains.image(self.inherited(task).profile, None, None))
 
 
-def sweep(machine: Machine, also: Run | None = None) -> None:
+def sweep(store: Store, runtime: Runtime, also: Run | None = None) -> None:
     """Remove what ended runs, and the live run `also`, left on the engine, and revoke their virtual keys."""
-    ours = machine.runtime.labels()
+    ours = runtime.labels()
     labelled = [
-        *(container.labels for container in machine.runtime.engine.containers(ours)),
-        *machine.runtime.engine.networks(ours),
-        *machine.runtime.engine.volumes(ours),
-        *(image.labels for image in machine.runtime.engine.images(ours)),
+        *(container.labels for container in runtime.engine.containers(ours)),
+        *runtime.engine.networks(ours),
+        *runtime.engine.volumes(ours),
+        *(image.labels for image in runtime.engine.images(ours)),
     ]
     for run_id in {labels[RUN_LABEL] for labels in labelled if RUN_LABEL in labels}:
-        with machine.store.locked():  # so that nobody resumes it meanwhile
-            if (also and run_id == also.id) or not Run(machine.store.runs_dir / run_id).is_live:
-                _remove_resources(machine, run_id)
+        with store.locked():  # so that nobody resumes it meanwhile
+            if (also and run_id == also.id) or not Run(store.runs_dir / run_id).is_live:
+                _remove_resources(store, runtime, run_id)
 
 
-def _remove_resources(machine: Machine, run_id: str) -> None:
-    labels = {**machine.runtime.labels(), RUN_LABEL: run_id}
-    revoke_run(machine.store, run_id)
-    for container in machine.runtime.engine.containers(labels):
+def _remove_resources(store: Store, runtime: Runtime, run_id: str) -> None:
+    labels = {**runtime.labels(), RUN_LABEL: run_id}
+    revoke_run(store, run_id)
+    for container in runtime.engine.containers(labels):
         if role_of(container) == PROXY:
-            remove_proxy(machine, container)
+            remove_proxy(store, runtime, container)
         else:
-            machine.runtime.engine.remove(container.id)
-    machine.runtime.engine.remove_networks(labels)
-    machine.runtime.engine.remove_volumes(labels)
-    for image in machine.runtime.engine.images(labels):  # after `setup`, one holds a copy of the user's files
-        machine.runtime.engine.remove_image(image.id)
+            runtime.engine.remove(container.id)
+    runtime.engine.remove_networks(labels)
+    runtime.engine.remove_volumes(labels)
+    for image in runtime.engine.images(labels):  # after `setup`, one holds a copy of the user's files
+        runtime.engine.remove_image(image.id)

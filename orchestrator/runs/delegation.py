@@ -15,7 +15,6 @@ from pydantic import Field
 from orchestrator.agent import layout
 from orchestrator.errors import Busy, HermesError, NotFound
 from orchestrator.files.schema import Model, refusal, validate
-from orchestrator.machine import Machine
 from orchestrator.runs.brief import conversation_reference
 from orchestrator.runs.control import cancel
 from orchestrator.runs.folder import Run, list_runs
@@ -23,9 +22,10 @@ from orchestrator.runs.inputs.workspace import RETURNED_PATCHES
 from orchestrator.runs.keys import KEYS, Key
 from orchestrator.runs.report import run_status
 from orchestrator.runs.spec import RunSpec
-from orchestrator.runs.submit import continue_task, retry_tasks, submit
+from orchestrator.runs.submit import continue_task, retry_tasks, submit_run
 from orchestrator.runs.taskfile import parse_spec
 from orchestrator.runs.transcript import tail
+from orchestrator.runtime import Runtime
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
 
@@ -129,53 +129,53 @@ def _schema_of(key: Key) -> Reply:
     return types[key.kind] | {"description": for_agents if isinstance(for_agents, str) else key.description}
 
 
-def answer_call(machine: Machine, caller: str, request: object) -> Reply:
+def answer_call(store: Store, runtime: Runtime, caller: str, request: object) -> Reply:
     """Answer one tool call. The reply has `result`, with `files` for the caller's container, or `error`."""
     try:
-        if not machine.store.profile(caller).config.delegation.enabled:
+        if not store.profile(caller).config.delegation.enabled:
             raise HermesError("the user has turned delegation off for this profile")
         match request:
             case {"tool": str(tool), "arguments": dict(arguments)} if tool in _TOOLS:
-                return _answer(machine, caller, validate(_TOOLS[tool], _given(arguments), _SOURCE))
+                return _answer(store, runtime, caller, validate(_TOOLS[tool], _given(arguments), _SOURCE))
         raise NotFound("there is no such tool")
     except HermesError as error:
-        return {"error": _in_callers_words(machine.store, caller, str(error))}
+        return {"error": _in_callers_words(store, caller, str(error))}
 
 
-def _answer(machine: Machine, caller: str, call: Model) -> Reply:
+def _answer(store: Store, runtime: Runtime, caller: str, call: Model) -> Reply:
     if isinstance(call, _StartTasks):
-        return _start(machine, caller, call)
+        return _start(store, runtime, caller, call)
     if isinstance(call, _RetryTask):
-        return _follow_up(machine, caller, call)
+        return _follow_up(store, runtime, caller, call)
     assert isinstance(call, _CancelRun)
-    run = _own_run(machine.store, caller, call.run)
+    run = _own_run(store, caller, call.run)
     if isinstance(call, _WaitForRun):
         run.wait(min(call.seconds, MAX_WAIT_SECONDS))
     elif not isinstance(call, _ReadResults):
         cancel(run)
     only = run.task(call.task).id if isinstance(call, _ReadResults) and call.task else None
-    return _results(machine.store, caller, run.in_progress(), only)
+    return _results(store, caller, run.in_progress(), only)
 
 
-def _start(machine: Machine, caller: str, call: _StartTasks) -> Reply:
-    machine.runtime.sync(machine.store.profile(caller))
-    spec = _spec(machine.store, caller, call)
-    with _room_for_a_run(machine.store, caller):
-        return _started(submit(machine, spec, caller), [task.id for task in spec.tasks])
+def _start(store: Store, runtime: Runtime, caller: str, call: _StartTasks) -> Reply:
+    runtime.sync(store.profile(caller))
+    spec = _spec(store, caller, call)
+    with _room_for_a_run(store, caller):
+        return _started(submit_run(store, runtime, spec, caller), [task.id for task in spec.tasks])
 
 
-def _follow_up(machine: Machine, caller: str, call: _RetryTask) -> Reply:
-    run, profile = _own_run(machine.store, caller, call.run), machine.store.profile(caller)
-    worker = run.spec.current_name(ProfileIndex(machine.store.profiles()), run.task(call.task).profile)
+def _follow_up(store: Store, runtime: Runtime, caller: str, call: _RetryTask) -> Reply:
+    run, profile = _own_run(store, caller, call.run), store.profile(caller)
+    worker = run.spec.current_name(ProfileIndex(store.profiles()), run.task(call.task).profile)
     if worker not in (caller, *profile.config.delegation.profiles):
         raise HermesError(f"you may no longer use the profile of task '{call.task}'", fix="Start a new task.")
     if run.is_live:
         raise Busy(f"run {run.id} is still going", fix="Call wait_for_run first.")
-    with _room_for_a_run(machine.store, caller):
+    with _room_for_a_run(store, caller):
         if isinstance(call, _ContinueTask):
-            continue_task(machine, run.id, call.task, call.message)
+            continue_task(store, runtime, run.id, call.task, call.message)
         else:
-            retry_tasks(machine, run.id, [call.task])
+            retry_tasks(store, runtime, run.id, [call.task])
     return _started(run, [call.task])
 
 

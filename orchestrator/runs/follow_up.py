@@ -14,7 +14,6 @@ from pathlib import Path
 from orchestrator.errors import Conflict, NotFound, command
 from orchestrator.files import atomic, locks
 from orchestrator.files.text import escaped, listed
-from orchestrator.machine import Machine
 from orchestrator.runs import stored
 from orchestrator.runs.assignment import Assignment, for_continuing, for_retry
 from orchestrator.runs.folder import Run
@@ -30,6 +29,7 @@ from orchestrator.runs.results import Landed, Result
 from orchestrator.runs.scheduler import run_tasks
 from orchestrator.runs.spec import RunSpec, Task
 from orchestrator.runs.versions import link, next_version
+from orchestrator.runtime import Runtime
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.store import Store
 
@@ -49,7 +49,7 @@ class Draft:
 
 
 def follow_up(
-    machine: Machine, run: Run, job: Job, on_start: Callable[[], None], watch: Watcher
+    store: Store, runtime: Runtime, run: Run, job: Job, on_start: Callable[[], None], watch: Watcher
 ) -> str | None:
     """Give each of a job's tasks a new version, one after the other. It stops at one that does not succeed.
 
@@ -57,9 +57,9 @@ def follow_up(
     """
     tasks = [task for task in run.spec.in_order() if task.id in job.tasks]
     for number, task in enumerate(tasks, 1):
-        with _drafted(machine, run, task, job.message, job.onto) as draft:
+        with _drafted(store, runtime, run, task, job.message, job.onto) as draft:
             on_start()
-            shown = run if _work_on(machine, draft, watch) else draft.run
+            shown = run if _work_on(store, runtime, draft, watch) else draft.run
         if shown.result(task).status != "succeeded" and (left := [one.id for one in tasks[number:]]):
             log.warning("since '%s' did not succeed, these were not run again: %s", task.id, listed(left))
             break
@@ -69,25 +69,23 @@ def follow_up(
 
 @contextmanager
 def _drafted(
-    machine: Machine, run: Run, task: Task, message: str | None, onto: str | None
+    store: Store, runtime: Runtime, run: Run, task: Task, message: str | None, onto: str | None
 ) -> Iterator[Draft]:
     """Prepare a follow-up in a run that the caller has locked.
 
     Without a message it is a retry, on the folder as it is now or else on the branch `onto`.
     """
-    branch = None if onto is None else find_branch(machine.store, run.spec.workspace, onto)
-    landed = (
-        committed_versions(branch.checkout, run, branch.commit) if branch else _landed(machine.store, run)
-    )
+    branch = None if onto is None else find_branch(store, run.spec.workspace, onto)
+    landed = committed_versions(branch.checkout, run, branch.commit) if branch else _landed(store, run)
     _require_possible(run, task, message, landed)
-    inherited_configs(machine, run.spec)  # so that a refusal comes before any copying
+    inherited_configs(store, runtime, run.spec)  # so that a refusal comes before any copying
     view, has_new_copy = Run(run.folder, task.id), message is None
     draft = next_version(run.files(task), run.draft(task.id), with_inputs=not has_new_copy)
     if has_new_copy:
-        freeze_for(machine.store, _plan_today(machine, run.spec), draft.workspace, {task: draft})
+        freeze_for(store, _plan_today(store, runtime, run.spec), draft.workspace, {task: draft})
         if branch:
-            move_copy(machine.store, branch, draft.workspace, with_history=bool(task.history))
-        share_copy(machine.store, draft.workspace, [draft])
+            move_copy(store, branch, draft.workspace, with_history=bool(task.history))
+        share_copy(store, draft.workspace, [draft])
         others = tuple(name for name in landed if name != task.id)
         atomic.write_file(draft.landed, Landed(tasks=others).model_dump_json())
     if message is None:
@@ -100,7 +98,7 @@ def _drafted(
         yield Draft(view, assignment, has_new_copy, landed)
 
 
-def _work_on(machine: Machine, draft: Draft, watch: Watcher) -> bool:
+def _work_on(store: Store, runtime: Runtime, draft: Draft, watch: Watcher) -> bool:
     """Run a follow-up, and return whether its result became the task's present version."""
     run, task = Run(draft.run.folder), draft.assignment.task
     before, last_step = run.result(task), run.files(task).last_step
@@ -110,7 +108,7 @@ def _work_on(machine: Machine, draft: Draft, watch: Watcher) -> bool:
         last_step.save_result(last_step.read_result().model_copy(update={"usage": result.usage}))
         watch(name, result)
 
-    run_tasks(machine, draft.run, [task], on_change, draft.assignment)
+    run_tasks(store, runtime, draft.run, [task], on_change, draft.assignment)
     if is_kept := _is_better(draft, before):
         _promote(run, draft)
     else:
@@ -168,15 +166,15 @@ def _was_retried_since(run: Run, need: Task, task: Task) -> bool:
     return bool(earlier and later and earlier < later) and not is_same_copy
 
 
-def _plan_today(machine: Machine, spec: RunSpec) -> RunSpec:
+def _plan_today(store: Store, runtime: Runtime, spec: RunSpec) -> RunSpec:
     """Return the spec with its folder as it is now. A caller's workspace moves when it is renamed."""
     if spec.caller:
-        name = spec.current_name(ProfileIndex(machine.store.profiles()), spec.caller)
+        name = spec.current_name(ProfileIndex(store.profiles()), spec.caller)
         if name is None:
             raise NotFound(
                 f"'{spec.caller}', whose workspace this run copied, is gone", fix="Start a new run."
             )
-        machine.runtime.sync(profile := machine.store.profile(name))
+        runtime.sync(profile := store.profile(name))
         return spec.model_copy(update={"caller": name, "workspace": str(profile.workspace_dir)})
     if spec.workspace and not Path(spec.workspace).is_dir():
         raise NotFound(f"{escaped(spec.workspace)} is gone", fix="Put the folder back, or start a new run.")

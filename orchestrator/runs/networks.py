@@ -18,12 +18,13 @@ from orchestrator.gateways.egress import (
     proxy_spec,
     proxy_variables,
 )
-from orchestrator.machine import Machine
 from orchestrator.relay.localhost import as_seen_from_a_container
 from orchestrator.runs.inputs.inherit import InheritedConfig
 from orchestrator.runs.run_relay import relay_of
 from orchestrator.runs.spec import Task
+from orchestrator.runtime import Runtime
 from orchestrator.store.settings import NetworkSettings
+from orchestrator.store.store import Store
 
 
 class Reach(NamedTuple):
@@ -65,8 +66,8 @@ def _from_a_container(host: str) -> str:
 class TaskNetworks:
     """Lends a run's networks, each to one container at a time. There are only as many as are used at once."""
 
-    def __init__(self, machine: Machine, run_id: str, labels: Mapping[str, str]) -> None:
-        self._machine, self._run_id, self._labels = machine, run_id, labels
+    def __init__(self, store: Store, runtime: Runtime, run_id: str, labels: Mapping[str, str]) -> None:
+        self._store, self._runtime, self._run_id, self._labels = store, runtime, run_id, labels
         self._free: dict[object, list[Network]] = defaultdict(list)
         self._lent: dict[str, object] = {}
         self._numbers = count(1)
@@ -87,25 +88,25 @@ class TaskNetworks:
                 self._free[kind].append(network)
 
     def proxy_variables(self, reach: Reach) -> dict[str, str]:
-        return {} if self._machine.runtime.is_remote else proxy_variables(reach.settings)
+        return {} if self._runtime.is_remote else proxy_variables(reach.settings)
 
     def _connect(self, inherited: InheritedConfig, reach: Reach) -> Network:
-        machine, profile, settings = self._machine, inherited.profile, reach.settings
+        store, runtime, profile, settings = self._store, self._runtime, inherited.profile, reach.settings
         name = f"hermesctl-{self._run_id}.{profile.name}.{next(self._numbers)}"
-        relay = relay_of(machine.runtime, self._run_id, profile) if inherited.route else None
+        relay = relay_of(runtime, self._run_id, profile) if inherited.route else None
         granted = settings.model_copy(update={"egress": reach.granted.egress})
         model_url = profile.given_model_url if reach.granted is inherited.network or not relay else ""
         network = private_network(
             name, self._labels, granted if settings.is_internet else settings, relay, model_url
         )
         proxy = None
-        if settings.is_allow_list and machine.runtime.is_remote:
+        if settings.is_allow_list and runtime.is_remote:
             network = _by_address(network, settings)
         elif settings.is_allow_list:
-            user = machine.runtime.engine.info().user
+            user = runtime.engine.info().user
             proxy = proxy_spec(profile, network, settings, user, _guard_for_proxy(inherited, reach))
-        route = None if machine.runtime.is_remote else inherited.route  # there the run starts its own relay
-        connect_network(machine, profile, network, route, proxy)
+        route = None if runtime.is_remote else inherited.route  # there the run starts its own relay
+        connect_network(store, runtime, profile, network, route, proxy)
         return network
 
 

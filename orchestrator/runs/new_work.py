@@ -11,7 +11,6 @@ from typing import Any
 
 from orchestrator.errors import HermesError, NotFound, UsageError, command
 from orchestrator.files.text import escaped
-from orchestrator.machine import Machine
 from orchestrator.runs.activity import heading_of
 from orchestrator.runs.folder import find_run, list_runs
 from orchestrator.runs.keys import KEYS
@@ -20,6 +19,7 @@ from orchestrator.runs.landing.options import LandOptions
 from orchestrator.runs.landing.steps import LandResult
 from orchestrator.runs.spec import MAX_ATTEMPTS, RunSpec
 from orchestrator.runs.taskfile import parse_goal, parse_spec, project_folder
+from orchestrator.runtime import Runtime
 from orchestrator.store.settings import read_amount
 from orchestrator.store.store import Store
 
@@ -69,16 +69,18 @@ def spec_of(store: Store, named: Collection[Path], work: TypedWork) -> RunSpec:
     return spec.model_copy(update={"attempts": attempts, "budget": _budget(work.shared.get("budget", ""))})
 
 
-def land_chosen(machine: Machine, named: Collection[Path], name: str, options: LandOptions) -> LandResult:
+def land_chosen(
+    store: Store, runtime: Runtime, named: Collection[Path], name: str, options: LandOptions
+) -> LandResult:
     """Land the tasks that the options name in their run's own folder, which must be in `known_folders`."""
     if not options.tasks:
         raise UsageError("no task is ticked", fix="Tick the tasks that you want to keep.")
-    if workspace := (run := find_run(machine.store, name)).spec.workspace:
+    if workspace := (run := find_run(store, name)).spec.workspace:
         if not Path(workspace).is_dir():
             fix = f"If it has moved: {command(f'runs apply {run.id} --to DIR')}"
             raise NotFound(f"{escaped(workspace)} is gone", fix=fix)
-        require_known(machine.store, named, workspace)
-    return land(machine, run, replace(options, to=None))
+        require_known(store, named, workspace)
+    return land(store, runtime, run, replace(options, to=None))
 
 
 def require_known(store: Store, named: Collection[Path], folder: str) -> Path:

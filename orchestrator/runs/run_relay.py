@@ -18,12 +18,13 @@ from orchestrator.gateways.egress import private_network
 from orchestrator.gateways.plan import network_settings
 from orchestrator.images.probe import AgentImage
 from orchestrator.images.programs import zipped
-from orchestrator.machine import Machine, Runtime
 from orchestrator.relay.container import relay_name, relay_sources
 from orchestrator.relay.routing import RELAY_HOST, RELAY_PORT
 from orchestrator.relay.virtual_keys import issued_keys
+from orchestrator.runtime import Runtime
 from orchestrator.store.identity import id_of
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 _BOOTSTRAP = """
 import sys
@@ -44,8 +45,8 @@ def relay_of(runtime: Runtime, run_id: str, profile: Profile) -> str:
 class RunRelay:
     """Starts the relay, and keeps its virtual keys the same as the store's. It has the run's labels."""
 
-    def __init__(self, machine: Machine, run_id: str, profile: Profile) -> None:
-        self._machine, self._run_id, self._profile = machine, run_id, profile
+    def __init__(self, store: Store, runtime: Runtime, run_id: str, profile: Profile) -> None:
+        self._store, self._runtime, self._run_id, self._profile = store, runtime, run_id, profile
         self._link: _Link | None = None
         self._lock = threading.Lock()
 
@@ -54,7 +55,7 @@ class RunRelay:
         with self._lock:
             if self._link and self._link.is_open:
                 return
-            engine, spec = self._machine.runtime.engine, self._spec(image)
+            engine, spec = self._runtime.engine, self._spec(image)
             assert spec.network is not None
             engine.remove(spec.name)
             engine.prepare_network(spec.network)
@@ -72,25 +73,25 @@ class RunRelay:
             self._send_keys()
 
     def _send_keys(self) -> bool:
-        issued = issued_keys(self._machine.store, run=self._run_id, owner=id_of(self._profile))
+        issued = issued_keys(self._store, run=self._run_id, owner=id_of(self._profile))
         line = json.dumps({path.name: content for path, content in issued.items()}) + "\n"
         return self._link is not None and self._link.tell(line.encode())
 
     def _spec(self, image: AgentImage) -> ContainerSpec:
         """Describe the relay. It reaches what its profile does, whose agent may have chosen the address."""
-        machine, profile = self._machine, self._profile
-        name = relay_of(machine.runtime, self._run_id, profile)
-        labels = {**machine.runtime.labels(), RUN_LABEL: self._run_id}
+        store, runtime, profile = self._store, self._runtime, self._profile
+        name = relay_of(runtime, self._run_id, profile)
+        labels = {**runtime.labels(), RUN_LABEL: self._run_id}
         settings, at_once = (
-            network_settings(machine.settings, profile),
-            machine.settings.relay.max_concurrency,
+            network_settings(store.settings, profile),
+            store.settings.relay.max_concurrency,
         )
         arguments = ("/tmp/config", "/tmp/ledger", str(RELAY_PORT), str(at_once))
         return ContainerSpec(
             name=name,
             image=image.name,
             command=(image.agent.python, "-P", "-c", _BOOTSTRAP, *arguments),
-            user=machine.runtime.engine.info().user,
+            user=runtime.engine.info().user,
             resources=Resources(memory=2**30, cpus=1, pids=64),
             labels={**labels, ROLE_LABEL: RELAY},
             network=private_network(name, labels, settings, None, profile.given_model_url),

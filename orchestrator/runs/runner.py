@@ -68,10 +68,10 @@ class VersionRunner:
         self._task_budget = context.task_budget(assignment.task)
         self._secrets = set(filter(None, self._given_secrets()))
         self._redact = Redactor(self._secrets, lookalikes=False)
-        self._settings = context.machine.settings.subagents
+        self._settings = context.store.settings.subagents
         self._timeout = assignment.task.timeout or self._settings.timeout
         self._max_turns = assignment.task.max_turns or self._settings.max_turns
-        model = model_for(context.machine.settings, self._inherited, assignment.task)
+        model = model_for(context.store.settings, self._inherited, assignment.task)
         self._result = self._files.new_result("queued").model_copy(update={"model": model})
         self._spent_before = self._result.usage
         self._throttled = False
@@ -99,7 +99,7 @@ class VersionRunner:
         reason = "; ".join(
             filter(None, [*map(self._redact, (reason, left_out)), self._result.secret_warning])
         )
-        store, reported = self._context.machine.store, self._result.usage.model_dump()
+        store, reported = self._context.store, self._result.usage.model_dump()
         usage = Usage(**task_usage(store, self._context.run.id, self._task.id, reported))
         self._update_result(status=status, reason=reason, usage=usage, ended=datetime.now(UTC))
 

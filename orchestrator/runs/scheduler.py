@@ -8,7 +8,6 @@ from contextlib import contextmanager
 
 from orchestrator.errors import HermesError
 from orchestrator.files.atomic import remove_tree
-from orchestrator.machine import Machine
 from orchestrator.progress import thread_pool
 from orchestrator.runs.assignment import Assignment, for_review, for_work
 from orchestrator.runs.comments import read_review
@@ -22,6 +21,7 @@ from orchestrator.runs.rounds import Count, Round
 from orchestrator.runs.runner import VersionRunner
 from orchestrator.runs.spec import DEFAULT_ROUNDS, Task
 from orchestrator.runs.versions import queue_version
+from orchestrator.runtime import Runtime
 from orchestrator.store.settings import MAX_CONCURRENCY
 from orchestrator.store.store import Store
 
@@ -49,10 +49,15 @@ def reopen(store: Store, run: Run, *, failed: bool, rounds: int | None) -> list[
 
 
 def run_tasks(
-    machine: Machine, run: Run, todo: Sequence[Task], watch: Watcher, first: Assignment | None = None
+    store: Store,
+    runtime: Runtime,
+    run: Run,
+    todo: Sequence[Task],
+    watch: Watcher,
+    first: Assignment | None = None,
 ) -> None:
     """Run these tasks of a locked run until they end or are cancelled. A follow-up gives its `first` work."""
-    with _telling_the_caller(run, todo), _set_up(machine, run) as context:
+    with _telling_the_caller(run, todo), _set_up(store, runtime, run) as context:
         for task in todo:
             if step := _step_to_redo(run, task):
                 step.reset()
@@ -200,9 +205,9 @@ def _pop_ready(context: RunContext, todo: list[Task], statuses: Mapping[str, Tas
 
 
 @contextmanager
-def _set_up(machine: Machine, run: Run) -> Iterator[RunContext]:
+def _set_up(store: Store, runtime: Runtime, run: Run) -> Iterator[RunContext]:
     """Set a run up on the engine, and stop it when its cancel marker appears."""
-    context, is_ready = RunContext(machine, run), threading.Event()
+    context, is_ready = RunContext(store, runtime, run), threading.Event()
 
     def await_cancel(worker: threading.Thread) -> None:
         while not context.stop.wait(0.2):

@@ -16,7 +16,6 @@ from pathlib import Path
 from orchestrator.errors import Conflict, HermesError, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.schema import refusal
-from orchestrator.machine import Machine
 from orchestrator.runs.assignment import review_task
 from orchestrator.runs.brief import answers_section, conversation_reference, write_brief
 from orchestrator.runs.commit_message import message_section, recent_subjects
@@ -30,6 +29,7 @@ from orchestrator.runs.landing.copies import record_base
 from orchestrator.runs.slots import AdaptiveLimit
 from orchestrator.runs.spec import Options, RunSpec, Task
 from orchestrator.runs.watch import await_acceptance
+from orchestrator.runtime import Runtime
 from orchestrator.store.identity import id_of
 from orchestrator.store.store import Store, choose_profile
 
@@ -52,26 +52,27 @@ class Preview:
             yield task, brief, list_inputs(self.spec, task)
 
 
-def submit(machine: Machine, spec: RunSpec, profile: str | None = None) -> Run:
+def submit_run(store: Store, runtime: Runtime, spec: RunSpec, profile: str | None = None) -> Run:
     """Start a new run. Tasks that name no profile work as `profile`, by default the active one."""
-    run = create_run(machine, resolve(machine, spec, profile))
-    _start_worker(machine, run, Job())
+    run = create_run(store, runtime, resolve(store, runtime, spec, profile))
+    _start_worker(store, runtime, run, Job())
     return run
 
 
-def preview(machine: Machine, spec: RunSpec, profile: str | None = None) -> Preview:
+def preview(store: Store, runtime: Runtime, spec: RunSpec, profile: str | None = None) -> Preview:
     """Check a run, and warn if it would be refused. This needs no engine and writes nothing."""
-    spec = resolve(machine, spec, profile)
-    check_workspace_size(machine.store, spec)
+    spec = resolve(store, runtime, spec, profile)
+    check_workspace_size(store, spec)
     try:
-        inherited_configs(machine, spec, dry_run=True)
+        inherited_configs(store, runtime, spec, dry_run=True)
     except HermesError as error:
         log.warning("%s", error.within("the run would be refused"))
-    return Preview(spec, recent_subjects(machine.store, spec.workspace))
+    return Preview(spec, recent_subjects(store, spec.workspace))
 
 
 def resume(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     name: str,
     *,
     failed: bool = False,
@@ -82,71 +83,73 @@ def resume(
 
     `rounds` are for work that its reviewer sent back. What the run has spent counts against a new `budget`.
     """
-    run = find_run(machine.store, name)
+    run = find_run(store, name)
     if rounds and not any(one.is_sent_back for task in run.spec.tasks for one in run.rounds(task)[-1:]):
         raise Conflict(
             f"no task of run {run.id} was sent back by a reviewer, so there is no round to add",
             fix=f"See how it ended: {command(f'runs show {run.id}')}",
         )
     if budget:
-        inherited_configs(machine, spec := run.spec.model_copy(update={"budget": budget}))
-        with machine.store.locked(), run_locked(machine.store, run):
+        inherited_configs(store, runtime, spec := run.spec.model_copy(update={"budget": budget}))
+        with store.locked(), run_locked(store, run):
             run.save_spec(spec)
-    _start_worker(machine, run, Job(failed=failed, rounds=rounds))
+    _start_worker(store, runtime, run, Job(failed=failed, rounds=rounds))
     return Run(run.folder)
 
 
-def continue_task(machine: Machine, name: str, task: str, message: str) -> Run:
+def continue_task(store: Store, runtime: Runtime, name: str, task: str, message: str) -> Run:
     """Give a task's subagent its conversation and its files back, with one more message."""
-    run = find_run(machine.store, name)
-    _start_worker(machine, run, Job(tasks=(run.latest(task).id,), message=checked_message(message)))
+    run = find_run(store, name)
+    _start_worker(store, runtime, run, Job(tasks=(run.latest(task).id,), message=checked_message(message)))
     await_acceptance(run)
     return run
 
 
-def retry_tasks(machine: Machine, name: str, tasks: Sequence[str], onto: str | None = None) -> Run:
+def retry_tasks(
+    store: Store, runtime: Runtime, name: str, tasks: Sequence[str], onto: str | None = None
+) -> Run:
     """Start tasks anew, one after the other, on the folder as it is now or on the branch `onto`."""
-    run = find_run(machine.store, name)
-    _start_worker(machine, run, Job(tasks=tuple(run.latest(task).id for task in tasks), onto=onto))
+    run = find_run(store, name)
+    _start_worker(store, runtime, run, Job(tasks=tuple(run.latest(task).id for task in tasks), onto=onto))
     await_acceptance(run)
     return run
 
 
-def resolve(machine: Machine, spec: RunSpec, profile: str | None = None) -> RunSpec:
+def resolve(store: Store, runtime: Runtime, spec: RunSpec, profile: str | None = None) -> RunSpec:
     """Return the spec with its profiles, inputs, reviews and attempts checked and filled in."""
-    AdaptiveLimit.starting(machine.settings.subagents.max_concurrency, spec.concurrency)
+    AdaptiveLimit.starting(store.settings.subagents.max_concurrency, spec.concurrency)
     tasks = spec.tasks
     if any(task.profile is None for task in tasks):
-        defaults = Options(profile=choose_profile(machine.store, profile).name)
+        defaults = Options(profile=choose_profile(store, profile).name)
         tasks = tuple(task.with_defaults(defaults) for task in tasks)
     reviews = tuple(review_task(task) for task in tasks if task.reviewer)
     spec = spec.model_copy(update={"tasks": tasks, "reviews": reviews or None})
-    _require_profiles(machine.store, spec)
-    check_history(machine.store, spec)
-    spec = resolve_inputs(machine, spec)
+    _require_profiles(store, spec)
+    check_history(store, spec)
+    spec = resolve_inputs(store, runtime, spec)
     _warn_of_unseen_conversation(spec)
-    ids = {name: id_of(machine.store.profile(name)) for name in spec.profile_names}
+    ids = {name: id_of(store.profile(name)) for name in spec.profile_names}
     return _with_attempts(spec.model_copy(update={"profile_ids": ids}))
 
 
-def create_run(machine: Machine, spec: RunSpec) -> Run:
+def create_run(store: Store, runtime: Runtime, spec: RunSpec) -> Run:
     """Save a resolved spec and its workspace as a new run, so that a resumed task sees the same files."""
-    inherited_configs(machine, spec)  # so that a refusal leaves no run behind
-    machine.runtime.engine.info()
-    with machine.store.staging() as staging:
+    inherited_configs(store, runtime, spec)  # so that a refusal leaves no run behind
+    runtime.engine.info()
+    with store.staging() as staging:
         draft = Run(make_private_folder(staging / new_run_id()))
         draft.save_spec(spec)
-        record_base(machine.store, spec.workspace, draft)
-        freeze_workspace(machine.store, spec, draft)
-        return Run(draft.folder.rename(make_private_folder(machine.store.runs_dir) / draft.id))
+        record_base(store, spec.workspace, draft)
+        freeze_workspace(store, spec, draft)
+        return Run(draft.folder.rename(make_private_folder(store.runs_dir) / draft.id))
 
 
-def _start_worker(machine: Machine, run: Run, job: Job) -> None:
+def _start_worker(store: Store, runtime: Runtime, run: Run, job: Job) -> None:
     """Lock a run and hand the lock to a worker, so that the run is live from here on."""
-    with run_locked(machine.store, run) as lock:
+    with run_locked(store, run) as lock:
         write_file(run.job, job.model_dump_json(exclude_defaults=True))
         write_file(run.events, "")
-        (machine.runtime.start_worker or _spawn)(run.folder, lock)
+        (runtime.start_worker or _spawn)(run.folder, lock)
 
 
 def _spawn(folder: Path, lock: int) -> None:

@@ -18,13 +18,14 @@ from orchestrator.images.build import agent_image, build_image, ensure_helper_im
 from orchestrator.images.inputs import host_files
 from orchestrator.images.probe import AgentImage, agent_in
 from orchestrator.images.recipe import Recipe
-from orchestrator.machine import Machine
 from orchestrator.runs import stored
 from orchestrator.runs.folder import Run
 from orchestrator.runs.results import WORKSPACE
 from orchestrator.runs.setup_network import from_a_container, host_proxies, setup_network
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 NEEDED_PROGRAMS = ("bash", "git", "tar")
@@ -33,15 +34,15 @@ NEEDED_PROGRAMS = ("bash", "git", "tar")
 class Toolchains:
     """Makes each distinct image once for a run. Those with the run's label go when the run ends."""
 
-    def __init__(self, machine: Machine, run: Run) -> None:
-        self._machine = machine
-        self._engine = machine.runtime.engine
+    def __init__(self, store: Store, runtime: Runtime, run: Run) -> None:
+        self._store, self._runtime = store, runtime
+        self._engine = runtime.engine
         self._run = run
         self._made: dict[object, AgentImage] = {}
 
     def image(self, profile: Profile, own: str | None, setup: str | None) -> AgentImage:
         """Return the profile's image or the task's `own`, with the agent and `setup`. This may build it."""
-        network = network_settings(self._machine.settings, profile)
+        network = network_settings(self._store.settings, profile)
         if (key := (profile.config.image, own, setup, setup and network.egress)) not in self._made:
             image = agent_image(self._engine, profile.config.image)
             if own:
@@ -92,7 +93,7 @@ class Toolchains:
         if settings.egress != "open":
             ensure_helper_image(self._engine)
             name = f"hermesctl-{self._run.id}.setup-{len(self._made)}"
-            labels = {**self._machine.runtime.labels(), RUN_LABEL: self._run.id}
+            labels = {**self._runtime.labels(), RUN_LABEL: self._run.id}
             pip_conf = from_a_container(files["pip.conf"].decode())
             network = setup_network(self._engine, name, labels, settings, base.name, pip_conf)
             guarded = (bundled.IMAGES / "subagent/guarded.py").read_bytes()
@@ -116,7 +117,7 @@ class Toolchains:
             raise no_builds("an `image` with no agent")
         digest = short_digest(repr((dockerfile, arguments, setup_files, network)), 8)
         name = f"hermesctl-setup:{self._run.id}-{digest}"
-        arguments = {**arguments, "STORE": self._machine.runtime.id, "RUN": self._run.id}
+        arguments = {**arguments, "STORE": self._runtime.id, "RUN": self._run.id}
         with tempfile.TemporaryFile(dir=self._run.folder) as context:
             with tarfile.open(fileobj=context, mode="w") as archive:
                 add_bytes(archive, "Dockerfile", (bundled.IMAGES / "subagent" / dockerfile).read_bytes())

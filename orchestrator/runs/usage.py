@@ -9,13 +9,12 @@ from typing import get_args
 from zoneinfo import ZoneInfo
 
 from orchestrator.errors import HermesError
-from orchestrator.machine import Machine
 from orchestrator.relay.budgets import Standing
 from orchestrator.relay.keyring import prices_file
 from orchestrator.relay.ledger import Entry, Spender, Tokens
 from orchestrator.relay.own_records import agent_entries
 from orchestrator.relay.price_list import load_prices, price_of_calls, priced_at
-from orchestrator.relay.standings import entries_since, ledger_timezone, standings, today
+from orchestrator.relay.standings import entries_since, ledger_timezone, standings_of, today
 from orchestrator.relay.usage import Grouping, Row, grouped, total
 from orchestrator.runs.activity import heading_of
 from orchestrator.runs.folder import Run, list_runs
@@ -45,7 +44,7 @@ def report_usage(store: Store, name: str | None, by: Grouping | None, days: int)
     since = today() - timedelta(days=days - 1)
     entries = _entries(store, since, store.profile(name) if name else None)
     groupings = [by] if by else get_args(Grouping)
-    budgets = store.survey(lambda profile: standings(store, profile))
+    budgets = store.survey(lambda profile: standings_of(store, profile))
     return UsageReport(
         since=since,
         total=total("total", entries),
@@ -54,9 +53,9 @@ def report_usage(store: Store, name: str | None, by: Grouping | None, days: int)
     )
 
 
-def spend_by_day_and_model(machine: Machine, name: str, days: int = 30) -> dict[date, list[Row]]:
+def spend_by_day_and_model(store: Store, name: str, days: int = 30) -> dict[date, list[Row]]:
     """Return a profile's row for each model on each day up to today. An idle day has none."""
-    store, since = machine.store, today() - timedelta(days=days - 1)
+    since = today() - timedelta(days=days - 1)
     by_day: dict[date, list[Entry]] = {since + timedelta(days=offset): [] for offset in range(days)}
     for entry in _entries(store, since, store.profile(name)):
         by_day.get(date.fromisoformat(entry.day), []).append(entry)

@@ -13,16 +13,17 @@ from pathlib import Path
 
 from orchestrator.errors import HermesError, explained, set_program_name
 from orchestrator.files.schema import load_json
-from orchestrator.machine import Machine
 from orchestrator.progress import reporting_to
 from orchestrator.runs.folder import Run
 from orchestrator.runs.follow_up import follow_up
 from orchestrator.runs.job import Event, Failure, Job, Said
 from orchestrator.runs.results import IF_DAMAGED, Result
 from orchestrator.runs.scheduler import reopen, run_tasks
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 
-def work(machine: Machine, run: Run) -> None:
+def work(store: Store, runtime: Runtime, run: Run) -> None:
     """Do the job of a run whose lock this process holds."""
     with run.events.open("ab", buffering=0) as events:
 
@@ -31,7 +32,7 @@ def work(machine: Machine, run: Run) -> None:
 
         try:
             with reporting_to(lambda record: report(Event(said=Said.of(record)))):
-                left_draft = _do_job(machine, run, report)
+                left_draft = _do_job(store, runtime, run, report)
             report(Event(is_last=True, left_draft=left_draft))
         except KeyboardInterrupt:
             report(Event(is_last=True))
@@ -41,7 +42,7 @@ def work(machine: Machine, run: Run) -> None:
             report(Event(is_last=True, failure=Failure.of(explained(error))))
 
 
-def _do_job(machine: Machine, run: Run, report: Callable[[Event], None]) -> str | None:
+def _do_job(store: Store, runtime: Runtime, run: Run, report: Callable[[Event], None]) -> str | None:
     job = load_json(Job, run.job, IF_DAMAGED)
 
     def accept() -> None:
@@ -51,10 +52,10 @@ def _do_job(machine: Machine, run: Run, report: Callable[[Event], None]) -> str 
         report(Event(change=(name, result)))
 
     if job.tasks:
-        return follow_up(machine, run, job, accept, watch)
+        return follow_up(store, runtime, run, job, accept, watch)
     accept()
-    if todo := reopen(machine.store, run, failed=job.failed, rounds=job.rounds):
-        run_tasks(machine, run, todo, watch)
+    if todo := reopen(store, run, failed=job.failed, rounds=job.rounds):
+        run_tasks(store, runtime, run, todo, watch)
     return None
 
 
@@ -63,4 +64,6 @@ if __name__ == "__main__":
     set_program_name(program_name)
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, signal.default_int_handler)
-    work(Machine(Path(folder).parents[1]), Run(Path(folder)))
+    store = Store(Path(folder).parents[1])
+    runtime = Runtime(store)
+    work(store, runtime, Run(Path(folder)))

@@ -12,7 +12,7 @@ from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import expand_user
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots import archive
 from orchestrator.snapshots.archive import Manifest
 from orchestrator.snapshots.encryption import NO_KEYS, Keys, is_encrypted
@@ -25,21 +25,23 @@ from orchestrator.store.trash import trashed
 log = logging.getLogger(__name__)
 
 
-def list_snapshots(machine: Machine, name: str | None = None, *, partial: bool = False) -> list[Snapshot]:
+def list_snapshots(
+    store: Store, runtime: Runtime, name: str | None = None, *, partial: bool = False
+) -> list[Snapshot]:
     """List snapshots, oldest first. With `partial`, a repository that fails is a warning.
 
     `name` means the profile that has it now, or if none does, the deleted ones that last had it.
     """
-    found = _stored_snapshots(machine.store)
-    if repository := repository_of(machine):
+    found = _stored_snapshots(store)
+    if repository := repository_of(store, runtime):
         try:
             found += repository.snapshots()
         except HermesError as error:
             if not partial:
                 raise
             log.warning("only files are listed: %s", error)
-    found = _with_owners(machine, sorted(found, key=lambda snapshot: snapshot.created))
-    return found if name is None else by_profile(machine.store, found).get(name, [])
+    found = _with_owners(store, runtime, sorted(found, key=lambda snapshot: snapshot.created))
+    return found if name is None else by_profile(store, found).get(name, [])
 
 
 def by_profile(store: Store, oldest_first: list[Snapshot]) -> dict[str, list[Snapshot]]:
@@ -58,17 +60,17 @@ def by_profile(store: Store, oldest_first: list[Snapshot]) -> dict[str, list[Sna
     return groups
 
 
-def find_snapshot(machine: Machine, reference: str, keys: Keys = NO_KEYS) -> Snapshot:
+def find_snapshot(store: Store, runtime: Runtime, reference: str, keys: Keys = NO_KEYS) -> Snapshot:
     """Find a snapshot by its id or its file's path, or a profile's latest by the profile's name.
 
     The latest is never one that a restore took of the data that it replaced.
     """
     named = parse_id(reference)
-    if named and (file := stored_files(machine.store).get(reference)):
-        return _with_owners(machine, [_stored_file(file, reference, keys)])[0]
+    if named and (file := stored_files(store).get(reference)):
+        return _with_owners(store, runtime, [_stored_file(file, reference, keys)])[0]
     if (path := expand_user(reference)).is_file():
-        return _with_owners(machine, [_file_at(machine.store, path, keys)])[0]
-    found = [] if "/" in reference else list_snapshots(machine, None if named else reference)
+        return _with_owners(store, runtime, [_file_at(store, path, keys)])[0]
+    found = [] if "/" in reference else list_snapshots(store, runtime, None if named else reference)
     for snapshot in reversed(found):
         # Restoring by name twice must not bring back what the first restore replaced.
         if reference == snapshot.id or not (named or snapshot.was_replaced):
@@ -78,36 +80,36 @@ def find_snapshot(machine: Machine, reference: str, keys: Keys = NO_KEYS) -> Sna
         raise NotFound(what, fix=f"If you mean one, give its id, such as {found[-1].id}")
     raise NotFound(
         f"{reference[:200]!r} is not a snapshot's id or file, nor a profile that has one",
-        who_has_snapshots(machine),
+        who_has_snapshots(store, runtime),
         f"See them all: {command('snapshot list')}",
     )
 
 
-def who_has_snapshots(machine: Machine) -> str:
+def who_has_snapshots(store: Store, runtime: Runtime) -> str:
     """Return a sentence that names the profiles with snapshots, or nothing if there are no snapshots."""
-    found = list_snapshots(machine, partial=True)
-    if names := sorted(by_profile(machine.store, found)):
+    found = list_snapshots(store, runtime, partial=True)
+    if names := sorted(by_profile(store, found)):
         return f"There are snapshots of {', '.join(names[:20])}{' and more' * bool(names[20:])}."
     return "There are only snapshots of deleted profiles." if found else ""
 
 
-def latest_snapshot_times(machine: Machine) -> dict[str, datetime]:
+def latest_snapshot_times(store: Store, runtime: Runtime) -> dict[str, datetime]:
     """Map each profile's name to when this store last took a snapshot of it. This needs no network."""
     found = sorted(
-        [*_with_owners(machine, _stored_snapshots(machine.store)), *receipts(machine)],
+        [*_with_owners(store, runtime, _stored_snapshots(store)), *receipts(store, runtime)],
         key=lambda one: one.created,
     )
     return {snapshot.owner: snapshot.created for snapshot in found if snapshot.owner}
 
 
-def receipts(machine: Machine) -> list[Snapshot]:
+def receipts(store: Store, runtime: Runtime) -> list[Snapshot]:
     """List each profile's last snapshot in restic from the local RECEIPT files, without reason or size."""
     found = []
-    for path in machine.store.snapshots_dir.glob(f"*{RECEIPT}"):
+    for path in store.snapshots_dir.glob(f"*{RECEIPT}"):
         with suppress(FileNotFoundError):
             if named := parse_id(path.stem):
                 found.append(Snapshot(path.stem, *named, "", 0, profile_id=path.read_text() or None))
-    return _with_owners(machine, found)
+    return _with_owners(store, runtime, found)
 
 
 def stored_files(store: Store) -> dict[str, Path]:
@@ -120,17 +122,17 @@ def stored_files(store: Store) -> dict[str, Path]:
     return {id_: path for id_, path in found.items() if path.is_file() and parse_id(id_)}
 
 
-def _with_owners(machine: Machine, snapshots: list[Snapshot]) -> list[Snapshot]:
+def _with_owners(store: Store, runtime: Runtime, snapshots: list[Snapshot]) -> list[Snapshot]:
     """Fill in each snapshot's profile id, and the name that its profile has now."""
-    index, owned = ProfileIndex(machine.store.profiles() if snapshots else ()), []
+    index, owned = ProfileIndex(store.profiles() if snapshots else ()), []
     for snapshot in snapshots:
-        profile_id = snapshot.profile_id or _id_from_profile_config(machine, snapshot)
+        profile_id = snapshot.profile_id or _id_from_profile_config(store, runtime, snapshot)
         owner = index.find(profile_id, snapshot.profile, snapshot.created)
         owned.append(replace(snapshot, profile_id=profile_id, owner=owner.name if owner else None))
     return owned
 
 
-def _id_from_profile_config(machine: Machine, snapshot: Snapshot) -> str | None:
+def _id_from_profile_config(store: Store, runtime: Runtime, snapshot: Snapshot) -> str | None:
     """Work out the profile's id from the profile.toml in an older snapshot. That is slow, so it is cached."""
     path = snapshot.path
     try:
@@ -141,7 +143,9 @@ def _id_from_profile_config(machine: Machine, snapshot: Snapshot) -> str | None:
         with suppress(OSError):
             return cached.read_text() or None
         raw_config = (
-            archive.read_profile_config(path) if path else Repository(machine).read_profile_config(snapshot)
+            archive.read_profile_config(path)
+            if path
+            else Repository(store, runtime).read_profile_config(snapshot)
         )
     except (HermesError, OSError):
         return None  # `verify` says what is wrong with it

@@ -18,8 +18,8 @@ import pyrage
 
 from orchestrator.errors import HermesError, InvalidFile, NotFound, UsageError
 from orchestrator.files.text import expand_user, read_text
-from orchestrator.machine import Machine
 from orchestrator.snapshots.snapshot import damaged
+from orchestrator.store.store import Store
 
 _MAGIC = b"age-encryption.org/"
 _PASSPHRASE_HEADER = b"age-encryption.org/v1\n-> scrypt "
@@ -41,11 +41,11 @@ class Keys:
 
     identity_file: Path | None = None
 
-    def or_configured(self, machine: Machine) -> Self:
+    def or_configured(self, store: Store) -> Self:
         """Return these keys, with the identity file of the settings if they name none."""
-        if self.identity_file or not (written := machine.settings.snapshots.age_identity_file):
+        if self.identity_file or not (written := store.settings.snapshots.age_identity_file):
             return self
-        return replace(self, identity_file=machine.store.root / expand_user(written))
+        return replace(self, identity_file=store.root / expand_user(written))
 
     def decrypt(self, path: Path, target: BinaryIO) -> None:
         with path.open("rb") as source:
@@ -95,14 +95,14 @@ class Keys:
 NO_KEYS = Keys()
 
 
-def choose_recipients(machine: Machine, asked: Sequence[str] = ()) -> Sequence[str]:
+def choose_recipients(store: Store, asked: Sequence[str] = ()) -> Sequence[str]:
     """Return the public keys that were asked for, or else the settings'. A bad one is refused at once."""
     if asked:
         return check_recipients(asked)
     try:
-        return check_recipients(machine.settings.snapshots.age_recipients)
+        return check_recipients(store.settings.snapshots.age_recipients)
     except UsageError as error:
-        what = f"in age_recipients of {machine.store.settings_file}, {error.what}"
+        what = f"in age_recipients of {store.settings_file}, {error.what}"
         raise InvalidFile(what, fix=error.fix) from None
 
 

@@ -17,10 +17,11 @@ from orchestrator.errors import HermesError, Unsupported
 from orchestrator.files.atomic import write_file
 from orchestrator.files.locks import using
 from orchestrator.files.text import expand_user, read_text
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.snapshot import RECEIPT, Damaged, Snapshot, parse_id
 from orchestrator.snapshots.unpack import unpack_tar
 from orchestrator.store.profile import CONFIG_FILE
+from orchestrator.store.store import Store
 
 _TAG = "hermesctl"
 _PASSWORDS = ("RESTIC_PASSWORD", "RESTIC_PASSWORD_FILE", "RESTIC_PASSWORD_COMMAND")
@@ -31,11 +32,11 @@ _STOP_SECONDS = 10
 class Repository:
     """The restic repository that the settings name. Each method runs the `restic` program."""
 
-    def __init__(self, machine: Machine) -> None:
-        settings = machine.settings.snapshots
+    def __init__(self, store: Store, runtime: Runtime) -> None:
+        settings = store.settings.snapshots
         location = settings.restic_repository or ""
-        self._machine = machine
-        self._origin_file = machine.store.root / "restic-origin"
+        self._store, self._runtime = store, runtime
+        self._origin_file = store.root / "restic-origin"
         # In the environment, since an address may hold a password and anyone can read a command line.
         self._env = {name: value for name, value in os.environ.items() if name != "RESTIC_REPOSITORY_FILE"}
         self._env["RESTIC_REPOSITORY"] = location if re.match(r"\w+:", location) else self._path(location)
@@ -47,7 +48,7 @@ class Repository:
         """Back up a staged folder, and return the snapshot with its restic id."""
         tags: tuple[str, ...] = (
             _TAG, f"id:{snapshot.id}", f"profile:{snapshot.profile}", f"reason:{snapshot.reason}",
-            f"size:{snapshot.size}", f"store:{self._machine.runtime.id}", f"origin:{self._ensure_origin()}",
+            f"size:{snapshot.size}", f"store:{self._runtime.id}", f"origin:{self._ensure_origin()}",
         )  # fmt: skip
         tags += (f"profile-id:{snapshot.profile_id}",) if snapshot.profile_id else ()
         names = sorted(path.name for path in folder.iterdir())
@@ -107,7 +108,7 @@ class Repository:
 
     def _ensure_origin(self) -> str:
         """Return this store's random id, which it gets with its first snapshot in restic."""
-        with self._machine.store.locked():
+        with self._store.locked():
             if not self._origin_file.exists():
                 write_file(self._origin_file, os.urandom(8).hex())
         return read_text(self._origin_file).strip()
@@ -120,8 +121,8 @@ class Repository:
         tag is ours if it is from a host name that we are known to have had.
         """
         origin = read_text(self._origin_file).strip() if self._origin_file.exists() else ""
-        receipts = {path.stem for path in self._machine.store.snapshots_dir.glob(f"*{RECEIPT}")}
-        rows = [row for row in rows if row.get("store") == self._machine.runtime.id]
+        receipts = {path.stem for path in self._store.snapshots_dir.glob(f"*{RECEIPT}")}
+        rows = [row for row in rows if row.get("store") == self._runtime.id]
         hosts = {row["host"] for row in rows if row.get("origin") == origin or row.get("id") in receipts}
         hosts.add(socket.gethostname())
         return {
@@ -131,7 +132,7 @@ class Repository:
         }
 
     def _path(self, written: str) -> str:
-        return str(self._machine.store.root / expand_user(written))
+        return str(self._store.root / expand_user(written))
 
     @contextmanager
     def _running(self, *arguments: str, **options: Any) -> Iterator[IO[bytes]]:
@@ -139,12 +140,12 @@ class Repository:
         if not (program := shutil.which("restic")):
             raise Unsupported(
                 "restic is not installed",
-                fix=f"Install it, or take restic_repository out of {self._machine.store.settings_file}",
+                fix=f"Install it, or take restic_repository out of {self._store.settings_file}",
             )
         if not any(map(self._env.get, _PASSWORDS)):
             raise HermesError(
                 "the restic repository has no password",
-                fix=f"Set restic_password_file under [snapshots] in {self._machine.store.settings_file}",
+                fix=f"Set restic_password_file under [snapshots] in {self._store.settings_file}",
             )
         with (
             tempfile.TemporaryFile() as errors,
@@ -168,14 +169,14 @@ class Repository:
                 raise HermesError(
                     f"`restic {arguments[0]}` failed",
                     "\n".join(line[:300] for line in printed.strip().splitlines()[-6:]),
-                    f"Check [snapshots] in {self._machine.store.settings_file}. A new repository needs "
+                    f"Check [snapshots] in {self._store.settings_file}. A new repository needs "
                     "`restic init`; `restic check` examines an old one.",
                 )
 
 
-def repository_of(machine: Machine) -> Repository | None:
+def repository_of(store: Store, runtime: Runtime) -> Repository | None:
     """Return the repository that the settings name, if any."""
-    return Repository(machine) if machine.settings.snapshots.restic_repository else None
+    return Repository(store, runtime) if store.settings.snapshots.restic_repository else None
 
 
 def _tags(row: dict[str, Any]) -> dict[str, str]:

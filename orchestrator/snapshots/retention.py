@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from orchestrator.errors import HermesError, UsageError, command
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.archive import summary_path
 from orchestrator.snapshots.catalog import by_profile, latest_snapshot_times, list_snapshots
 from orchestrator.snapshots.encryption import KeyMissing
@@ -19,7 +19,7 @@ from orchestrator.snapshots.snapshot import Damaged, Reason, Snapshot
 from orchestrator.snapshots.take import take_snapshot
 from orchestrator.snapshots.verify import verify_snapshot
 from orchestrator.store.selection import Selection
-from orchestrator.store.store import choose_profile
+from orchestrator.store.store import Store, choose_profile
 
 log = logging.getLogger(__name__)
 
@@ -59,19 +59,20 @@ def retained(snapshots: Sequence[Snapshot], policy: Policy) -> set[Snapshot]:
     }
 
 
-def names_to_prune(machine: Machine, selection: Selection) -> list[str]:
+def names_to_prune(store: Store, runtime: Runtime, selection: Selection) -> list[str]:
     """Resolve a selection in which a name may be that of a deleted profile with snapshots."""
     if selection.names and selection.everyone:
         raise UsageError("both names and --all were given", fix="Give one or the other.")
-    with_snapshots = sorted(by_profile(machine.store, list_snapshots(machine)))
+    with_snapshots = sorted(by_profile(store, list_snapshots(store, runtime)))
     if selection.everyone:
         return with_snapshots
-    names = dict.fromkeys(selection.names or [selection.default or choose_profile(machine.store).name])
-    return [name if name in with_snapshots else machine.store.profile(name).name for name in names]
+    names = dict.fromkeys(selection.names or [selection.default or choose_profile(store).name])
+    return [name if name in with_snapshots else store.profile(name).name for name in names]
 
 
 def plan_prune(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     name: str,
     policy: Policy | None = None,
     *,
@@ -83,9 +84,9 @@ def plan_prune(
     Before any may go, the newest are verified until a good one is found, which stays. It fails if none is.
     Files and restic each keep the full counts, as does each deleted profile that had this name.
     """
-    settings = machine.settings.snapshots
+    settings = store.settings.snapshots
     policy = policy or Policy(settings.keep_last, settings.keep_daily, settings.keep_weekly)
-    own = [one for one in list_snapshots(machine, name) if one.own and only in (None, one.reason)]
+    own = [one for one in list_snapshots(store, runtime, name) if one.own and only in (None, one.reason)]
     groups: dict[Hashable, list[Snapshot]] = {}
     for one in own:
         groups.setdefault((one.owner or one.profile_id, one.path is None), []).append(one)
@@ -93,30 +94,32 @@ def plan_prune(
     try:
         for group in groups.values():
             if len(kept := _retained_by_reason(group, policy)) < len(group):
-                kept.update(_newest_good(machine, group, dry_run))
+                kept.update(_newest_good(store, runtime, group, dry_run))
                 expired += [snapshot for snapshot in group if snapshot not in kept]
     except HermesError as error:
         raise error.within(f"no snapshot of '{name}' was removed") from None
     return expired
 
 
-def remove_snapshots(machine: Machine, snapshots: Sequence[Snapshot]) -> None:
+def remove_snapshots(store: Store, runtime: Runtime, snapshots: Sequence[Snapshot]) -> None:
     """Delete snapshots for good, from the store or from restic."""
     for snapshot in snapshots:
         if snapshot.path:
             snapshot.path.unlink(missing_ok=True)
             summary_path(snapshot.path).unlink(missing_ok=True)
     if in_restic := [snapshot for snapshot in snapshots if not snapshot.path]:
-        Repository(machine).remove(in_restic)
+        Repository(store, runtime).remove(in_restic)
 
 
-def take_due_snapshots(machine: Machine, now: datetime | None = None) -> dict[str, ScheduledSnapshot]:
+def take_due_snapshots(
+    store: Store, runtime: Runtime, now: datetime | None = None
+) -> dict[str, ScheduledSnapshot]:
     """Take and prune the scheduled snapshots that are due, and return each outcome by profile.
 
     A profile whose snapshot failed is due again at the next call.
     """
-    outcomes, latest = {}, latest_snapshot_times(machine)
-    for profile in machine.store.profiles():
+    outcomes, latest = {}, latest_snapshot_times(store, runtime)
+    for profile in store.profiles():
         name = profile.name
         try:
             every = profile.config.snapshot_every
@@ -127,7 +130,7 @@ def take_due_snapshots(machine: Machine, now: datetime | None = None) -> dict[st
                 )
             continue
         if every and _is_due(every, latest.get(name), now or datetime.now(UTC)):
-            outcomes[name] = _take_and_prune(machine, name)
+            outcomes[name] = _take_and_prune(store, runtime, name)
     return outcomes
 
 
@@ -139,14 +142,16 @@ def _retained_by_reason(snapshots: Sequence[Snapshot], policy: Policy) -> set[Sn
     }
 
 
-def _newest_good(machine: Machine, oldest_first: Sequence[Snapshot], dry_run: bool) -> list[Snapshot]:
+def _newest_good(
+    store: Store, runtime: Runtime, oldest_first: Sequence[Snapshot], dry_run: bool
+) -> list[Snapshot]:
     """Return the newest snapshot that passes `verify_snapshot`, or fail if none does.
 
     If it is a `before-restore` one, add the newest that passes and has another reason.
     """
     good: list[Snapshot] = []
     for snapshot in reversed(oldest_first):
-        if not (good and snapshot.was_replaced) and _is_good(machine, snapshot, dry_run):
+        if not (good and snapshot.was_replaced) and _is_good(store, runtime, snapshot, dry_run):
             good.append(snapshot)
             if not snapshot.was_replaced:
                 break
@@ -156,21 +161,21 @@ def _newest_good(machine: Machine, oldest_first: Sequence[Snapshot], dry_run: bo
     return good
 
 
-def _is_good(machine: Machine, snapshot: Snapshot, dry_run: bool) -> bool:
+def _is_good(store: Store, runtime: Runtime, snapshot: Snapshot, dry_run: bool) -> bool:
     try:
-        verify_snapshot(machine, snapshot, dry_run=dry_run)
+        verify_snapshot(store, runtime, snapshot, dry_run=dry_run)
     except (Damaged, KeyMissing) as error:
         log.warning("%s is not good: %s", snapshot.id, error.what)
         return False
     return True
 
 
-def _take_and_prune(machine: Machine, name: str) -> ScheduledSnapshot:
+def _take_and_prune(store: Store, runtime: Runtime, name: str) -> ScheduledSnapshot:
     """Take a scheduled snapshot and prune earlier ones. It never raises: other profiles are waiting."""
     snapshot = None
     try:
-        snapshot = take_snapshot(machine, name, "scheduled").snapshot
-        remove_snapshots(machine, plan_prune(machine, name, only="scheduled"))
+        snapshot = take_snapshot(store, runtime, name, "scheduled").snapshot
+        remove_snapshots(store, runtime, plan_prune(store, runtime, name, only="scheduled"))
     except HermesError as error:
         return ScheduledSnapshot(snapshot, error)
     except OSError as error:

@@ -23,9 +23,9 @@ from orchestrator.files.mirror import Mirror
 from orchestrator.files.spool import NO_SPOOL, Spool
 from orchestrator.images.probe import cached_agent
 from orchestrator.images.recipe import REPOSITORY
-from orchestrator.machine import Machine, Runtime
 from orchestrator.profiles.capture import copy_profile
 from orchestrator.relay.keyring import route_of
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots import archive
 from orchestrator.snapshots.archive import (
     MANIFEST,
@@ -84,20 +84,26 @@ class Created:
 
 
 def create_snapshots(
-    machine: Machine, selection: Selection, *, as_file: bool = False, recipients: Sequence[str] = ()
+    store: Store,
+    runtime: Runtime,
+    selection: Selection,
+    *,
+    as_file: bool = False,
+    recipients: Sequence[str] = (),
 ) -> Iterator[tuple[str, Created | HermesError]]:
     """Take a snapshot of each profile, and yield each outcome. `as_file` bypasses restic."""
     check_recipients(recipients)
 
     def create(name: str) -> Created:
-        taken = take_snapshot(machine, name, as_file=as_file, recipients=recipients)
-        return Created(taken, _is_key_only_at_relay(machine.store, name))
+        taken = take_snapshot(store, runtime, name, as_file=as_file, recipients=recipients)
+        return Created(taken, _is_key_only_at_relay(store, name))
 
-    return for_each_profile(selection.resolve(machine.store), create)
+    return for_each_profile(selection.resolve(store), create)
 
 
 def take_snapshot(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     name: str,
     reason: Reason = "manual",
     *,
@@ -109,32 +115,34 @@ def take_snapshot(
     It goes to restic if that is set up, unless `as_file` or `recipients` asks for a file.
     None of the profile's files needs to parse: a broken profile is the one most worth keeping.
     """
-    profile = machine.store.profile(name)
-    with _failing_as(f"no snapshot of '{name}' was taken", machine.store):
-        repository = None if as_file or recipients else repository_of(machine)
-        recipients = choose_recipients(machine, recipients)
-        with _staging(machine.store, spooled=bool(recipients) and not repository) as (copy, spool):
-            with machine.store.profile_locked(name):
-                created, profile_id = datetime.now(UTC), identity_of(machine.store.profile(name)).id
+    profile = store.profile(name)
+    with _failing_as(f"no snapshot of '{name}' was taken", store):
+        repository = None if as_file or recipients else repository_of(store, runtime)
+        recipients = choose_recipients(store, recipients)
+        with _staging(store, spooled=bool(recipients) and not repository) as (copy, spool):
+            with store.profile_locked(name):
+                created, profile_id = datetime.now(UTC), identity_of(store.profile(name)).id
                 snapshot = Snapshot(
                     make_id(name, created), name, created, reason, 0, profile_id=profile_id, owner=name
                 )
-                paused, skipped = capture(machine, profile, copy, spool)
-            size = _write_manifest(machine, profile, copy, spool, snapshot, skipped).size
+                paused, skipped = capture(store, runtime, profile, copy, spool)
+            size = _write_manifest(store, runtime, profile, copy, spool, snapshot, skipped).size
             created = created.replace(microsecond=created.microsecond // 1000 * 1000)
             snapshot = replace(snapshot, created=created, size=size)
             if repository:
-                return Taken(_send(machine, copy, snapshot, repository), paused, skipped)
-            return Taken(_save(machine.store, copy, spool, snapshot, recipients), paused, skipped)
+                return Taken(_send(store, runtime, copy, snapshot, repository), paused, skipped)
+            return Taken(_save(store, copy, spool, snapshot, recipients), paused, skipped)
 
 
-def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str]) -> StoreManifest:
+def take_store_snapshot(
+    store: Store, runtime: Runtime, path: Path, recipients: Sequence[str]
+) -> StoreManifest:
     """Write every profile, the settings and the relay's keys, prices and ledger to one file.
 
     Running agents are paused briefly, one at a time. The ledger is copied last, so it has every relayed call
     that the copied profiles have made.
     """
-    store, created = machine.store, datetime.now(UTC)
+    created = datetime.now(UTC)
     with (
         _failing_as("no snapshot of the store was taken", store),
         _staging(store, spooled=bool(recipients)) as (copy, spool),
@@ -144,7 +152,7 @@ def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str])
         for name in names:
             with store.profile_locked(name):
                 profile, folder = store.profile(name), copy / PROFILES / name
-                _, left = capture(machine, profile, folder, spool)
+                _, left = capture(store, runtime, profile, folder, spool)
                 write_file(folder / identity.FILE, identity_of(profile).text())
             skipped |= {f"{PROFILES}/{name}/{path}": why for path, why in left.items()}
         with store.locked():
@@ -152,7 +160,7 @@ def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str])
                 raise Busy("a profile was created, renamed or deleted meanwhile", fix="Try again.")
             _copy_shared_files(store, copy, spool)
             running = tuple(profile.name for profile in store.profiles() if profile.wanted_marker.exists())
-        tally = SizeTally(machine.settings.snapshots.max_size)
+        tally = SizeTally(store.settings.snapshots.max_size)
         checksums = write_sums(copy, spool, tally)
         manifest = StoreManifest(
             created=created,
@@ -171,7 +179,7 @@ def take_store_snapshot(machine: Machine, path: Path, recipients: Sequence[str])
 
 
 def capture(
-    machine: Machine, profile: Profile, copy: Path, spool: Spool = NO_SPOOL
+    store: Store, runtime: Runtime, profile: Profile, copy: Path, spool: Spool = NO_SPOOL
 ) -> tuple[float, dict[str, str]]:
     """Copy the profile's files. Return the seconds that its agent was paused, and what was skipped."""
     skipped, road = {}, Road("snapshot")
@@ -186,11 +194,11 @@ def capture(
     for part in PARTS:
         if (profile.folder / part).is_symlink():
             raise HermesError(f"{profile.folder / part} is a link", fix="Put what it points to in its place.")
-    tally = measure(profile.folder, wanted, machine.settings.snapshots.max_size)
-    check_room(machine.store.root, tally.size)
+    tally = measure(profile.folder, wanted, store.settings.snapshots.max_size)
+    check_room(store.root, tally.size)
     log.info("Copying '%s': %s in %d entries ...", profile.name, units.size(tally.size), tally.entries)
     mirror = Mirror(profile.folder, copy, wanted, spool)
-    paused = copy_profile(machine, profile, [mirror])
+    paused = copy_profile(store, runtime, profile, [mirror])
     found = dict.fromkeys(mirror.skipped, SPECIAL_FILE) | skipped
     return paused, {printable(path): why for path, why in islice(found.items(), MAX_SKIPPED)}
 
@@ -233,17 +241,23 @@ def _add_manifest(copy: Path, manifest: Contents, tally: SizeTally) -> None:
 
 
 def _write_manifest(
-    machine: Machine, profile: Profile, copy: Path, spool: Spool, snapshot: Snapshot, skipped: dict[str, str]
+    store: Store,
+    runtime: Runtime,
+    profile: Profile,
+    copy: Path,
+    spool: Spool,
+    snapshot: Snapshot,
+    skipped: dict[str, str],
 ) -> Manifest:
-    tally = SizeTally(machine.settings.snapshots.max_size)
+    tally = SizeTally(store.settings.snapshots.max_size)
     checksums = write_sums(copy, spool, tally)
     manifest = Manifest(
         profile=profile.name,
         profile_id=snapshot.profile_id,
-        delegation_ids=_delegation_ids(machine.store, profile),
+        delegation_ids=_delegation_ids(store, profile),
         created=snapshot.created,
         reason=snapshot.reason,
-        agent_version=_agent_version(machine.runtime, profile),
+        agent_version=_agent_version(runtime, profile),
         size=tally.size,
         entries=tally.entries,
         checksums=checksums,
@@ -289,12 +303,12 @@ def _save(store: Store, copy: Path, spool: Spool, snapshot: Snapshot, recipients
     return replace(snapshot, path=path, encrypted=True)
 
 
-def _send(machine: Machine, copy: Path, snapshot: Snapshot, repository: Repository) -> Snapshot:
+def _send(store: Store, runtime: Runtime, copy: Path, snapshot: Snapshot, repository: Repository) -> Snapshot:
     """Send the staged copy to restic, and keep a receipt."""
-    folder = make_private_folder(machine.store.snapshots_dir)
+    folder = make_private_folder(store.snapshots_dir)
     log.info("Sending it to restic ...")
     stored = repository.add(copy, snapshot)
-    earlier = [one for one in receipts(machine) if one.owner == snapshot.owner]
+    earlier = [one for one in receipts(store, runtime) if one.owner == snapshot.owner]
     write_file(folder / f"{snapshot.id}{RECEIPT}", snapshot.profile_id or "")
     for receipt in earlier:
         (folder / f"{receipt.id}{RECEIPT}").unlink(missing_ok=True)

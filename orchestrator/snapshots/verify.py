@@ -15,8 +15,8 @@ from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files import databases, untrusted
 from orchestrator.files.atomic import make_private_folder
 from orchestrator.files.text import escaped
-from orchestrator.machine import Machine
 from orchestrator.progress import thread_pool
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots import archive, catalog
 from orchestrator.snapshots.archive import (
     MANIFEST,
@@ -36,6 +36,7 @@ from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.snapshots.take import PROFILES, RELAY, STORE_FILES
 from orchestrator.store import identity
 from orchestrator.store.profile import CONFIG_FILE, DATA, WORKSPACE, parse_config_file
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 _IN_WORKSPACE = re.compile(rf"({PROFILES}/[^/]+/)?{WORKSPACE}/")
@@ -57,25 +58,29 @@ class Verified(NamedTuple):
 
 
 def verify_snapshots(
-    machine: Machine, references: Sequence[str] = (), profile: str | None = None, keys: Keys = NO_KEYS
+    store: Store,
+    runtime: Runtime,
+    references: Sequence[str] = (),
+    profile: str | None = None,
+    keys: Keys = NO_KEYS,
 ) -> Iterator[Verified]:
     """Check that snapshots would restore: those given, or else one profile's, or else all."""
-    keys = keys.or_configured(machine)
+    keys = keys.or_configured(store)
     if references:
-        chosen = [catalog.find_snapshot(machine, reference, keys) for reference in references]
+        chosen = [catalog.find_snapshot(store, runtime, reference, keys) for reference in references]
     else:
-        chosen = catalog.list_snapshots(machine, profile)
+        chosen = catalog.list_snapshots(store, runtime, profile)
     if not chosen:
         raise NotFound("there is no snapshot to verify", fix=f"Take one: {command('snapshot create NAME')}")
     for snapshot in chosen:
         try:
-            yield Verified(snapshot, None, verify_snapshot(machine, snapshot, keys))
+            yield Verified(snapshot, None, verify_snapshot(store, runtime, snapshot, keys))
         except HermesError as error:
             yield Verified(snapshot, error)
 
 
 def verify_snapshot(
-    machine: Machine, snapshot: Snapshot, keys: Keys = NO_KEYS, *, dry_run: bool = False
+    store: Store, runtime: Runtime, snapshot: Snapshot, keys: Keys = NO_KEYS, *, dry_run: bool = False
 ) -> bool:
     """Unpack a snapshot to check that it would restore. Raise Damaged only if the archive itself is bad.
 
@@ -84,12 +89,8 @@ def verify_snapshot(
     """
     outside = dry_run and snapshot.path and not snapshot.encrypted
     try:
-        with (
-            tempfile.TemporaryDirectory(prefix="hermesctl-")
-            if outside
-            else machine.store.staging() as staging
-        ):
-            stage_snapshot(machine, snapshot, Path(staging), keys)
+        with tempfile.TemporaryDirectory(prefix="hermesctl-") if outside else store.staging() as staging:
+            stage_snapshot(store, runtime, snapshot, Path(staging), keys)
     except KeyMissing:
         if not snapshot.path or not (summary := archive.read_summary(snapshot.path)):
             raise
@@ -100,7 +101,8 @@ def verify_snapshot(
 
 
 def stage_snapshot(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     snapshot: Snapshot,
     staging: Path,
     keys: Keys = NO_KEYS,
@@ -108,17 +110,17 @@ def stage_snapshot(
     despite_corruption: bool = False,
 ) -> Unpacked:
     """Unpack a snapshot as a profile folder inside `staging`, and check it."""
-    max_size, folder = machine.settings.snapshots.max_size, staging / "unpacked"
-    sweep_if_killed(machine.store.root, staging)
+    max_size, folder = store.settings.snapshots.max_size, staging / "unpacked"
+    sweep_if_killed(store.root, staging)
     check_totals(snapshot.size, 0, max_size)
     check_room(staging, snapshot.size)
     log.info("Checking %s (%s) ...", snapshot.id, units.size(snapshot.size))
     if snapshot.path:
-        keys = keys.or_configured(machine)
+        keys = keys.or_configured(store)
         check_totals(0, archive.read_manifest(Manifest, snapshot.path, keys).entries, max_size)
         archive.unpack_archive(snapshot.path, folder, max_size, keys)
     else:
-        Repository(machine).unpack(snapshot, folder, max_size)
+        Repository(store, runtime).unpack(snapshot, folder, max_size)
     _check_layout(folder, (MANIFEST, SUMS, CONFIG_FILE), (DATA, WORKSPACE))
     manifest = parse_manifest(Manifest, untrusted.read_bytes(folder, MANIFEST, MAX_MANIFEST_BYTES) or b"")
     _check(folder, manifest, f"snapshot restore {snapshot.reference}", despite_corruption)
@@ -128,17 +130,11 @@ def stage_snapshot(
 
 
 def stage_store(
-    machine: Machine,
-    path: Path,
-    manifest: StoreManifest,
-    staging: Path,
-    keys: Keys,
-    *,
-    despite_corruption: bool,
+    store: Store, path: Path, manifest: StoreManifest, staging: Path, keys: Keys, *, despite_corruption: bool
 ) -> Path:
     """Unpack a store's snapshot inside `staging`, check it, and return its folder."""
-    max_size, folder = machine.settings.snapshots.max_size, staging / "unpacked"
-    sweep_if_killed(machine.store.root, staging)
+    max_size, folder = store.settings.snapshots.max_size, staging / "unpacked"
+    sweep_if_killed(store.root, staging)
     check_totals(manifest.size, manifest.entries, max_size)
     check_room(staging, manifest.size)
     log.info("Checking %s (%s) ...", escaped(path.name), units.size(manifest.size))

@@ -10,6 +10,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,7 @@ from orchestrator.files import atomic, locks
 from orchestrator.files.schema import read_toml
 from orchestrator.files.text import expand_user
 from orchestrator.store.profile import NAME, WANTED, WORKSPACE, Profile, check_name
+from orchestrator.store.settings import Settings, load_settings
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -27,7 +29,7 @@ _ACTIVE_FILE = "active.toml"
 
 
 class Store:
-    """The store's paths, its profiles, its locks, and changes to several files at once."""
+    """The store's paths, its settings, its profiles, its locks, and changes to several files at once."""
 
     def __init__(self, root: Path | str | None = None) -> None:
         self.root = expand_user(root or default_root()).resolve()
@@ -43,6 +45,11 @@ class Store:
         self.settings_file = self.root / "settings.toml"
         self._journal = self.root / "moves.json"
         self._warned: set[str] = set()
+
+    @cached_property
+    def settings(self) -> Settings:
+        """What settings.toml held at first use. To see a later change, make another Store."""
+        return load_settings(self.settings_file)
 
     def reading_once(self) -> "ProfileSet":
         return ProfileSet(self)

@@ -12,13 +12,20 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from orchestrator.app import App
 from orchestrator.errors import HermesError, command
-from orchestrator.gateways.status import Status
-from orchestrator.host import alerts
-from orchestrator.host.incidents import Fault, Incident, load_incident, save_incident, subjects
-from orchestrator.machine import Machine
-from orchestrator.relay.redaction import store_redactor
-from orchestrator.store.store import Store
+from orchestrator.gateways import Status
+from orchestrator.host import (
+    Fault,
+    Incident,
+    incident_subjects,
+    load_incident,
+    post_alert,
+    save_incident,
+    send_alert_now,
+)
+from orchestrator.relay import store_redactor
+from orchestrator.store import Store
 from orchestrator.units import duration
 
 log = logging.getLogger(__name__)
@@ -74,16 +81,16 @@ class Alarm:
     They are kept in memory and only copied to disk, so that a full disk stops neither alerts nor restarts.
     """
 
-    def __init__(self, machine: Machine) -> None:
+    def __init__(self, app: App) -> None:
         loaded = {
-            subject: load_incident(machine.store, subject)
-            for subject in subjects(machine.store)
+            subject: load_incident(app.store, subject)
+            for subject in incident_subjects(app.store)
             if "." not in subject
         }
         self.open = {subject: incident for subject, incident in loaded.items() if incident}
         self._endings: defaultdict[str, list[float]] = defaultdict(list)
 
-    def observe(self, machine: Machine, subject: str, title: str, status: Status) -> bool:
+    def observe(self, app: App, subject: str, title: str, status: Status) -> bool:
         """Note a subject's status, and alert if that is due. Return whether to restart the subject now."""
         now, before = time.time(), self.open.get(subject)
         endings = self._endings[subject] = [
@@ -93,16 +100,16 @@ class Alarm:
         if step.alert == "trouble":
             advice = _restart_advice(status.fault) or f"To learn more: {command('doctor')}"
             send_alert(
-                machine, f"{title} is {status.state}", f"{status.reason.rstrip('.')}. {advice}", good=False
+                app, f"{title} is {status.state}", f"{status.reason.rstrip('.')}. {advice}", good=False
             )
         elif step.alert == "recovery" and before:
             endings.append(now)
             lasted = duration((before.well_since or now) - before.began)
-            send_alert(machine, f"{title} has recovered", f"The trouble lasted {lasted}.", good=True)
-        self.remember(machine, subject, step.incident)
+            send_alert(app, f"{title} has recovered", f"The trouble lasted {lasted}.", good=True)
+        self.remember(app, subject, step.incident)
         return step.restart
 
-    def remember(self, machine: Machine, subject: str, incident: Incident | None) -> None:
+    def remember(self, app: App, subject: str, incident: Incident | None) -> None:
         """Keep a subject's incident, or with None close it."""
         if incident == self.open.get(subject):
             return
@@ -111,29 +118,29 @@ class Alarm:
         else:
             del self.open[subject]
         try:
-            save_incident(machine.store, subject, incident)
+            save_incident(app.store, subject, incident)
         except OSError as error:
             log.warning("an incident could not be saved: %s", error)
 
-    def keep_only(self, machine: Machine, wanted: Collection[str]) -> None:
+    def keep_only(self, app: App, wanted: Collection[str]) -> None:
         """Close the incidents of all other subjects, without an alert."""
         for subject in [subject for subject in self.open if subject not in wanted]:
-            self.remember(machine, subject, None)
+            self.remember(app, subject, None)
 
 
-def send_alert(machine: Machine, title: str, body: str, *, good: bool, direct: bool = False) -> bool:
+def send_alert(app: App, title: str, body: str, *, good: bool, direct: bool = False) -> bool:
     """Put an alert in the outbox, or send it at once if `direct` or if the outbox cannot be written.
 
     Returns whether it is on its way. It never raises, since it is what reports failures.
     """
-    title, body = f"{title} on {socket.gethostname()}", _redacted(machine.store, body)
+    title, body = f"{title} on {socket.gethostname()}", _redacted(app.store, body)
     log.log(logging.INFO if good else logging.WARNING, "%s: %s", title, body)
     try:
         if not direct:
             with suppress(OSError):
-                alerts.post(machine, title, body, good=good)
+                post_alert(app.store, title, body, good=good)
                 return True
-        sent = [alerts.send(url, title, body, good=good) for url in machine.settings.supervisor.alerts]
+        sent = [send_alert_now(url, title, body, good=good) for url in app.store.settings.supervisor.alerts]
     except Exception as error:
         log.warning("no alert was sent: %s", describe(error))
         return False

@@ -11,19 +11,17 @@ import threading
 from contextlib import closing, suppress
 
 from orchestrator import bundled
-from orchestrator.agent import layout
-from orchestrator.engines.process import ChannelReader
-from orchestrator.engines.protocol import Process
-from orchestrator.engines.spec import GATEWAY, PROFILE_LABEL, ROLE_LABEL, Container
+from orchestrator.agent import MANAGED_DIR
+from orchestrator.app import App
+from orchestrator.engines import GATEWAY, PROFILE_LABEL, ROLE_LABEL, ChannelReader, Container, Process
 from orchestrator.errors import HermesError
-from orchestrator.host.supervision import is_leader
-from orchestrator.images.programs import python_command
-from orchestrator.machine import Machine
-from orchestrator.runs.delegation import Reply, answer_call
+from orchestrator.host import is_leader
+from orchestrator.images import python_command
+from orchestrator.runs import Reply, answer_call
 
 log = logging.getLogger(__name__)
 
-_AFTER_A_CALL = ("sh", "-c", 'sh "$0" && exec "$@"', f"{layout.MANAGED}/await-call.sh")
+_AFTER_A_CALL = ("sh", "-c", 'sh "$0" && exec "$@"', f"{MANAGED_DIR}/await-call.sh")
 _LISTENER = (
     *_AFTER_A_CALL,
     *python_command("-I", "-S", "-c", (bundled.IMAGES / "delegation/listener.py").read_text()),
@@ -38,32 +36,32 @@ class Channels:
     def __init__(self) -> None:
         self._serving: dict[str, threading.Thread] = {}
 
-    def tick(self, machine: Machine) -> None:
+    def tick(self, app: App) -> None:
         """Start listening to each gateway that has no thread yet."""
         self._serving = {
             container: thread for container, thread in self._serving.items() if thread.is_alive()
         }
-        for container in machine.runtime.engine.containers({**machine.runtime.labels(), ROLE_LABEL: GATEWAY}):
+        for container in app.runtime.engine.containers({**app.runtime.labels(), ROLE_LABEL: GATEWAY}):
             if container.state == "running" and container.id not in self._serving:
-                thread = threading.Thread(target=_serve, args=(machine, container), daemon=True)
+                thread = threading.Thread(target=_serve, args=(app, container), daemon=True)
                 self._serving[container.id] = thread
                 thread.start()
 
 
-def _serve(machine: Machine, container: Container) -> None:
+def _serve(app: App, container: Container) -> None:
     """Answer a gateway's calls until it stops, or sends something that is not a call."""
     open_calls = threading.Semaphore(_MAX_OPEN_CALLS)
 
     def finish(listener: Process, request: object) -> None:
         with closing(listener), suppress(OSError):
-            listener.send(json.dumps(_reply(machine, container, request)).encode() + b"\n")
+            listener.send(json.dumps(_reply(app, container, request)).encode() + b"\n")
             while listener.receive():  # hanging up sooner could cut the reply short
                 pass
         open_calls.release()
 
     with suppress(HermesError, OSError):
-        while open_calls.acquire() and is_leader(machine.store):
-            listener = machine.runtime.engine.exec(container.id, _LISTENER)
+        while open_calls.acquire() and is_leader(app.store):
+            listener = app.runtime.engine.exec(container.id, _LISTENER)
             try:
                 request = json.loads(io.BufferedReader(ChannelReader(listener)).readline(_MAX_REQUEST_BYTES))
             except (ValueError, RecursionError):
@@ -73,10 +71,11 @@ def _serve(machine: Machine, container: Container) -> None:
             threading.Thread(target=finish, args=(listener, request), daemon=False).start()
 
 
-def _reply(machine: Machine, container: Container, request: object) -> Reply:
+def _reply(app: App, container: Container, request: object) -> Reply:
     caller = container.labels[PROFILE_LABEL]
     try:
-        return answer_call(machine.reopened(), caller, request)
+        reopened = app.reopened()
+        return answer_call(reopened.store, reopened.runtime, caller, request)
     except Exception:
         log.exception("a call from '%s' failed", caller)
         return {"error": "hermesctl failed on the host. The user finds the cause in its supervisor.log."}

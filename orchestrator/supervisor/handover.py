@@ -4,14 +4,10 @@ import os
 import subprocess
 import sys
 
+from orchestrator.app import App
 from orchestrator.errors import HermesError, command
-from orchestrator.host.supervision import (
-    installed_release,
-    is_leader,
-    running_release,
-)
-from orchestrator.machine import Machine
-from orchestrator.store.store import Store
+from orchestrator.host import installed_release, is_leader, running_release
+from orchestrator.store import Store
 
 _COMMAND_SECONDS = 180
 _SETTLE_SECONDS = 4
@@ -23,13 +19,13 @@ class ReleaseWatch:
     def __init__(self) -> None:
         self._last_seen = ""
 
-    def check(self, machine: Machine) -> float | None:
+    def check(self, app: App) -> float | None:
         """Hand over once the installed files have changed, and an installer is no longer changing them."""
         before, self._last_seen = self._last_seen, installed_release()
-        if self._last_seen == running_release(machine.store):
+        if self._last_seen == running_release(app.store):
             return None
-        if before == self._last_seen and is_leader(machine.store):
-            _ask_for_successor(machine.store)
+        if before == self._last_seen and is_leader(app.store):
+            _ask_for_successor(app.store)
         return _SETTLE_SECONDS
 
 

@@ -7,19 +7,24 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
 
-from orchestrator.agent.cron import Job, scheduled, timezone_of
-from orchestrator.engines.process import capture
-from orchestrator.engines.protocol import EngineUnavailable
+from orchestrator.agent import Job, scheduled, timezone_of
+from orchestrator.app import App
+from orchestrator.engines import EngineUnavailable, capture
 from orchestrator.errors import HermesError, command
-from orchestrator.gateways.status import status_of
-from orchestrator.host import alerts
-from orchestrator.host.incidents import is_alerted, set_alerted
-from orchestrator.images.programs import probe_command
-from orchestrator.machine import Machine
-from orchestrator.relay.standings import standings
-from orchestrator.runs.orphans import remove_orphans
-from orchestrator.snapshots.retention import take_due_snapshots
-from orchestrator.store.profile import Profile
+from orchestrator.gateways import status_of
+from orchestrator.host import (
+    deliver_outbox,
+    is_alerted,
+    ping_switch,
+    send_alert_now,
+    set_alerted,
+    waiting_alerts,
+)
+from orchestrator.images import probe_command
+from orchestrator.relay import standings_of
+from orchestrator.runs import remove_orphans
+from orchestrator.snapshots import take_due_snapshots
+from orchestrator.store import Profile
 from orchestrator.supervisor.alarm import send_alert
 from orchestrator.supervisor.heartbeat import Heartbeat
 
@@ -30,64 +35,62 @@ _PING_SECONDS = 60
 _CLOCK_MARGIN = timedelta(hours=2)
 
 
-def take_snapshots(machine: Machine) -> float | None:
+def take_snapshots(app: App) -> float | None:
     """Take the due snapshots and prune old ones. Alert once per profile on failure, and on recovery."""
-    outcomes = take_due_snapshots(machine)
+    outcomes = take_due_snapshots(app.store, app.runtime)
     for name, outcome in outcomes.items():
         subject, title = f"{name}.snapshots", f"The scheduled snapshot of '{name}'"
-        failed_before = is_alerted(machine.store, subject)
+        failed_before = is_alerted(app.store, subject)
         if outcome.error and not failed_before:
-            send_alert(machine, f"{title} failed", str(outcome.error), good=False)
+            send_alert(app, f"{title} failed", str(outcome.error), good=False)
         elif failed_before and not outcome.error:
-            send_alert(machine, f"{title} has recovered", "A snapshot was taken.", good=True)
-        set_alerted(machine.store, subject, outcome.error is not None)
+            send_alert(app, f"{title} has recovered", "A snapshot was taken.", good=True)
+        set_alerted(app.store, subject, outcome.error is not None)
     return _SNAPSHOT_RETRY_SECONDS if any(outcome.error for outcome in outcomes.values()) else None
 
 
-def sweep_orphans(machine: Machine) -> None:
+def sweep_orphans(app: App) -> None:
     """Remove the containers that no profile or run owns."""
     with suppress(EngineUnavailable):
-        remove_orphans(machine)
+        remove_orphans(app.store, app.runtime)
 
 
-def deliver_alerts(machine: Machine) -> float | None:
+def deliver_alerts(app: App) -> float | None:
     """Send what waits in the outbox."""
-    return None if not alerts.waiting(machine.store) or alerts.deliver(machine) else _ALERT_RETRY_SECONDS
+    return None if not waiting_alerts(app.store) or deliver_outbox(app.store) else _ALERT_RETRY_SECONDS
 
 
-def ping(heartbeat: Heartbeat, machine: Machine) -> float | None:
+def ping(heartbeat: Heartbeat, app: App) -> float | None:
     """Fetch `ping_url` while all is well, so that a monitor elsewhere notices when that stops."""
-    if not heartbeat.all_is_well or not (url := machine.settings.supervisor.ping_url):
+    if not heartbeat.all_is_well or not (url := app.store.settings.supervisor.ping_url):
         return None
-    if not alerts.ping(url):
+    if not ping_switch(url):
         raise HermesError("[supervisor] ping_url did not take the ping", fix="Check it in settings.toml.")
     return _PING_SECONDS
 
 
-def keep_own_values(machine: Machine) -> None:
+def keep_own_values(app: App) -> None:
     """Put back the user's settings that each running agent has dropped in rewriting its files."""
-    for profile in machine.store.wanted_profiles():
-        machine.runtime.keep_own_values(profile)
+    for profile in app.store.wanted_profiles():
+        app.runtime.keep_own_values(profile)
 
 
-def watch_budgets(machine: Machine) -> None:
+def watch_budgets(app: App) -> None:
     """Alert once when a profile's budget reaches 80%, and once when it is spent."""
-    for name, found in machine.store.survey(lambda profile: standings(machine.store, profile)).items():
+    for name, found in app.store.survey(lambda profile: standings_of(app.store, profile)).items():
         for standing in found:
             stages = {"low": standing.is_low, "spent": standing.is_spent}
             subjects = {
                 f"{name}.budget-{standing.period}-{stage}": reached for stage, reached in stages.items()
             }
-            if any(
-                reached and not is_alerted(machine.store, subject) for subject, reached in subjects.items()
-            ):
+            if any(reached and not is_alerted(app.store, subject) for subject, reached in subjects.items()):
                 fix = command(f"budget {name} --{standing.period} AMOUNT")
                 title = (
                     f"The {standing.period} budget of '{name}' is {'spent' if standing.is_spent else 'low'}"
                 )
-                send_alert(machine, title, f"It has used {standing.figures}. To raise it: {fix}", good=False)
+                send_alert(app, title, f"It has used {standing.figures}. To raise it: {fix}", good=False)
             for subject, reached in subjects.items():
-                set_alerted(machine.store, subject, reached)
+                set_alerted(app.store, subject, reached)
 
 
 class SettingsWatch:
@@ -96,13 +99,13 @@ class SettingsWatch:
     def __init__(self) -> None:
         self._urls_to_alert: tuple[str, ...] = ()
 
-    def check(self, machine: Machine) -> None:
+    def check(self, app: App) -> None:
         try:
-            self._urls_to_alert = machine.settings.supervisor.alerts
+            self._urls_to_alert = app.store.settings.supervisor.alerts
         except HermesError as error:
             title, body = "No alert can be sent until settings.toml is corrected", str(error)
             self._urls_to_alert = tuple(
-                url for url in self._urls_to_alert if not alerts.send(url, title, body, good=False)
+                url for url in self._urls_to_alert if not send_alert_now(url, title, body, good=False)
             )
 
 
@@ -115,20 +118,20 @@ class ClockChanges:
     def __init__(self) -> None:
         self._retimed: dict[str, list[Job]] = {}
 
-    def retime(self, machine: Machine) -> None:
-        machine.store.survey(lambda profile: self._retime(machine, profile))
+    def retime(self, app: App) -> None:
+        app.store.survey(lambda profile: self._retime(app, profile))
 
-    def _retime(self, machine: Machine, profile: Profile) -> None:
+    def _retime(self, app: App, profile: Profile) -> None:
         if not profile.wanted_marker.exists():
             return
         jobs = scheduled(profile.agent_config, zone := ZoneInfo(timezone_of(profile.agent_config)))
         crossing = [job for job in jobs if _crosses_a_change(job, zone, datetime.now(UTC))]
         if not crossing or crossing == self._retimed.get(profile.name):
             return
-        if status_of(machine, profile).is_running:
-            container = machine.runtime.container_name(profile.name)
+        if status_of(app.store, app.runtime, profile).is_running:
+            container = app.runtime.container_name(profile.name)
             program = (*probe_command("retime_jobs"), *(job.id for job in crossing))
-            if capture(machine.runtime.engine, container, program, timeout=60).exit_code == 0:
+            if capture(app.runtime.engine, container, program, timeout=60).exit_code == 0:
                 self._retimed[profile.name] = crossing
 
 

@@ -8,19 +8,19 @@ from functools import partial
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
-from orchestrator.host.page import has_visitors
-from orchestrator.host.supervision import (
+from orchestrator.app import App
+from orchestrator.host import (
     MAX_LOG_BYTES,
     REPLY_SECONDS,
     SERVICE_COMMAND,
+    has_visitors,
     is_leader,
     lock_file,
     log_file,
     service_lock_file,
     taking_over,
 )
-from orchestrator.machine import Machine
-from orchestrator.store.store import Store
+from orchestrator.store import Store
 from orchestrator.supervisor.alarm import Alarm
 from orchestrator.supervisor.delegation import Channels
 from orchestrator.supervisor.handover import ReleaseWatch
@@ -44,14 +44,14 @@ _TICK_SECONDS = 1
 
 def supervise(root: Path, *, forever: bool = False) -> None:
     """Run the jobs until another supervisor takes over or, unless `forever`, until nothing needs them."""
-    machine = Machine(root)
-    _log_to_file(machine.store)
+    app = App(root)
+    _log_to_file(app.store)
     page = Page()
-    jobs = _jobs(Heartbeat(Alarm(machine)), page)
-    while _should_continue(machine.store, forever):
-        machine = machine.reopened()  # so that changed settings count
+    jobs = _jobs(Heartbeat(Alarm(app)), page)
+    while _should_continue(app.store, forever):
+        app = app.reopened()  # so that changed settings count
         for job in jobs:
-            job.tick(machine)
+            job.tick(app)
         time.sleep(_TICK_SECONDS)
     page.close()
     _finish_work()

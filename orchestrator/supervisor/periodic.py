@@ -6,17 +6,16 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from orchestrator.engines.protocol import EngineUnavailable
+from orchestrator.app import App
+from orchestrator.engines import EngineUnavailable
 from orchestrator.errors import HermesError
-from orchestrator.host.incidents import is_alerted, set_alerted
-from orchestrator.host.supervision import log_file
-from orchestrator.machine import Machine
+from orchestrator.host import is_alerted, log_file, set_alerted
 from orchestrator.supervisor.alarm import describe, send_alert
 
 log = logging.getLogger(__name__)
 ALERT_AFTER_SECONDS = 30
 
-Work = Callable[[Machine], float | None]
+Work = Callable[[App], float | None]
 """May return the seconds until its next run, in place of the usual pause. Only `Periodic` heeds that."""
 
 
@@ -47,44 +46,44 @@ class Job:
         self._last_failure = ""
         self._alerted: bool | None = None
 
-    def tick(self, machine: Machine) -> None:
+    def tick(self, app: App) -> None:
         """Run the work if it is due. The main loop calls this every second."""
         if self._clock() >= self._due:
-            self._attempt(machine)
+            self._attempt(app)
             self._due = self._clock() + self._pause
 
-    def _attempt(self, machine: Machine) -> float | None:
+    def _attempt(self, app: App) -> float | None:
         try:
-            pause = self._work(machine)
+            pause = self._work(app)
         except (Exception, SystemExit) as error:
-            self._note_failure(machine, error)
+            self._note_failure(app, error)
             return None
         self._failing_since, self._last_failure = None, ""
-        self._alert(machine, "It works again.", failing=False)
+        self._alert(app, "It works again.", failing=False)
         return pause
 
-    def _note_failure(self, machine: Machine, error: BaseException) -> None:
+    def _note_failure(self, app: App, error: BaseException) -> None:
         if (failure := describe(error)) != self._last_failure:
             log.warning("%s: %s", self._name, failure, exc_info=not isinstance(error, HermesError))
         self._last_failure = failure
-        if isinstance(error, EngineUnavailable) or not _settings_parse(machine):
+        if isinstance(error, EngineUnavailable) or not _settings_parse(app):
             self._failing_since = None  # each of these has one alert of its own, for all jobs
         elif self._failing_since is None:
             self._failing_since = self._clock()
         elif self._clock() - self._failing_since >= ALERT_AFTER_SECONDS:
-            self._alert(machine, f"{failure}\nThe log is {log_file(machine.store)}", failing=True)
+            self._alert(app, f"{failure}\nThe log is {log_file(app.store)}", failing=True)
 
-    def _alert(self, machine: Machine, body: str, *, failing: bool) -> None:
+    def _alert(self, app: App, body: str, *, failing: bool) -> None:
         """Alert if the state changed. It is saved, so that a successor does not alert again."""
         if self._alerted is None:
-            self._alerted = is_alerted(machine.store, self._subject)
+            self._alerted = is_alerted(app.store, self._subject)
         if self._alerted == failing:
             return
         title = f"The supervisor's job '{self._name}' {'keeps failing' if failing else 'has recovered'}"
-        if send_alert(machine, title, body, good=not failing, direct=self._direct):
+        if send_alert(app, title, body, good=not failing, direct=self._direct):
             self._alerted = failing
             with suppress(OSError):
-                set_alerted(machine.store, self._subject, failing)
+                set_alerted(app.store, self._subject, failing)
 
 
 class Periodic(Job):
@@ -96,27 +95,27 @@ class Periodic(Job):
         super().__init__(name, work, pause, direct=direct)
         self._due = self._clock() + first
 
-    def tick(self, machine: Machine) -> None:
+    def tick(self, app: App) -> None:
         """Start the work if it is due and is not still running."""
         if self._clock() >= self._due:
-            own = machine.reopened()
+            own = app.reopened()
             self._due = float("inf")
             try:
                 threading.Thread(target=self._run, args=(own,)).start()
             except RuntimeError as error:  # the system has no thread to give
                 self._due = self._clock() + self._pause
-                self._note_failure(machine, error)
+                self._note_failure(app, error)
 
-    def _run(self, machine: Machine) -> None:
+    def _run(self, app: App) -> None:
         pause = None
         try:
-            pause = self._attempt(machine)
+            pause = self._attempt(app)
         finally:
             self._due = self._clock() + (pause or self._pause)
 
 
-def _settings_parse(machine: Machine) -> bool:
+def _settings_parse(app: App) -> bool:
     try:
-        return bool(machine.settings)
+        return bool(app.store.settings)
     except Exception:
         return False

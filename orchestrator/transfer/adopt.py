@@ -14,11 +14,11 @@ from orchestrator.errors import Conflict, HermesError, NotFound, command, did_yo
 from orchestrator.files.atomic import make_private_folder
 from orchestrator.files.places import Place
 from orchestrator.files.text import escaped, expand_user
-from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_native
 from orchestrator.profiles.claims import bot_fingerprints, check_bots
 from orchestrator.profiles.clone import drop_logins, pause_copied_jobs
 from orchestrator.profiles.create import blank_config
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.limits import check_room, measure
 from orchestrator.store.profile import DATA, Profile
 from orchestrator.store.selection import for_each_profile
@@ -31,29 +31,37 @@ _HONCHO_HOST = "HERMES_HONCHO_HOST"
 
 
 def adopt_profiles(
-    machine: Machine, source: str | None, name: str | None, image: str | None, *, everyone: bool = False
+    store: Store,
+    runtime: Runtime,
+    source: str | None,
+    name: str | None,
+    image: str | None,
+    *,
+    everyone: bool = False,
 ) -> Iterator[tuple[str, Imported | HermesError]]:
     """Copy a native profile into the store, or `everyone` that is not here yet, and yield each outcome.
 
     `source` is its folder or name, by default the main one. `name` is its name here, by default its own.
     """
     if everyone:
-        sources = _not_yet_adopted(machine.store)
+        sources = _not_yet_adopted(store)
     else:
         native_name, folder = _find_native(source)
         sources = {name or native_name: folder}
-    return for_each_profile(sources, lambda name: _adopt(machine, sources[name].resolve(), name, image))
+    return for_each_profile(
+        sources, lambda name: _adopt(store, runtime, sources[name].resolve(), name, image)
+    )
 
 
-def _adopt(machine: Machine, source: Path, name: str, image: str | None) -> Imported:
+def _adopt(store: Store, runtime: Runtime, source: Path, name: str, image: str | None) -> Imported:
     try:
         with_another_name = command(f"profile adopt {shlex.quote(str(source))} --name NAME")
-        machine.store.require_free_name(name, f"Choose another: {with_another_name}")
-        _check_source(machine.store, source)
+        store.require_free_name(name, f"Choose another: {with_another_name}")
+        _check_source(store, source)
         native_pid = gateway_pid(source)
-        with machine.store.staging() as staging:
+        with store.staging() as staging:
             staged = Profile(name, make_private_folder(staging / name))
-            notes = _copy_native_data(machine, source, staged.data_dir, name)
+            notes = _copy_native_data(store, source, staged.data_dir, name)
             agent_config = with_native_memory_identity(staged.agent_config, source)
             drop_logins(agent_config, name, notes)
             # A profile with a bot cannot start while the native gateway runs, so its jobs may stay on.
@@ -61,10 +69,10 @@ def _adopt(machine: Machine, source: Path, name: str, image: str | None) -> Impo
                 pause_copied_jobs(agent_config, name, "the native gateway runs them too", notes)
             blank = blank_config()
             config = blank.model_copy(update={"adopted_from": str(source), "image": image or blank.image})
-            adopted = add_moved_profile(machine, staged, config, agent_config, notes)
+            adopted = add_moved_profile(store, runtime, staged, config, agent_config, notes)
     except HermesError as error:
         raise error.within(f"{source} was not adopted") from None
-    return _with_start_warnings(machine.store, adopted, source, native_pid)
+    return _with_start_warnings(store, adopted, source, native_pid)
 
 
 def _find_native(reference: str | None) -> tuple[str, Path]:
@@ -111,15 +119,15 @@ def _check_source(store: Store, source: Path) -> None:
         )
 
 
-def _copy_native_data(machine: Machine, source: Path, data: Path, name: str) -> list[str]:
+def _copy_native_data(store: Store, source: Path, data: Path, name: str) -> list[str]:
     """Copy a native profile's files to `data`, and return notes on what was left behind."""
     road = Road("adopt")
-    size = measure(source, road.carries, machine.settings.snapshots.max_size).size
-    check_room(machine.store.root, size)
+    size = measure(source, road.carries, store.settings.snapshots.max_size).size
+    check_room(store.root, size)
     log.info("Copying %s: %s ...", source, units.size(size))
     special = copy_native(source, data, road.carries).skipped
     notes = [f"Left behind: sockets and pipes ({', '.join(special[:_NAMES_SHOWN])})"] if special else []
-    here = machine.store.profiles_dir / name / DATA
+    here = store.profiles_dir / name / DATA
     copy = f"cp -RH {shlex.quote(str(source))}/NAME {shlex.quote(str(here))}/"
     return [*map(escaped, notes), *left_behind(road, source, f"To give it one that holds no login: {copy}")]
 

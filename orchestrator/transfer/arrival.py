@@ -10,12 +10,13 @@ from orchestrator.agent.roads import Road
 from orchestrator.errors import command
 from orchestrator.files.text import escaped
 from orchestrator.gateways.agent_data import arrival_notes, would_refuse
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import api_key_fault, read_port, requested_port, with_new_api_key
 from orchestrator.profiles.draft import Draft, OnClash
 from orchestrator.profiles.external_memory import with_own_identity
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile, ProfileConfig
+from orchestrator.store.store import Store
 from orchestrator.transfer.access import named_grants
 
 _NATIVE_PORT = "API_SERVER_PORT"
@@ -31,10 +32,15 @@ class Imported:
 
 
 def add_moved_profile(
-    machine: Machine, staged: Profile, config: ProfileConfig, agent_config: AgentConfig, notes: list[str]
+    store: Store,
+    runtime: Runtime,
+    staged: Profile,
+    config: ProfileConfig,
+    agent_config: AgentConfig,
+    notes: list[str],
 ) -> Imported:
     """Add a staged profile to the store, keeping its port, bot, API key and memory where those are free."""
-    name, store = staged.name, machine.store
+    name = staged.name
     staged.data_dir.chmod(0o700)
     if (cwd := agent_config.setting("terminal", "cwd")).startswith(("/", "~")) and cwd != layout.WORKSPACE:
         add = command(f"mount add {name} PATH")
@@ -52,17 +58,17 @@ def add_moved_profile(
             draft = draft.with_agent(*with_own_identity(store, name, draft.agent_config))
         return draft
 
-    [draft] = change(machine, {staged: edit})
+    [draft] = change(store, runtime, {staged: edit})
     if wish not in (None, draft.config.port):
         draft = draft.noting(f"Its port {wish} is taken, so it has port {draft.config.port}.")
-    return arrived(machine, name, [*notes, *draft.notes])
+    return arrived(store, runtime, name, [*notes, *draft.notes])
 
 
-def arrived(machine: Machine, name: str, notes: list[str]) -> Imported:
+def arrived(store: Store, runtime: Runtime, name: str, notes: list[str]) -> Imported:
     """Return the result for a new profile, with notes on its grants, and on what will not work here."""
-    profile = machine.store.profile(name)
-    all_notes = (*notes, *named_grants(machine.store, profile), *arrival_notes(machine, profile))
-    return Imported(profile, all_notes, can_start=not would_refuse(machine, profile))
+    profile = store.profile(name)
+    all_notes = (*notes, *named_grants(store, profile), *arrival_notes(store, runtime, profile))
+    return Imported(profile, all_notes, can_start=not would_refuse(store, runtime, profile))
 
 
 def left_behind(road: Road, home: Path, to_take_one: str) -> list[str]:

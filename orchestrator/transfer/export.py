@@ -27,10 +27,10 @@ from orchestrator.files.mirror import Mirror
 from orchestrator.files.schema import Model
 from orchestrator.files.text import MAX_SETTINGS_BYTES, escaped, listed
 from orchestrator.files.untrusted import Entry, walk
-from orchestrator.machine import Machine
 from orchestrator.profiles.capture import copy_profile
 from orchestrator.relay.keyring import key_id, known_secrets, load_keyring, route_of
 from orchestrator.relay.keys import with_key_put_back
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.archive import pack
 from orchestrator.snapshots.limits import check_room, measure
 from orchestrator.store.profile import Profile
@@ -79,28 +79,33 @@ class Exported:
 
 
 def export_profile(
-    machine: Machine, name: str | None, path: Path | None, contents: Contents, confirm: Callable[[str], None]
+    store: Store,
+    runtime: Runtime,
+    name: str | None,
+    path: Path | None,
+    contents: Contents,
+    confirm: Callable[[str], None],
 ) -> Exported:
     """Write a profile to a .tar.gz file, without its secrets unless `contents` has them.
 
     By default that is the active profile, to NAME.tar.gz. `confirm` is asked before a file is replaced.
     """
-    profile = choose_profile(machine.store, name)
+    profile = choose_profile(store, name)
     path = (path or Path(f"{profile.name}.tar.gz")).absolute()
     if path.is_file():
         confirm(f"Replace {escaped(path)}?")
     try:
         if path.is_dir() or not path.parent.is_dir():
             raise HermesError(f"{path} cannot be a file", fix="Name a file in a folder that exists.")
-        with machine.store.staging() as staging:
+        with store.staging() as staging:
             copy = make_private_folder(staging / "export") / profile.name
-            notes = _copy_contents(machine, profile, copy, contents)
+            notes = _copy_contents(store, runtime, profile, copy, contents)
             label = Label(description=profile.config.description, holds_secrets=contents.secrets)
             write_file(copy / LABEL, label.model_dump_json(indent=2))
             if contents.secrets:
-                notes += _add_secrets(machine.store, profile, copy)
+                notes += _add_secrets(store, profile, copy)
             else:
-                notes += _remove_secrets(machine.store, profile, copy)
+                notes += _remove_secrets(store, profile, copy)
             _write_export(copy, path)
     except HermesError as error:
         raise error.within(f"'{profile.name}' was not exported") from None
@@ -108,23 +113,25 @@ def export_profile(
 
 
 def export_all_profiles(
-    machine: Machine, folder: Path, contents: Contents, confirm: Callable[[str], None]
+    store: Store, runtime: Runtime, folder: Path, contents: Contents, confirm: Callable[[str], None]
 ) -> Iterator[tuple[str, Exported | HermesError]]:
     """Write each profile to NAME.tar.gz in a folder, and yield each outcome. `confirm` is asked once."""
     if not folder.is_dir() and (folder.exists() or folder.name.endswith((".tar.gz", ".tgz"))):
         raise UsageError(
             f"{folder} is not a folder", fix="--all writes a file for each profile: name a folder."
         )
-    paths = {name: folder / f"{name}.tar.gz" for name in machine.store.names()}
+    paths = {name: folder / f"{name}.tar.gz" for name in store.names()}
     if existing := [path.name for path in paths.values() if path.is_file()]:
         confirm(f"Replace {listed(existing)} in {escaped(folder.absolute())}?")
     folder.mkdir(parents=True, exist_ok=True)
     return for_each_profile(
-        paths, lambda name: export_profile(machine, name, paths[name], contents, lambda _: None)
+        paths, lambda name: export_profile(store, runtime, name, paths[name], contents, lambda _: None)
     )
 
 
-def _copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Contents) -> list[str]:
+def _copy_contents(
+    store: Store, runtime: Runtime, profile: Profile, copy: Path, contents: Contents
+) -> list[str]:
     """Copy the chosen parts of the profile's data directory to `copy`, without links.
 
     Files named like credentials, such as *.pem, are left out unless `contents.secrets` is set.
@@ -139,10 +146,8 @@ def _copy_contents(machine: Machine, profile: Profile, copy: Path, contents: Con
             private.add(path)
         return path not in private
 
-    check_room(
-        machine.store.root, measure(profile.data_dir, wanted, machine.settings.snapshots.max_size).size
-    )
-    copy_profile(machine, profile, [Mirror(profile.data_dir, copy, wanted)])
+    check_room(store.root, measure(profile.data_dir, wanted, store.settings.snapshots.max_size).size)
+    copy_profile(store, runtime, profile, [Mirror(profile.data_dir, copy, wanted)])
     links = []
     for entry in walk(copy):
         if entry.is_dir:

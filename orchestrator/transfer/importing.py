@@ -11,11 +11,11 @@ from orchestrator.agent.roads import Road
 from orchestrator.errors import HermesError, InvalidFile, NotFound, UsageError, command
 from orchestrator.files import databases, untrusted
 from orchestrator.files.atomic import make_private_folder
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change
 from orchestrator.profiles.clone import drop_logins, pause_copied_jobs, remove_matching
 from orchestrator.profiles.create import Base, blank_config, new_draft
 from orchestrator.relay.keyring import route_of
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.archive import GZIP, ZIP, ZSTD, parse_manifest, starts_with
 from orchestrator.snapshots.encryption import is_encrypted
 from orchestrator.snapshots.snapshot import Damaged
@@ -41,22 +41,23 @@ class StagedImport:
     notes: list[str]
 
 
-def import_archive(machine: Machine, archive: Path, name: str | None, only: str | None) -> list[Imported]:
+def import_archive(
+    store: Store, runtime: Runtime, archive: Path, name: str | None, only: str | None
+) -> list[Imported]:
     """Make a profile of each one in an export or a backup. All are checked before the first is made.
 
     `only` takes one of several, and `name` is its name here.
     """
-    with machine.store.staging() as staging:
+    with store.staging() as staging:
         try:
             unpacked = staging / "unpacked"
-            _unpack_import(archive, unpacked, machine.settings.snapshots.max_size)
+            _unpack_import(archive, unpacked, store.settings.snapshots.max_size)
             chosen = _choose_profiles(_find_profiles(unpacked), name, only)
             # The main profile's folder holds the others, so it moves last.
             staged = [
-                _stage_import(machine.store, found, source, staging)
-                for found, source in reversed(chosen.items())
+                _stage_import(store, found, source, staging) for found, source in reversed(chosen.items())
             ]
-            return [_register_staged(machine, one) for one in reversed(staged)]
+            return [_register_staged(store, runtime, one) for one in reversed(staged)]
         except HermesError as error:
             cause = error.what.replace(f"{staging}/profiles/", "")
             raise type(error)(f"{archive} was not imported: {cause}", error.detail, error.fix) from None
@@ -136,20 +137,20 @@ def _stage_import(store: Store, name: str, source: Path, staging: Path) -> Stage
     return StagedImport(name, source, agent_config, description, notes)
 
 
-def _register_staged(machine: Machine, staged: StagedImport) -> Imported:
+def _register_staged(store: Store, runtime: Runtime, staged: StagedImport) -> Imported:
     """Add a staged profile to the store. With no .env or bot, it gets a new API key and memory identity."""
     name, agent_config, notes = staged.name, staged.agent_config, staged.notes
     profile = Profile(name, agent_config.folder.parent)
     config = blank_config().model_copy(update={"description": staged.description})
     if agent_config.env_text or platforms.bots(agent_config):
         agent_config = with_native_memory_identity(agent_config, staged.source)
-        imported = add_moved_profile(machine, profile, config, agent_config, notes)
-        return replace(imported, notes=(*imported.notes, *_lacking_key(machine.store, imported.profile)))
+        imported = add_moved_profile(store, runtime, profile, config, agent_config, notes)
+        return replace(imported, notes=(*imported.notes, *_lacking_key(store, imported.profile)))
     # An archive with no keys is a template, not a profile being moved, so it gets a new identity.
     notes.append(f"It came without keys. To set one: {command(f'profile set {name} --api-key-stdin')}")
     base = Base(config, agent_config)
-    change(machine, {profile: lambda draft: new_draft(draft, base, {})})
-    return arrived(machine, name, notes)
+    change(store, runtime, {profile: lambda draft: new_draft(draft, base, {})})
+    return arrived(store, runtime, name, notes)
 
 
 def _lacking_key(store: Store, profile: Profile) -> list[str]:

@@ -13,13 +13,13 @@ from orchestrator import units
 from orchestrator.errors import Conflict, HermesError, command
 from orchestrator.gateways.agent_data import arrival_notes, would_refuse
 from orchestrator.gateways.lifecycle import stopped, up
-from orchestrator.machine import Machine
 from orchestrator.profiles import mounts
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import PORT_VARIABLE, BotTaken
 from orchestrator.profiles.clone import drop_bots, drop_logins, pause_copied_jobs
 from orchestrator.profiles.create import Base, inherited_config, new_draft
 from orchestrator.profiles.draft import Draft
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.archive import Manifest
 from orchestrator.snapshots.catalog import find_snapshot
 from orchestrator.snapshots.encryption import NO_KEYS, Keys
@@ -55,7 +55,8 @@ class Restored:
 
 
 def restore_snapshot(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     reference: str,
     confirm: Callable[[str], None],
     *,
@@ -69,50 +70,57 @@ def restore_snapshot(
     `confirm` is asked before a profile's data is replaced, and raises to refuse. That profile is stopped,
     saved in a snapshot of its own, and started again if it ran.
     """
-    snapshot = find_snapshot(machine, reference, keys.or_configured(machine))
+    snapshot = find_snapshot(store, runtime, reference, keys.or_configured(store))
     if sibling is not None:
-        machine.store.require_free_name(sibling)
+        store.require_free_name(sibling)
     elif snapshot.owner:
         taken = units.local_time(snapshot.created)
         confirm(f"Replace all that '{snapshot.owner}' holds with its snapshot of {taken}?")
-    name = sibling or snapshot.owner or _last_name(machine.store, snapshot)
-    with machine.store.staging() as staging, machine.store.profile_locked(name):
+    name = sibling or snapshot.owner or _last_name(store, snapshot)
+    with store.staging() as staging, store.profile_locked(name):
         try:
             if not sibling:
-                _require_own_profile(machine.store, snapshot, name)
+                _require_own_profile(store, snapshot, name)
             folder, manifest = stage_snapshot(
-                machine, snapshot, staging, keys, despite_corruption=despite_corruption
+                store, runtime, snapshot, staging, keys, despite_corruption=despite_corruption
             )
             snapshot = replace(snapshot, profile_id=snapshot.profile_id or manifest.profile_id)
             staged = Profile(name, folder)
             if sibling:
-                restored = _create_sibling(machine, snapshot, staged, manifest)
-            elif machine.store.exists(name):
-                restored = _replace_existing(machine, snapshot, staged, manifest)
+                restored = _create_sibling(store, runtime, snapshot, staged, manifest)
+            elif store.exists(name):
+                restored = _replace_existing(store, runtime, snapshot, staged, manifest)
             else:
-                restored = _recreate(machine, snapshot, staged, manifest)
+                restored = _recreate(store, runtime, snapshot, staged, manifest)
         except HermesError as error:
             raise error.within(f"{snapshot.id} was not restored") from None
-        store, profile = machine.store, restored.profile
+        profile = restored.profile
         granted = [] if restored.safety else named_grants(store, profile)
-        notes = (*restored.notes, *granted, *named_lack(store, profile), *arrival_notes(machine, profile))
-        return replace(restored, notes=notes, restarted=_restart(machine, restored))
+        notes = (
+            *restored.notes,
+            *granted,
+            *named_lack(store, profile),
+            *arrival_notes(store, runtime, profile),
+        )
+        return replace(restored, notes=notes, restarted=_restart(store, runtime, restored))
 
 
-def _replace_existing(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> Restored:
+def _replace_existing(
+    store: Store, runtime: Runtime, snapshot: Snapshot, staged: Profile, manifest: Manifest
+) -> Restored:
     """Stop the profile, take a snapshot of its present data, and swap the staged data in."""
-    store, profile = machine.store, machine.store.profile(staged.name)
+    profile = store.profile(staged.name)
 
     def edit(draft: Draft) -> Draft:
         live = store.profile(draft.name)
         return replacing(_with_access(store, snapshot, manifest, draft, live), live)
 
     with _advising_a_sibling(snapshot):
-        change(machine, {staged: edit}, dry_run=True)  # so as not to stop it in vain
+        change(store, runtime, {staged: edit}, dry_run=True)  # so as not to stop it in vain
         try:
-            with stopped(machine, profile) as ran:
-                safety = take_snapshot(machine, profile.name, "before-restore", as_file=True).snapshot
-                [draft] = change(machine, {staged: edit})
+            with stopped(store, runtime, profile) as ran:
+                safety = take_snapshot(store, runtime, profile.name, "before-restore", as_file=True).snapshot
+                [draft] = change(store, runtime, {staged: edit})
         except KeyboardInterrupt:
             outcome = "is as it was" if staged.data_dir.exists() else "had been restored by then"
             log.info("Interrupted. '%s' %s.", profile.name, outcome)
@@ -120,24 +128,28 @@ def _replace_existing(machine: Machine, snapshot: Snapshot, staged: Profile, man
     return Restored(snapshot, store.profile(profile.name), draft.notes, safety, restarted=ran)
 
 
-def _recreate(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> Restored:
+def _recreate(
+    store: Store, runtime: Runtime, snapshot: Snapshot, staged: Profile, manifest: Manifest
+) -> Restored:
     """Bring back a profile that is not in the store, with the id that it had."""
-    store = machine.store
     save_id(staged.folder, snapshot.profile_id)
     with store.locked(), _advising_a_sibling(snapshot):
         _require_own_profile(store, snapshot, staged.name)
         granted = grants_after_return(trash.all_profiles(store), staged.name, id_of(staged))
         [draft] = change(
-            machine,
+            store,
+            runtime,
             {staged: lambda draft: returning(_with_access(store, snapshot, manifest, draft, None))},
             files=granted if snapshot.own else {},
         )
     return Restored(snapshot, store.profile(staged.name), draft.notes)
 
 
-def _create_sibling(machine: Machine, snapshot: Snapshot, staged: Profile, manifest: Manifest) -> Restored:
+def _create_sibling(
+    store: Store, runtime: Runtime, snapshot: Snapshot, staged: Profile, manifest: Manifest
+) -> Restored:
     """Make a new profile of the staged data, with its own port, paused jobs, and no bot, login or mount."""
-    store, name, notes = machine.store, staged.name, list[str]()
+    name, notes = staged.name, list[str]()
     agent_config = drop_bots(staged.agent_config, name, notes).edited({PORT_VARIABLE: None})
     drop_logins(agent_config, name, notes)
     pause_copied_jobs(agent_config, name, f"copied from '{snapshot.profile}'", notes)
@@ -148,7 +160,7 @@ def _create_sibling(machine: Machine, snapshot: Snapshot, staged: Profile, manif
         lost = (mounts.left_behind(name, mount, "a sibling gets no mounts") for mount in draft.config.mounts)
         return new_draft(draft.noting(*lost, *notes), Base(inherited_config(draft.config), agent_config), {})
 
-    [draft] = change(machine, {staged: edit})
+    [draft] = change(store, runtime, {staged: edit})
     return Restored(snapshot, store.profile(name), draft.notes)
 
 
@@ -245,15 +257,15 @@ def _require_own_profile(store: Store, snapshot: Snapshot, name: str) -> None:
         )
 
 
-def _restart(machine: Machine, restored: Restored) -> bool:
+def _restart(store: Store, runtime: Runtime, restored: Restored) -> bool:
     """Start a profile that ran before, unless its data is now too new for its agent. Tell if it runs."""
     if not (restored.restarted and restored.safety):
         return False
-    if would_refuse(machine, restored.profile):
+    if would_refuse(store, runtime, restored.profile):
         restored.profile.wanted_marker.unlink(missing_ok=True)
         return False
     try:
-        up(machine, restored.profile.name)
+        up(store, runtime, restored.profile.name)
     except HermesError as error:
         undo = f"Or undo the restore: {command(f'snapshot restore {restored.safety.id}')}"
         what = f"{restored.snapshot.id} was restored, but {error.what}"

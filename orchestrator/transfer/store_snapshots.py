@@ -18,12 +18,12 @@ from orchestrator.files.text import STDIN, escaped, expand_user, listed, read_te
 from orchestrator.files.toml_edit import edit_toml
 from orchestrator.gateways.agent_data import arrival_notes
 from orchestrator.images.recipe import recipe_named
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import check_bots, check_port
 from orchestrator.profiles.draft import Draft, OnClash
 from orchestrator.relay.keyring import ledger_dir, load_keyring, prices_file
 from orchestrator.relay.ledger import day_files
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.archive import StoreManifest, read_manifest
 from orchestrator.snapshots.encryption import Keys, choose_recipients, is_encrypted
 from orchestrator.snapshots.snapshot import ENCRYPTED_SUFFIX, SUFFIX, make_id
@@ -48,13 +48,17 @@ class StoreSnapshot:
 
 
 def snapshot_store(
-    machine: Machine, output: Path | None, recipients: Sequence[str], confirm: Callable[[str], None]
+    store: Store,
+    runtime: Runtime,
+    output: Path | None,
+    recipients: Sequence[str],
+    confirm: Callable[[str], None],
 ) -> StoreSnapshot:
     """Write a snapshot of the store, secrets included. `confirm` is asked before a file is replaced.
 
     `output` is a file, or a folder for a new file. The default is a folder in the store.
     """
-    store, recipients = machine.store, choose_recipients(machine, recipients)
+    recipients = choose_recipients(store, recipients)
     if not store.names() and not _has_relay_data(store):
         raise NotFound(f"the store {store.root} is empty", fix="If yours is elsewhere, set HERMESCTL_HOME.")
     path = expand_user(output) if output else make_private_folder(store.snapshots_dir / "store")
@@ -63,17 +67,25 @@ def snapshot_store(
     _check_output(store, path, bool(recipients))
     if path.exists():
         confirm(f"Replace {escaped(path)}?")
-    return StoreSnapshot(path.absolute(), take_store_snapshot(machine, path, recipients), bool(recipients))
+    return StoreSnapshot(
+        path.absolute(), take_store_snapshot(store, runtime, path, recipients), bool(recipients)
+    )
 
 
 def restore_store(
-    machine: Machine, path: Path, keys: Keys, *, despite_corruption: bool = False, dry_run: bool = False
+    store: Store,
+    runtime: Runtime,
+    path: Path,
+    keys: Keys,
+    *,
+    despite_corruption: bool = False,
+    dry_run: bool = False,
 ) -> tuple[StoreSnapshot, list[str]]:
     """Restore a snapshot into an empty store, as one change. Also return notes on what is missing here.
 
     A dry run only unpacks and checks the file, and the store need not be empty.
     """
-    store, path, keys = machine.store, expand_user(path), keys.or_configured(machine)
+    path, keys = expand_user(path), keys.or_configured(store)
     try:
         if not path.is_file():
             raise NotFound("there is no such file", fix="Check the path.")
@@ -84,16 +96,16 @@ def restore_store(
                 _require_empty(store)
             with store.staging() as staging:
                 folder = stage_store(
-                    machine, snapshot.path, manifest, staging, keys, despite_corruption=despite_corruption
+                    store, snapshot.path, manifest, staging, keys, despite_corruption=despite_corruption
                 )
                 if dry_run:
                     return snapshot, []
-                notes = _move_in(machine, folder, manifest)
+                notes = _move_in(store, runtime, folder, manifest)
     except HermesError as error:
         raise error.within(f"{escaped(path)} was not restored") from None
     view = ProfileSet(store)
     notes += [note for profile in view.profiles() for note in access.named_grants(view, profile)]
-    notes += _missing_here(machine.reopened().reading_once())
+    notes += _missing_here(Store(store.root).reading_once(), runtime.for_store(Store(store.root)))
     (store.root / _UNREPORTED).unlink()
     return snapshot, notes
 
@@ -151,13 +163,12 @@ def _dotted(table: dict[str, object], prefix: str = "") -> dict[str, object]:
     return flat
 
 
-def _move_in(machine: Machine, folder: Path, manifest: StoreManifest) -> list[str]:
+def _move_in(store: Store, runtime: Runtime, folder: Path, manifest: StoreManifest) -> list[str]:
     """Move a staged store's parts into the store, the profiles last. Return notes on what had to change.
 
     Ports and bots come along as they are, as does a broken profile.toml, and `_missing_here` names each
     clash. A profile that is in this store's trash keeps the access that it has there.
     """
-    store = machine.store
 
     def edit(draft: Draft) -> Draft:
         if draft.is_readable and (today := access.last_word(store, id_of(draft))):
@@ -168,33 +179,33 @@ def _move_in(machine: Machine, folder: Path, manifest: StoreManifest) -> list[st
     notes = [_LEFT_BEHIND, *_merge_settings(store, folder / SETTINGS)]
     with store.locked():
         _require_empty(store)
-        notes += [note for draft in change(machine, edits, dry_run=True) for note in draft.notes]
+        notes += [note for draft in change(store, runtime, edits, dry_run=True) for note in draft.notes]
         write_file(
             folder / _UNREPORTED, json.dumps({"format": 1, "of": str(manifest.created), "notes": notes})
         )
         parts = [name for name in (_UNREPORTED, *STORE_FILES, RELAY) if (folder / name).exists()]
         remove_tree(store.root / RELAY)
-        change(machine, edits, moves=[(folder / name, store.root / name) for name in parts])
+        change(store, runtime, edits, moves=[(folder / name, store.root / name) for name in parts])
     return notes
 
 
-def _missing_here(machine: Machine) -> Iterator[str]:
+def _missing_here(store: Store, runtime: Runtime) -> Iterator[str]:
     """Name what the restored settings and profiles need, and this machine may lack."""
-    settings = machine.settings
+    settings = store.settings
     for key in ("restic_password_file", "age_identity_file"):
         written = getattr(settings.snapshots, key)
-        if written and not (machine.store.root / expand_user(written)).exists():
+        if written and not (store.root / expand_user(written)).exists():
             yield escaped(f"Missing: {written}, which {key} in {SETTINGS} names. Copy it here.")
     if settings.network.services:
         yield f"Start the containers that [network] services names: {listed(settings.network.services)}."
-    for profile in machine.store.profiles():
+    for profile in store.profiles():
         name = profile.name
         try:
             if not recipe_named(image := profile.config.image):
                 yield escaped(f"'{name}' runs the image {image}. If no registry has it, build it here.")
-            yield from access.named_lack(machine.store, profile)
-            yield from (f"'{name}': {note}" for note in arrival_notes(machine, profile))
-            check_port(machine, name, profile.config.port)
-            check_bots(machine.store, name, profile.agent_config, adopted_from=profile.config.adopted_from)
+            yield from access.named_lack(store, profile)
+            yield from (f"'{name}': {note}" for note in arrival_notes(store, runtime, profile))
+            check_port(store, runtime, name, profile.config.port)
+            check_bots(store, name, profile.agent_config, adopted_from=profile.config.adopted_from)
         except HermesError as error:
             yield str(error.within(f"'{name}' will not start yet")).replace("\n", "\n  ")

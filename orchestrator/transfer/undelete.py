@@ -4,22 +4,22 @@ from datetime import UTC, datetime
 
 from orchestrator.agent import layout
 from orchestrator.errors import Conflict
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change
 from orchestrator.profiles.claims import BotTaken
 from orchestrator.profiles.draft import Draft
+from orchestrator.runtime import Runtime
 from orchestrator.store import identity, trash
 from orchestrator.store.grants import changed_keys, grants_after_return, lists_after_return
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 from orchestrator.transfer.access import named_grants, named_lack, returning
 
 
-def undelete_profile(machine: Machine, name: str) -> tuple[Profile, list[str]]:
+def undelete_profile(store: Store, runtime: Runtime, name: str) -> tuple[Profile, list[str]]:
     """Bring back the latest deleted profile of this name, on its old port if that is still free.
 
     Also return notes on what it has lost, on what it is granted again, and on a model key that it lacks.
     """
-    store = machine.store
     with store.locked():
         deleted = trash.trashed(store, name)[-1].profile
         store.require_free_name(name)
@@ -40,7 +40,7 @@ def undelete_profile(machine: Machine, name: str) -> tuple[Profile, list[str]]:
 
         try:
             [draft] = change(
-                machine, {deleted: edit}, files=files, moves=trash.incidents_back(store, deleted)
+                store, runtime, {deleted: edit}, files=files, moves=trash.incidents_back(store, deleted)
             )
         except BotTaken as error:
             env = deleted.data_dir / layout.ENV

@@ -15,9 +15,9 @@ from orchestrator.gateways.lifecycle import stopped
 from orchestrator.gateways.status import status_of
 from orchestrator.images.build import agent_image
 from orchestrator.images.recipe import Recipe, recipe_named
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import change, change_profile
 from orchestrator.profiles.draft import Draft
+from orchestrator.runtime import Runtime
 from orchestrator.snapshots.snapshot import Snapshot
 from orchestrator.snapshots.sweeper import sweep_if_killed
 from orchestrator.snapshots.take import capture, take_snapshot
@@ -40,7 +40,8 @@ class Upgraded:
 
 
 def upgrade_profiles(
-    machine: Machine,
+    store: Store,
+    runtime: Runtime,
     selection: Selection,
     image: str | None,
     agent_version: str | None = None,
@@ -57,37 +58,43 @@ def upgrade_profiles(
             fix=f"For example: {command('profile upgrade --all --agent-version latest')}",
         )
     recipe = Recipe(agent_version) if agent_version else None
-    prove = cache(partial(prove_image, machine))
+    prove = cache(partial(prove_image, store, runtime))
 
     def upgrade_one(name: str) -> Upgraded:
-        new = _default_image(machine.store.profile(name), recipe) if recipe else str(image)
-        return _upgrade(machine, name, new, prove, allow_downgrade=allow_downgrade)
+        new = _default_image(store.profile(name), recipe) if recipe else str(image)
+        return _upgrade(store, runtime, name, new, prove, allow_downgrade=allow_downgrade)
 
-    return for_each_profile(selection.resolve(machine.store), upgrade_one)
+    return for_each_profile(selection.resolve(store), upgrade_one)
 
 
 def _upgrade(
-    machine: Machine, name: str, image: str, prove: Callable[[str], str], *, allow_downgrade: bool = False
+    store: Store,
+    runtime: Runtime,
+    name: str,
+    image: str,
+    prove: Callable[[str], str],
+    *,
+    allow_downgrade: bool = False,
 ) -> Upgraded:
     """Move a profile to an image. A stopped one is started too, to try it, and is then stopped again.
 
     `prove` refuses an image that does not work, or returns the name by which to keep it.
     """
-    old_image = machine.store.profile(name).config.image
+    old_image = store.profile(name).config.image
     try:
         is_current = old_image == image and image != releases.official_image(releases.LATEST)
         if is_current or (image := prove(image)) == old_image:
             return Upgraded(old_image, image, None)
-        with machine.store.profile_locked(name):
-            profile = machine.runtime.synced_profile(name)
-            accepted = _accepted_schema(machine, profile, image, allow_downgrade)
-            was_healthy = status_of(machine, profile).state == "healthy"
-            with stopped(machine, profile) as ran:
-                snapshot = take_snapshot(machine, name, "before-upgrade", as_file=True).snapshot
+        with store.profile_locked(name):
+            profile = runtime.synced_profile(name)
+            accepted = _accepted_schema(store, runtime, profile, image, allow_downgrade)
+            was_healthy = status_of(store, runtime, profile).state == "healthy"
+            with stopped(store, runtime, profile) as ran:
+                snapshot = take_snapshot(store, runtime, name, "before-upgrade", as_file=True).snapshot
                 changes = {"image": image, "accepted_schema": accepted}
-                _start_or_roll_back(machine, profile, changes, snapshot, was_healthy)
+                _start_or_roll_back(store, runtime, profile, changes, snapshot, was_healthy)
             if not ran:
-                lifecycle.down(machine, name)
+                lifecycle.down(store, runtime, name)
     except HermesError as error:
         raise error.within(f"'{name}' was not upgraded") from None
     return Upgraded(old_image, image, snapshot)
@@ -103,9 +110,11 @@ def _default_image(profile: Profile, recipe: Recipe) -> str:
     return recipe.name
 
 
-def _accepted_schema(machine: Machine, profile: Profile, image: str, allow_downgrade: bool) -> int | None:
+def _accepted_schema(
+    store: Store, runtime: Runtime, profile: Profile, image: str, allow_downgrade: bool
+) -> int | None:
     """Refuse an agent that is too old for the database. With `allow_downgrade`, return the schema instead."""
-    agent, data = agent_image(machine.runtime.engine, image).agent, data_versions(machine.store, profile)
+    agent, data = agent_image(runtime.engine, image).agent, data_versions(store, profile)
     if data.schema <= agent.schema_version:
         return None
     if not allow_downgrade:
@@ -119,27 +128,32 @@ def _accepted_schema(machine: Machine, profile: Profile, image: str, allow_downg
 
 
 def _start_or_roll_back(
-    machine: Machine, profile: Profile, changes: Mapping[str, object], snapshot: Snapshot, was_healthy: bool
+    store: Store,
+    runtime: Runtime,
+    profile: Profile,
+    changes: Mapping[str, object],
+    snapshot: Snapshot,
+    was_healthy: bool,
 ) -> None:
     """Save the changes and start the profile. On any failure, put its image and its data back."""
     old_image, was_wanted = profile.config.image, profile.wanted_marker.exists()
     # The snapshot is unpacked first, so that a rollback is known to work and needs no more disk space.
-    with machine.store.staging() as staging:
+    with store.staging() as staging:
         if snapshot.encrypted:  # its key may be elsewhere, and the stopped profile is still the same
-            sweep_if_killed(machine.store.root, staging)
-            capture(machine, profile, folder := staging / "before")
+            sweep_if_killed(store.root, staging)
+            capture(store, runtime, profile, folder := staging / "before")
         else:
-            folder = stage_snapshot(machine, snapshot, staging, despite_corruption=True).folder
+            folder = stage_snapshot(store, runtime, snapshot, staging, despite_corruption=True).folder
         before = Profile(profile.name, folder)
         try:
-            changed = change_profile(machine, profile.name, lambda draft: draft.with_settings(changes))
-            lifecycle.up(machine, profile.name)
+            changed = change_profile(store, runtime, profile.name, lambda draft: draft.with_settings(changes))
+            lifecycle.up(store, runtime, profile.name)
             if was_healthy:
-                _await_health(machine, changed)
+                _await_health(store, runtime, changed)
         except BaseException as error:
             log.info("Putting back %s and the data of %s ...", old_image, snapshot.id)
-            lifecycle.remove_container(machine, profile.name, None)
-            change(machine, {before: partial(_rolled_back, machine.store)})
+            lifecycle.remove_container(store, runtime, profile.name, None)
+            change(store, runtime, {before: partial(_rolled_back, store)})
             if not was_wanted:
                 profile.wanted_marker.unlink(missing_ok=True)
             if isinstance(error, HermesError):
@@ -154,10 +168,10 @@ def _rolled_back(store: Store, before: Draft) -> Draft:
     return replacing(keep_access(before, today) if today.is_readable else before, today, bots="keep")
 
 
-def _await_health(machine: Machine, profile: Profile) -> None:
+def _await_health(store: Store, runtime: Runtime, profile: Profile) -> None:
     """Wait until the profile is healthy. `up` alone accepts a bot that is still trying to connect."""
     deadline = time.monotonic() + _CONNECT_SECONDS
-    while (status := status_of(machine, profile)).state != "healthy":
+    while (status := status_of(store, runtime, profile)).state != "healthy":
         if time.monotonic() > deadline:
             raise HermesError(f"it is {status.state}", status.reason)
         time.sleep(1)

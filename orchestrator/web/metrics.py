@@ -12,16 +12,14 @@ from typing import Any, TypeVar, get_args
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from orchestrator.engines.spec import ROLE_LABEL, SUBAGENT
+from orchestrator.app import App
+from orchestrator.engines import ROLE_LABEL, SUBAGENT
 from orchestrator.errors import HermesError
-from orchestrator.gateways.status import State, statuses
-from orchestrator.host.incidents import load_incident
-from orchestrator.machine import Machine
-from orchestrator.relay.standings import entries_since
-from orchestrator.relay.usage import grouped
-from orchestrator.runs.folder import Run, list_runs
-from orchestrator.runs.results import UNENDED, Ending
-from orchestrator.snapshots.catalog import latest_snapshot_times
+from orchestrator.gateways import State, statuses
+from orchestrator.host import load_incident
+from orchestrator.relay import entries_since, grouped
+from orchestrator.runs import UNENDED, Ending, Run, list_runs
+from orchestrator.snapshots import latest_snapshot_times
 
 T = TypeVar("T")
 
@@ -29,13 +27,13 @@ T = TypeVar("T")
 class StoreCollector(Collector):
     """A store's metrics. A group that cannot be read, as without an engine, is left out of the scrape."""
 
-    def __init__(self, machine: Machine) -> None:
-        self._machine = machine
+    def __init__(self, app: App) -> None:
+        self._app = app
         self._cache: dict[Path, tuple[Hashable, Any]] = {}
 
     def collect(self) -> Iterator[Metric]:
-        machine = self._machine = self._machine.reopened()  # so that changed settings count
-        groups: dict[str, Callable[[Machine], Iterable[Metric]]] = {
+        app = self._app = self._app.reopened()  # so that changed settings count
+        groups: dict[str, Callable[[App], Iterable[Metric]]] = {
             "profiles": _profiles,
             "slots": _slots,
             "tasks": self._tasks,
@@ -48,14 +46,14 @@ class StoreCollector(Collector):
         for name, read in groups.items():
             metrics = []
             with suppress(HermesError, OSError):
-                metrics = list(read(machine))
+                metrics = list(read(app))
             succeeded.add_metric([name], bool(metrics))
             yield from metrics
         yield succeeded
 
-    def _tasks(self, machine: Machine) -> Iterator[Metric]:
+    def _tasks(self, app: App) -> Iterator[Metric]:
         counts = Counter(dict.fromkeys((*UNENDED, *get_args(Ending)), 0))
-        for run in list_runs(machine.store):
+        for run in list_runs(app.store):
             with suppress(HermesError, OSError):  # it is damaged, or has just been pruned
                 read = partial(_task_statuses, run)
                 counts.update(read() if run.is_live else self._cached(run.folder, _results(run), read))
@@ -64,10 +62,12 @@ class StoreCollector(Collector):
             tasks.add_metric([status], count)
         yield tasks
 
-    def _snapshots(self, machine: Machine) -> Iterator[Metric]:
-        store = machine.store
+    def _snapshots(self, app: App) -> Iterator[Metric]:
+        store = app.store
         folders = filter(Path.exists, (store.snapshots_dir, store.profiles_dir))
-        latest = self._cached(store.snapshots_dir, folders, partial(latest_snapshot_times, machine))
+        latest = self._cached(
+            store.snapshots_dir, folders, partial(latest_snapshot_times, app.store, app.runtime)
+        )
         age = GaugeMetricFamily(
             "hermesctl_snapshot_age_seconds", "Time since a profile's last snapshot.", labels=["profile"]
         )
@@ -84,7 +84,7 @@ class StoreCollector(Collector):
         return result
 
 
-def _profiles(machine: Machine) -> Iterator[Metric]:
+def _profiles(app: App) -> Iterator[Metric]:
     states = GaugeMetricFamily(
         "hermesctl_profile_state", "1 for the state that `ps` shows.", labels=["profile", "state"]
     )
@@ -94,30 +94,30 @@ def _profiles(machine: Machine) -> Iterator[Metric]:
         "Restarts by the engine of the present container, and by the supervisor in the open incident.",
         labels=["profile", "by"],
     )
-    profiles = machine.store.profiles()
-    for profile, status in zip(profiles, statuses(machine, profiles), strict=True):
+    profiles = app.store.profiles()
+    for profile, status in zip(profiles, statuses(app.store, app.runtime, profiles), strict=True):
         for state in get_args(State):
             states.add_metric([profile.name, state], state == status.state)
         wanted.add_metric([profile.name], profile.wanted_marker.exists())
-        container, incident = status.container_state, load_incident(machine.store, profile.name)
+        container, incident = status.container_state, load_incident(app.store, profile.name)
         if status.state != "unknown":  # a 0 would count as a reset
             restarts.add_metric([profile.name, "engine"], container.restarts if container else 0)
         restarts.add_metric([profile.name, "supervisor"], incident.restarts if incident else 0)
     yield from (states, wanted, restarts)
 
 
-def _slots(machine: Machine) -> Iterator[Metric]:
-    subagents = machine.runtime.engine.containers({ROLE_LABEL: SUBAGENT})
+def _slots(app: App) -> Iterator[Metric]:
+    subagents = app.runtime.engine.containers({ROLE_LABEL: SUBAGENT})
     used = sum(one.name.startswith("hermesctl-slot-") for one in subagents)
-    cap = machine.settings.subagents.max_concurrency
+    cap = app.store.settings.subagents.max_concurrency
     yield GaugeMetricFamily("hermesctl_slots_used", "Subagents at work on the engine.", used)
     yield GaugeMetricFamily("hermesctl_slots", "The most subagents that may work at once.", cap)
 
 
-def _spend(machine: Machine) -> Iterator[Metric]:
+def _spend(app: App) -> Iterator[Metric]:
     tokens = CounterMetricFamily("hermesctl_spend_tokens", "Tokens used.", labels=["profile"])
     dollars = CounterMetricFamily("hermesctl_spend_dollars", "Their estimated cost.", labels=["profile"])
-    for row in grouped(machine.store, entries_since(machine.store, date.min), "profile"):
+    for row in grouped(app.store, entries_since(app.store, date.min), "profile"):
         tokens.add_metric([row["name"]], row["total_tokens"])
         if row["dollars"] is not None:
             dollars.add_metric([row["name"]], row["dollars"])

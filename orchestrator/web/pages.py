@@ -9,16 +9,13 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from orchestrator import units
-from orchestrator.control.overview import Meter, overview
+from orchestrator.app import App
+from orchestrator.control import Meter, overview_rows
 from orchestrator.errors import HermesError
-from orchestrator.machine import Machine
-from orchestrator.relay.redaction import store_redactor
-from orchestrator.relay.usage import usage_by_day
-from orchestrator.runs.folder import Run, list_runs
-from orchestrator.runs.report import answer_command, caveats_of, summarize, timeline_of
-from orchestrator.runs.results import Result
-from orchestrator.snapshots.catalog import list_snapshots
-from orchestrator.store.store import Store
+from orchestrator.relay import store_redactor, usage_by_day
+from orchestrator.runs import Result, Run, answer_command, caveats_of, list_runs, summarize, timeline_of
+from orchestrator.snapshots import list_snapshots
+from orchestrator.store import Store
 
 _RUNS = 10
 _SNAPSHOTS = 20
@@ -38,19 +35,19 @@ class Bar:
     """The command that answers it, if it is blocked."""
 
 
-def render_page(machine: Machine, path: str) -> str | None:
+def render_page(app: App, path: str) -> str | None:
     """Return the HTML for the part of a URL's path after the token, or None if there is no such page."""
     if path == "":
-        return _template(machine.store, "overview.html").render(
-            profiles=overview(machine, machine.store.profiles(), _METER),
-            runs=list(filter(None, map(_readable, reversed(list_runs(machine.store)[-_RUNS:])))),
-            days=usage_by_day(machine.store),
-            snapshots=list_snapshots(machine, partial=True)[::-1][:_SNAPSHOTS],
+        return _template(app.store, "overview.html").render(
+            profiles=overview_rows(app.store, app.runtime, app.store.profiles(), _METER),
+            runs=list(filter(None, map(_readable, reversed(list_runs(app.store)[-_RUNS:])))),
+            days=usage_by_day(app.store),
+            snapshots=list_snapshots(app.store, app.runtime, partial=True)[::-1][:_SNAPSHOTS],
         )
-    for run in list_runs(machine.store):
+    for run in list_runs(app.store):
         if path == f"run-{run.id}":
             answers = {name: run.files(name).read_answer() for name in run.results()}
-            return _template(machine.store, "run.html").render(run=_run(run), answers=answers)
+            return _template(app.store, "run.html").render(run=_run(run), answers=answers)
     return None
 
 

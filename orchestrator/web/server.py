@@ -11,10 +11,10 @@ from typing import Any
 
 from prometheus_client.exposition import choose_encoder
 
+from orchestrator.app import App
 from orchestrator.errors import Conflict, HermesError, command
-from orchestrator.host.page import Address, load_address, note_visit, save_address, server_name
-from orchestrator.machine import Machine
-from orchestrator.store.store import Store
+from orchestrator.host import Address, load_address, note_visit, save_address, server_name
+from orchestrator.store import Store
 from orchestrator.web.metrics import StoreCollector
 from orchestrator.web.pages import render_page
 
@@ -36,9 +36,9 @@ class Page:
         self._server: _Server | None = None
         self._started = time.monotonic()
 
-    def tick(self, machine: Machine) -> None:
+    def tick(self, app: App) -> None:
         """Start the server, or restart it if its saved address or `page_port` has changed."""
-        wanted, saved = machine.settings.supervisor.page_port, load_address(machine.store)
+        wanted, saved = app.store.settings.supervisor.page_port, load_address(app.store)
         if self._server and saved == self._server.address and wanted in (None, self._server.address.port):
             return
         self.close()
@@ -50,7 +50,7 @@ class Page:
             ports.append(_ANY_PORT)
         for port in ports:
             with suppress(OSError):
-                self._server = _Server(machine, port, token)
+                self._server = _Server(app, port, token)
                 break
         if self._server is None:
             if in_handover:
@@ -59,7 +59,7 @@ class Page:
                 f"the status page cannot have port {wanted}", fix="Choose another [supervisor] page_port."
             )
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        save_address(machine.store, self._server.address)
+        save_address(app.store, self._server.address)
 
     def close(self) -> None:
         if self._server:
@@ -72,11 +72,11 @@ class _Server(ThreadingTCPServer):
     allow_reuse_address = True
     daemon_threads = True
 
-    def __init__(self, machine: Machine, port: int, token: str) -> None:
+    def __init__(self, app: App, port: int, token: str) -> None:
         super().__init__(("127.0.0.1", port), _Handler)
-        self.root = machine.store.root
+        self.root = app.store.root
         self.address = Address(self.server_address[1], token)
-        self.collector = StoreCollector(machine)
+        self.collector = StoreCollector(app)
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -118,16 +118,16 @@ class _Handler(BaseHTTPRequestHandler):
         if not slash or not secrets.compare_digest(token.encode(), self.server.address.token.encode()):
             return HTTPStatus.FORBIDDEN, f"This page needs its token. For the address, run: {command('page')}"
 
-        machine = Machine(self.server.root)
-        note_visit(machine.store)
+        app = App(self.server.root)
+        note_visit(app.store)
         try:
-            page = render_page(machine, rest)
+            page = render_page(app, rest)
         except (HermesError, OSError) as error:
             return HTTPStatus.INTERNAL_SERVER_ERROR, str(error)
         return (HTTPStatus.OK, page) if page else (HTTPStatus.NOT_FOUND, "There is no such page.")
 
     def version_string(self) -> str:
-        return server_name(Machine(self.server.root).runtime)
+        return server_name(App(self.server.root).runtime)
 
     def log_message(self, format: str, *args: Any) -> None:
         """Log nothing, since every path holds the token."""

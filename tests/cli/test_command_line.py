@@ -52,7 +52,7 @@ def test_help_loads_no_command():
 
     assert "orchestrator.cli.catalog" in loaded
     assert not loaded & {f"orchestrator.cli.{known.function.split('.')[0]}" for known in COMMANDS.values()}
-    assert not loaded & {"pydantic", "docker", "orchestrator.machine"}
+    assert not loaded & {"pydantic", "docker", "orchestrator.app"}
 
 
 @pytest.mark.parametrize(

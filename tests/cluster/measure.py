@@ -22,7 +22,7 @@ def test_what_an_idle_profile_costs(ann, namespace, scripted):
     pods = [pod["metadata"]["name"] for pod in namespace.get("pods", "hermesctl.role=gateway")]
     for name, pod in zip(names, sorted(pods), strict=True):
         assert "Hello." in namespace.ask(pod, "127.0.0.1", ann.env_of(name), "Hello")
-    supervisor = psutil.Process(supervisor_pid(ann.machine.store))
+    supervisor = psutil.Process(supervisor_pid(ann.store))
 
     def in_a_pod(script):
         return sum(float(namespace.kubectl("exec", pod, "--", "sh", "-c", script)) for pod in pods) / PROFILES

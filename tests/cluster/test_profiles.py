@@ -44,9 +44,7 @@ def test_coder_and_reviewer_run_on_different_nodes_and_keep_their_memory_when_th
         ann.create(name, model=scripted)
     ann.ok("up", "--all")
     service, _, rest = (
-        address_of(ann.machine.runtime, ann.machine.store.profile("coder"))
-        .removeprefix("http://")
-        .partition(".")
+        address_of(ann.runtime, ann.store.profile("coder")).removeprefix("http://").partition(".")
     )
     assert rest == f"{namespace.name}.svc:8642"
     assert namespace.address_of(service)

@@ -19,7 +19,7 @@ SEARCH = "; ".join(f"echo {name}; grep -rls '{word}' {PLACES} | wc -l" for name,
 
 
 def subagents(namespace, driver):
-    return namespace.get("pods", f"hermesctl.role=subagent,hermesctl.store={driver.machine.runtime.id}")
+    return namespace.get("pods", f"hermesctl.role=subagent,hermesctl.store={driver.runtime.id}")
 
 
 def first_status(driver):

@@ -10,12 +10,11 @@ from dataclasses import replace
 import pytest
 import tomli_w
 import yaml
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from cluster.namespaces import REPOSITORY
 from driver import MODEL_KEY, bot_token
-from orchestrator.agent.releases import DEFAULT as VERSION
+from orchestrator.agent.releases import DEFAULT_RELEASE as VERSION
 from orchestrator.engines.kubernetes import sidecars
 from orchestrator.engines.kubernetes.objects import slug
 from orchestrator.engines.kubernetes.render import MAIN, PodOptions, network_policy, pod_template
@@ -50,7 +49,7 @@ def test_an_egress_allow_list_is_refused(remote):
 
 
 def test_a_subagent_goes_through_a_relay_and_its_files_hold_no_key(remote):
-    inherited = inherit(remote.machine, "coder", dry_run=True)
+    inherited = inherit(remote.store, remote.runtime, "coder", dry_run=True)
 
     assert [key.secret for key in inherited.route.account.keys] == [MODEL_KEY]
     assert inherited.model_hosts == ()
@@ -144,15 +143,15 @@ def test_a_cluster_that_does_not_answer_is_named(remote, kubeconfig):
 def test_the_engine_is_read_from_settings_as_windows_saves_them(hermes, mark_and_encoding):
     mark, encoding = mark_and_encoding
     text = '[engine]\r\nkind = "kubernetes"\r\n'
-    hermes.machine.store.settings_file.write_bytes(mark + text.encode(encoding))
+    hermes.store.settings_file.write_bytes(mark + text.encode(encoding))
 
-    assert hermes.machine.runtime.location == "Kubernetes, namespace hermesctl"
+    assert hermes.runtime.location == "Kubernetes, namespace hermesctl"
 
 
 @pytest.mark.parametrize("table", [{"kind": "k8s"}, {"knid": "kubernetes"}, "kubernetes"])
 def test_a_misspelt_engine_does_not_fall_back_to_docker(hermes, table):
     hermes.create("coder")
-    hermes.machine.store.settings_file.write_text(tomli_w.dumps({"engine": table}))
+    hermes.store.settings_file.write_text(tomli_w.dumps({"engine": table}))
 
     assert "settings.toml has 1 problem" in hermes.refused("-p", "coder", "status")
 
@@ -160,8 +159,8 @@ def test_a_misspelt_engine_does_not_fall_back_to_docker(hermes, table):
 def test_choosing_docker_does_not_load_the_kubernetes_client(hermes):
     hermes.settings(engine={"kind": "docker", "namespace": "agents"})
     program = (
-        "import sys, orchestrator.deploy.kubernetes; from orchestrator.machine import Machine\n"
-        "Machine().runtime.id; print(*sys.modules)"
+        "import sys, orchestrator.deploy.kubernetes; from orchestrator.app import App\n"
+        "App().runtime.id; print(*sys.modules)"
     )
 
     loaded = subprocess.check_output([sys.executable, "-c", program], env=hermes.env, text=True).split()
@@ -171,10 +170,10 @@ def test_choosing_docker_does_not_load_the_kubernetes_client(hermes):
 
 
 def test_two_stores_at_the_same_path_of_different_machines_have_different_names(remote):
-    first = remote.machine.runtime.id
-    assert remote.machine.runtime.id == first
+    first = remote.runtime.id
+    assert remote.runtime.id == first
     (remote.root / "cluster-id").unlink()
-    assert remote.machine.runtime.id != first
+    assert remote.runtime.id != first
 
 
 def test_the_export_holds_no_secret_and_its_role_reads_none(remote):

@@ -35,7 +35,7 @@ def test_the_example_is_what_the_exporter_writes(live, engine):
     for row, port in zip(live.json("ps"), (8080, 8081), strict=True):
         text = text.replace(f"127.0.0.1:{row['port']}:", f"127.0.0.1:PORT{port}:")
     text = text.replace("PORT", "").replace(str(live.root), "/srv/hermesctl")
-    text = re.sub(r"(hermesctl\.store: )\S+", r"\1STORE", text).replace(live.machine.runtime.id, "STORE")
+    text = re.sub(r"(hermesctl\.store: )\S+", r"\1STORE", text).replace(live.runtime.id, "STORE")
     text = re.sub(r"(hermesctl\.spec: )\S+", r"\1DIGEST", text).replace(
         engine.info().user + "'", "1000:1000'"
     )

@@ -9,7 +9,6 @@ import pytest
 from driver import PROGRAM, bot_token, docker, plant
 from orchestrator.agent.config import AgentConfig
 from orchestrator.doctor import examine as examination
-from orchestrator.doctor.checks import PROFILE_CHECKS
 from orchestrator.doctor.examine import examine
 from orchestrator.doctor.probes import read_report
 from standins import eventually
@@ -125,7 +124,7 @@ def test_fix_closes_files_and_moves_keys_and_follows_no_link(coder):
 
     assert list(troubles(coder, "--fix")) == ["portability.link"]
 
-    assert coder.machine.store.profile("coder").agent_config.setting("model", "api_key") == "abcdefghijkl"
+    assert coder.store.profile("coder").agent_config.setting("model", "api_key") == "abcdefghijkl"
     assert (coder.data("coder") / "config.yaml").read_text().startswith("# mine")
     assert outside.stat().st_mode & 0o777 == 0o644
 
@@ -182,7 +181,7 @@ def test_the_agents_doctor_is_reported_without_its_warnings_about_unused_feature
 
 
 @pytest.fixture
-def machine(coder, monkeypatch):
+def app(coder, monkeypatch):
     """A store of four profiles that share a folder, for calls in this process."""
     for name in ("HOME", "DOCKER_HOST"):
         monkeypatch.setenv(name, coder.env[name])
@@ -190,33 +189,33 @@ def machine(coder, monkeypatch):
     coder.append("coder", ".env", TELEGRAM)
     for name in "xyz":
         shutil.copytree(coder.root / "profiles/coder", coder.root / "profiles" / name)
-    return coder.machine
+    return coder.app
 
 
-def test_each_profiles_settings_are_read_once_however_many_it_is_compared_with(machine, monkeypatch):
+def test_each_profiles_settings_are_read_once_however_many_it_is_compared_with(app, monkeypatch):
     loaded, load = [], AgentConfig.load
     monkeypatch.setattr(
         AgentConfig, "load", lambda folder, **how: loaded.append(folder) or load(folder, **how)
     )
 
-    list(examine(machine, machine.store.profiles()))
+    list(examine(app.store, app.runtime, app.store.profiles()))
 
-    assert sorted(loaded) == [profile.data_dir for profile in machine.store.profiles()]
+    assert sorted(loaded) == [profile.data_dir for profile in app.store.profiles()]
 
 
-def test_a_slow_profile_is_announced_and_holds_no_other_back(machine, monkeypatch, caplog):
+def test_a_slow_profile_is_announced_and_holds_no_other_back(app, monkeypatch, caplog):
     go_on = threading.Event()
 
-    def check(_, profile):
+    def check(profile):
         assert profile.name != "coder" or go_on.wait(60)
         return []
 
-    monkeypatch.setitem(PROFILE_CHECKS, "slow", check)
+    monkeypatch.setattr(examination, "profile_checks", lambda *given: {"slow": lambda: check(given[-1])})
     monkeypatch.setattr(examination, "_QUIET_SECONDS", 0.01)
     caplog.set_level("INFO", "orchestrator")
     shown = []
     reader = threading.Thread(target=lambda: [shown.append(name) for name, _ in report])
-    report = examine(machine, machine.store.profiles())
+    report = examine(app.store, app.runtime, app.store.profiles())
     reader.start()
     eventually(lambda: len(shown) == 4 and caplog.messages[-1:] == ["Still checking coder ..."])
     go_on.set()
@@ -260,12 +259,12 @@ def test_a_running_profile_is_compared_with_its_settings_and_its_mcp_servers_are
     }
     live.append("coder", "config.yaml", f"mcp_servers: {json.dumps(servers)}")
     labels = (
-        f"--label=hermesctl.store={live.machine.runtime.id}",
+        f"--label=hermesctl.store={live.runtime.id}",
         "--label=hermesctl.run=20260101-000000-dead",
     )
     docker(
         "create",
-        f"--name=orphan-{live.machine.runtime.id}",
+        f"--name=orphan-{live.runtime.id}",
         "--network=none",
         *labels,
         live.show("coder")["image"],
@@ -274,7 +273,7 @@ def test_a_running_profile_is_compared_with_its_settings_and_its_mcp_servers_are
     report = live.json("doctor", "--fix", code=1)
 
     assert report["fixed"] == [
-        f"removed the container orphan-{live.machine.runtime.id}",
+        f"removed the container orphan-{live.runtime.id}",
         "started the supervisor",
     ]
     text = {one["check"]: one["what"] for one in report["findings"] if one["profile"]}

@@ -98,8 +98,8 @@ def test_a_jobs_folder_is_named_with_the_commands_that_bring_it(coder):
 
 def test_an_mcp_server_is_named_only_when_the_image_is_known_to_lack_its_program(coder):
     coder.append("coder", "config.yaml", "mcp_servers: {files: {command: npx}, web: {url: 'http://web'}}")
-    profile = coder.machine.store.profile("coder")
-    [found] = portability.findings(coder.machine, profile, {"sh"})
+    profile = coder.store.profile("coder")
+    [found] = portability.findings(coder.store, coder.runtime, profile, {"sh"})
     assert "image build --node" in found.fix
-    assert portability.findings(coder.machine, profile, {"npx"}) == []
-    assert portability.findings(coder.machine, profile, None) == []
+    assert portability.findings(coder.store, coder.runtime, profile, {"npx"}) == []
+    assert portability.findings(coder.store, coder.runtime, profile, None) == []

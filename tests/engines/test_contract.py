@@ -36,23 +36,23 @@ def kind(request):
 
 
 @pytest.fixture(scope="module")
-def machine(kind, tmp_path_factory):
+def app(kind, tmp_path_factory):
     driver = Hermes(tmp_path_factory.mktemp("contract"), "")
     if kind != "kubernetes":
-        yield driver.machine
+        yield driver.app
         return
     with Namespace() as namespace, pytest.MonkeyPatch.context() as patch:
         patch.setenv("KUBECONFIG", str(namespace.kubeconfig))
         driver.settings(engine=namespace.settings)
-        yield driver.machine
+        yield driver.app
 
 
 @pytest.fixture
-def engine(kind, machine, request):
+def engine(kind, app, request):
     if kind == "fake":
         return FakeEngine()
     docker_engine = request.getfixturevalue("engine")  # it also builds the image that the cluster gets
-    return machine.runtime.engine if kind == "kubernetes" else docker_engine
+    return app.runtime.engine if kind == "kubernetes" else docker_engine
 
 
 @pytest.fixture
@@ -126,21 +126,19 @@ def test_a_paused_container_is_silent_until_it_is_resumed(engine, spec):
 
 
 @pytest.mark.parametrize("pause", ["engine.pause(name)", "paused_by(engine.exec(name, PAUSE_COMMAND), name)"])
-def test_a_paused_container_resumes_when_the_process_that_paused_it_is_killed(
-    engine, kind, machine, spec, pause
-):
+def test_a_paused_container_resumes_when_the_process_that_paused_it_is_killed(engine, kind, app, spec, pause):
     if kind == "fake":
         pytest.skip("the pauser is another process, and the fake engine lives in this one")
     program = (
-        "import sys; from orchestrator.machine import Machine\n"
+        "import sys; from orchestrator.app import App\n"
         "from orchestrator.engines.process import PAUSE_COMMAND, paused_by\n"
-        "engine, name = Machine(sys.argv[1]).runtime.engine, sys.argv[2]\n"
+        "engine, name = App(sys.argv[1]).runtime.engine, sys.argv[2]\n"
         f"with {pause}: print(flush=True); input()"
     )
     with closing(engine.attach(replace(spec, command=("cat",)))) as channel, ThreadPoolExecutor() as pool:
         channel.send(b"before")
         assert channel.receive() == (STDOUT, b"before")
-        arguments = [sys.executable, "-c", program, machine.store.root, spec.name]
+        arguments = [sys.executable, "-c", program, app.store.root, spec.name]
         with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as pauser:
             pauser.stdout.readline()
             channel.send(b"during")

@@ -12,10 +12,10 @@ import forked
 from driver import MODEL_KEY, PROGRAM, Hermes
 from fake.engine import FakeEngine
 from fake.remote import EngineServer, RemoteEngine
+from orchestrator.app import App
 from orchestrator.cli import entry
 from orchestrator.clock import Clock
 from orchestrator.errors import set_program_name
-from orchestrator.machine import Machine
 from orchestrator.runs.folder import Run
 from orchestrator.runs.worker import work
 
@@ -25,10 +25,10 @@ MODEL_URL = "http://model.invalid/v1"
 def run_command(arguments, engine, clock):
     """Run a command line with this engine and clock, and no supervisor. Return its exit code."""
     set_program_name(PROGRAM.name)
-    return entry.run(list(arguments), machine_on(engine, clock))
+    return entry.run(list(arguments), app_on(engine, clock))
 
 
-def machine_on(engine, clock, root=None):
+def app_on(engine, clock, root=None):
     """It starts no supervisor, and its workers are threads, since the engine is in this process."""
 
     def start_worker(folder, lock):
@@ -36,10 +36,11 @@ def machine_on(engine, clock, root=None):
 
     def work_and_unlock(folder, lock):
         with os.fdopen(lock):
-            work(machine.reopened(), Run(folder))
+            reopened = app.reopened()
+            work(reopened.store, reopened.runtime, Run(folder))
 
-    machine = Machine(root, engine, clock=clock, start_supervisor=lambda *_: 0, start_worker=start_worker)
-    return machine
+    app = App(root, engine, clock=clock, start_supervisor=lambda *_: 0, start_worker=start_worker)
+    return app
 
 
 class FakeClock(Clock):
@@ -69,8 +70,8 @@ class FakeHermes(Hermes):
         self._server, self._children = None, []
 
     @property
-    def machine(self):
-        return machine_on(self.engine, self.clock, self.root)
+    def app(self):
+        return app_on(self.engine, self.clock, self.root)
 
     def create(self, name, *arguments, relayed=False):
         """With a model, which nothing calls."""

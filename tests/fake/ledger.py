@@ -12,7 +12,7 @@ from orchestrator.store.identity import id_of
 
 def record_relayed(hermes, name, tokens, run=None, task=None, *, dollars=0.5):
     """Record one call of a profile today, as the relay does."""
-    store = hermes.machine.store
+    store = hermes.store
     spender = Spender(id_of(store.profile(name)), name, run, task)
     entry = Entry(str(time.time()), str(today()), spender, "gpt-4o", Tokens(tokens), dollars, estimated=False)
     LedgerWriter(make_private_folder(ledger_dir(store))).write(entry)

@@ -32,11 +32,11 @@ def dashboard(monkeypatch):
 def test_a_dashboard_is_found_only_while_it_runs(coder, dashboard):
     dashboard(READY, TO_LOGIN)
 
-    with open_dashboard(coder.machine) as (running, _):
-        assert find_dashboard(coder.machine.store, "coder") == running
+    with open_dashboard(coder.store, coder.runtime) as (running, _):
+        assert find_dashboard(coder.store, "coder") == running
         assert coder.json("dashboard", "coder")["password"] == running.password
 
-    assert find_dashboard(coder.machine.store, "coder") is None
+    assert find_dashboard(coder.store, "coder") is None
     assert coder.engine.leftovers() == []
 
 
@@ -44,7 +44,7 @@ def test_the_profile_s_own_login_is_kept(coder, dashboard):
     dashboard(READY, TO_LOGIN)
     coder.append("coder", "config.yaml", "dashboard: {basic_auth: {username: ann, password: Zq81mmX0pL}}")
 
-    with open_dashboard(coder.machine) as (running, _):
+    with open_dashboard(coder.store, coder.runtime) as (running, _):
         assert running.username == "ann"
         assert running.password is None
 

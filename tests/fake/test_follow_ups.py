@@ -19,7 +19,7 @@ RUN = "20261225-120000-0a1b2c"
 
 
 def files_of(hermes, name):
-    return find_run(hermes.machine.store, "last").files(name)
+    return find_run(hermes.store, "last").files(name)
 
 
 @pytest.fixture
@@ -269,7 +269,7 @@ def test_bad_input_is_refused(done, arguments, words):
 
 
 def call(hermes, tool, caller="coder", **arguments):
-    return answer_call(hermes.machine, caller, {"tool": tool, "arguments": arguments})
+    return answer_call(hermes.store, hermes.runtime, caller, {"tool": tool, "arguments": arguments})
 
 
 @pytest.fixture

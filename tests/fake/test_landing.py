@@ -538,8 +538,8 @@ def test_a_delegated_patch_of_a_mounted_repository_lands_in_that_repository(code
     coder.engine.subagent = fix
     task = {"goal": "Fix it", "done_when": "It is fixed.", "check": "grep -q fixed src/repo/other.py"}
     call = {"tool": "start_tasks", "arguments": {"tasks": [task], "context": "A small project in src/repo."}}
-    run = answer_call(coder.machine, "coder", call)["result"]["run"]
-    answer_call(coder.machine, "coder", {"tool": "wait_for_run", "arguments": {"run": run}})
+    run = answer_call(coder.store, coder.runtime, "coder", call)["result"]["run"]
+    answer_call(coder.store, coder.runtime, "coder", {"tool": "wait_for_run", "arguments": {"run": run}})
 
     applied = coder.json("runs", "apply", run, *how)
 

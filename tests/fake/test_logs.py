@@ -26,7 +26,7 @@ def followed(hermes, *steps):
     """The texts of a followed log, after its one old line. Each step is taken between two reads."""
     pending = iter(steps)
     hermes.clock.sleep = lambda seconds: next(pending)()
-    lines = read_logs(hermes.machine, Selection(("coder",)), follow=True)
+    lines = read_logs(hermes.store, hermes.runtime, Selection(("coder",)), follow=True)
     next(lines)
     return (line["text"] for line in lines)
 

@@ -15,8 +15,8 @@ from orchestrator.web.server import Page
 @pytest.fixture
 def address(coder):
     with closing(Page()) as page:
-        page.tick(coder.machine)
-        yield load_address(coder.machine.store)
+        page.tick(coder.app)
+        yield load_address(coder.store)
 
 
 def get(address, path, **headers):

@@ -25,9 +25,9 @@ def managed(hermes, file="config.yaml"):
 
 def caller_for(hermes, address):
     """Who the relay takes the agent for, when it calls that address."""
-    profile = hermes.machine.store.profile("coder")
+    profile = hermes.store.profile("coder")
     key = profile.started_with()["HERMESCTL_RELAY_API_KEY"]
-    return identify(config_dir(hermes.machine.store), key, started_routes(profile.managed_dir)[address][1:])
+    return identify(config_dir(hermes.store), key, started_routes(profile.managed_dir)[address][1:])
 
 
 def warnings(hermes, check):
@@ -46,7 +46,7 @@ def test_a_fallbacks_key_moves_and_its_calls_go_to_its_own_account(coder):
     coder.ok("up", "coder")
 
     assert "fallback_providers" not in yaml.safe_load(managed(coder))
-    assert coder.machine.store.profile("coder").started_with()["ANTHROPIC_API_KEY"] == PLACEHOLDER
+    assert coder.store.profile("coder").started_with()["ANTHROPIC_API_KEY"] == PLACEHOLDER
     assert list(caller_for(coder, "https://api.anthropic.com").keys.values()) == [SPARE]
     assert holds(coder.root, SPARE) == ["relay/config/keys.json"]
 
@@ -112,10 +112,10 @@ def test_the_agent_keeps_the_address_of_deepseeks_anthropic_route(coder):
 def test_a_virtual_key_opens_no_account_that_its_profile_does_not_use(coder):
     coder.ok("keys", "move", "coder")
     coder.ok("up", "coder")
-    key = coder.machine.store.profile("coder").started_with()["HERMESCTL_RELAY_API_KEY"]
+    key = coder.store.profile("coder").started_with()["HERMESCTL_RELAY_API_KEY"]
 
     with pytest.raises(Refusal, match="not for that account"):
-        identify(config_dir(coder.machine.store), key, "0123abcd")
+        identify(config_dir(coder.store), key, "0123abcd")
 
 
 def test_a_snapshot_says_that_it_lacks_the_key_only_once_that_has_moved(coder):
@@ -163,7 +163,7 @@ def test_the_relay_follows_the_hosts_proxy_variables(coder, url, wanted):
     coder.env |= {"HTTPS_PROXY": PROXY, "no_proxy": "localhost, .corp.example"}
     coder.ok("keys", "move", "coder")
 
-    assert proxy_for(config_dir(coder.machine.store), url) == wanted
+    assert proxy_for(config_dir(coder.store), url) == wanted
 
 
 def test_up_gives_the_relay_a_changed_proxy_and_doctor_says_so_before(coder):
@@ -173,7 +173,7 @@ def test_up_gives_the_relay_a_changed_proxy_and_doctor_says_so_before(coder):
 
     coder.ok("up", "coder")
 
-    found = proxy_for(config_dir(coder.machine.store), "https://api.openai.com/v1")
+    found = proxy_for(config_dir(coder.store), "https://api.openai.com/v1")
     assert found == "http://me:secret@host.docker.internal:3128"
 
 
@@ -183,16 +183,16 @@ def test_a_relay_that_a_fleet_file_starts_gets_the_proxy(coder):
 
     coder.ok("fleet", "apply", "fleet.toml", "--yes")
 
-    assert proxy_for(config_dir(coder.machine.store), "https://api.openai.com/v1") == PROXY
+    assert proxy_for(config_dir(coder.store), "https://api.openai.com/v1") == PROXY
 
 
 def test_a_relay_that_comes_back_keeps_its_proxy(coder):
     coder.env["HTTPS_PROXY"] = PROXY
     coder.ok("keys", "move", "coder")
 
-    ensure_relay(coder.machine)  # as the supervisor does, without the shell's variables
+    ensure_relay(coder.store, coder.runtime)  # as the supervisor does, without the shell's variables
 
-    assert proxy_for(config_dir(coder.machine.store), "https://api.openai.com/v1") == PROXY
+    assert proxy_for(config_dir(coder.store), "https://api.openai.com/v1") == PROXY
 
 
 def test_doctor_names_a_proxy_and_a_bundle_that_the_relay_cannot_use(coder):
@@ -214,4 +214,4 @@ def test_the_relay_trusts_the_hosts_certificate_authority(coder, tmp_path):
 
     coder.ok("keys", "move", "coder")
 
-    assert "our-company" in str(tls_context(config_dir(coder.machine.store)).get_ca_certs())
+    assert "our-company" in str(tls_context(config_dir(coder.store)).get_ca_certs())

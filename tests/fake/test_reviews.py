@@ -225,7 +225,7 @@ def stored(request, coder, reviews, project):
     folder = shutil.copytree(SAMPLES / request.param, coder.root / "runs" / RUN)
     for path in (folder / "plan.json", folder / "applied.json"):
         path.write_text(path.read_text().replace("/srv/project", str(project)))
-    ids = {name: id_of(coder.machine.store.profile(name)) for name in ("coder", "reviewer")}
+    ids = {name: id_of(coder.store.profile(name)) for name in ("coder", "reviewer")}
     plan = folder / "plan.json"
     plan.write_text(json.dumps(json.loads(plan.read_text()) | {"profile_ids": ids}))
     (project / "app.py").write_text("old\nnew\n")

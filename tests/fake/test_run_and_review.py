@@ -144,7 +144,7 @@ def test_every_report_says_how_to_answer_a_blocked_task(here, patch):
     patch.with_name("result.json").write_text(json.dumps({"status": "blocked", "reason": "Which file?"}))
     run = here.json("runs", "show")["run"]
 
-    reports = here.ok("runs", "show").stdout, render_page(here.machine, f"run-{run}")
+    reports = here.ok("runs", "show").stdout, render_page(here.app, f"run-{run}")
 
     for text in reports:
         assert "Which file?" in text

@@ -119,7 +119,7 @@ def test_a_run_needs_no_pool_and_a_damaged_piece_spoils_no_later_run(working, ta
 @pytest.mark.parametrize("sample", ["run-with-versions", "run-with-pieces"])
 def test_a_stored_run_of_each_layout_is_continued_and_landed(working, project, sample):
     plan = shutil.copytree(SAMPLES / sample, working.root / "runs" / RUN) / "plan.json"
-    ids = {"coder": id_of(working.machine.store.profile("coder"))}
+    ids = {"coder": id_of(working.store.profile("coder"))}
     plan.write_text(json.dumps(json.loads(plan.read_text()) | {"profile_ids": ids}))
     seen = {}
     working.engine.subagent = lambda work: (seen.update(work.files), add_a_line(work))

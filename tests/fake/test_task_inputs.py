@@ -6,7 +6,7 @@ import pytest
 
 from driver import plant
 from orchestrator.errors import HermesError
-from orchestrator.runs.submit import resolve, submit
+from orchestrator.runs.submit import resolve, submit_run
 from orchestrator.runs.taskfile import read_spec
 from orchestrator.runs.watch import follow
 
@@ -43,7 +43,7 @@ def brief(hermes, file):
 
 
 def delegated(hermes, file, caller="coder"):
-    return resolve(hermes.machine, read_spec(file).model_copy(update={"caller": caller}))
+    return resolve(hermes.store, hermes.runtime, read_spec(file).model_copy(update={"caller": caller}))
 
 
 def test_every_unknown_name_is_refused_at_once_with_a_suggestion(coder, tasks):
@@ -183,7 +183,7 @@ def test_a_delegated_patch_for_a_mounted_folder_lands_there_and_not_beneath_the_
 
     coder.engine.subagent = subagent
     plan = delegated(coder, tasks("a")).model_copy(update={"workspace": str(coder.workspace("coder"))})
-    follow(coder.machine.store, submit(coder.machine, plan))
+    follow(coder.store, submit_run(coder.store, coder.runtime, plan))
 
     coder.ok("runs", "apply", "last")
 

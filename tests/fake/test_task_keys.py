@@ -32,8 +32,8 @@ def coder(coder):
 
 def delegate(hermes, **keys):
     call = {"tool": "start_tasks", "arguments": {"tasks": [BRIEF | keys]}}
-    if "result" in (reply := answer_call(hermes.machine, "coder", call)):
-        assert find_run(hermes.machine.store, reply["result"]["run"]).wait(30)
+    if "result" in (reply := answer_call(hermes.store, hermes.runtime, "coder", call)):
+        assert find_run(hermes.store, reply["result"]["run"]).wait(30)
     return reply
 
 

@@ -67,7 +67,7 @@ def tokens_by(hermes, table, *arguments):
 
 
 def set_usage(hermes, tokens, calls):
-    files = find_run(hermes.machine.store, "last").files("a")
+    files = find_run(hermes.store, "last").files("a")
     usage = Usage(input_tokens=tokens, total_tokens=tokens, api_calls=calls)
     files.save_result(files.read_result().model_copy(update={"usage": usage}))
 
@@ -211,7 +211,7 @@ def test_a_profiles_spend_is_given_by_day_and_model(coder):
     record(coder, "coder", 100, model="small", days_ago=2)
     record_relayed(coder, "coder", 7)
 
-    days = spend_by_day_and_model(coder.machine, "coder", days=3)
+    days = spend_by_day_and_model(coder.store, "coder", days=3)
 
     assert [[row["name"] for row in rows] for rows in days.values()] == [["small"], [], ["gpt-4o"]]
 
@@ -243,13 +243,13 @@ def test_doctor_gives_the_fix_for_a_spent_budget(spent):
 
 def test_a_spent_budget_gets_one_alert_and_opens_no_incident_that_could_restart_it(spent):
     spent.settings(supervisor={"alerts": ["json://alerts.invalid"]})
-    alarm = Alarm(spent.machine)
+    alarm = Alarm(spent.app)
 
     for _ in range(3):
-        Heartbeat(alarm).check(spent.machine)
-        watch_budgets(spent.machine)
+        Heartbeat(alarm).check(spent.app)
+        watch_budgets(spent.app)
 
-    assert len(alerts.waiting(spent.machine.store)) == 1
+    assert len(alerts.waiting_alerts(spent.store)) == 1
     assert alarm.open == {}
 
 

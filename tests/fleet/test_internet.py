@@ -58,7 +58,7 @@ def probing(targets):
 
 def with_ipv6(second, hermes, name, subnet):
     """Make a profile's network beforehand, as an engine would that gives every network IPv6."""
-    labels = (f"--label={key}={value}" for key, value in hermes.machine.runtime.labels(name).items())
+    labels = (f"--label={key}={value}" for key, value in hermes.runtime.labels(name).items())
     second.docker("network", "create", "--ipv6", f"--subnet={subnet}", *labels, hermes.container(name))
 
 

@@ -90,9 +90,7 @@ def test_a_container_is_hardened_and_set_up_as_we_ask(gateway, engine):
     docker("exec", found["Id"], *found["Config"]["Healthcheck"]["Test"][1:])
     assert docker("exec", found["Id"], "date", "+%Z") == "JST"
     assert "dispatch_in_gateway: false" in docker("exec", found["Id"], "cat", "/etc/hermes/config.yaml")
-    published = docker(
-        "ps", "--format={{.Ports}}", f"--filter=label=hermesctl.store={gateway.machine.runtime.id}"
-    )
+    published = docker("ps", "--format={{.Ports}}", f"--filter=label=hermesctl.store={gateway.runtime.id}")
     assert published == f"127.0.0.1:{gateway.show('coder')['port']}->8642/tcp"
 
 

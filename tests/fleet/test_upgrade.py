@@ -51,7 +51,7 @@ def service_of(hermes, unit):
     words = shlex.split(re.search("^ExecStart=(.*)", unit.read_text(), re.M)[1])
     with subprocess.Popen(words, env=hermes.env, cwd="/") as service:
         try:
-            eventually(lambda: supervisor_pid(hermes.machine.store) == service.pid)
+            eventually(lambda: supervisor_pid(hermes.store) == service.pid)
             yield service.pid
         finally:
             service.terminate()
@@ -63,7 +63,7 @@ def started(hermes):
 
 
 def test_a_running_profile_a_service_a_pair_a_continued_run_and_a_snapshot_outlast_an_upgrade(earlier, model):
-    hermes, store = earlier, earlier.machine.store
+    hermes, store = earlier, earlier.store
     repo = plant(hermes.folder / "repo", {"README": "Shop\n"})
     model.script("Are you there", "Here.")
     model.script("Write half", call("terminal", command="echo half >half.py"), "Written.")

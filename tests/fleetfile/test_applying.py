@@ -80,7 +80,7 @@ def test_changing_one_model_restarts_that_profile_only(fake, apply):
 
 
 def test_another_image_for_a_profile_that_has_run_is_an_upgrade(fake, apply, monkeypatch):
-    monkeypatch.setattr(upgrade, "prove_image", lambda machine, name: name)  # it needs the real engine
+    monkeypatch.setattr(upgrade, "prove_image", lambda store, runtime, name: name)  # it needs the real engine
     fake.engine.add_image("example/agent:2")
     apply(TWO.format(a="", b=""))
     before = ids(fake)
@@ -93,7 +93,7 @@ def test_another_image_for_a_profile_that_has_run_is_an_upgrade(fake, apply, mon
 
 
 def test_another_image_for_a_profile_that_ran_on_the_old_machine_is_an_upgrade(fake, empty, monkeypatch):
-    monkeypatch.setattr(upgrade, "prove_image", lambda machine, name: name)  # it needs the real engine
+    monkeypatch.setattr(upgrade, "prove_image", lambda store, runtime, name: name)  # it needs the real engine
     fake.create("a")
     plant(fake.data("a"), {"memories/MEMORY.md": "Years of it."})
     fake.ok("store", "snapshot", "-o", "machine.tar.zst")
@@ -210,7 +210,9 @@ def test_what_was_not_in_the_confirmed_plan_is_not_done(fake, file):
     fake.create("old")
 
     with pytest.raises(Conflict, match="'late' has changed since the plan was made"):
-        fleet_apply.apply_fleet(fake.machine, path, lambda report: fake.create("late"), prune=True)
+        fleet_apply.apply_fleet(
+            fake.store, fake.runtime, path, lambda report: fake.create("late"), prune=True
+        )
 
     assert fake.names() == ["late", "old"]
 
@@ -303,7 +305,7 @@ def test_a_file_or_link_that_changes_after_the_plan_changes_nothing(fake, file):
     (link := fake.folder / "link").symlink_to(fake.home / "shown")
     path = plant(fake.folder, {"fleet.toml": '[profiles.a]\nmounts = [{ source = "link" }]'}) / "fleet.toml"
 
-    fleet_apply.apply_fleet(fake.machine, path, change_both)
+    fleet_apply.apply_fleet(fake.store, fake.runtime, path, change_both)
 
     assert [mount["source"] for mount in fake.show("a")["mounts"]] == [str(fake.home / "shown")]
     assert not (fake.folder / "ran").exists()
@@ -481,7 +483,7 @@ def test_a_budget_restarts_a_profile_only_if_it_runs_outside_the_relay(fake, app
     fake.ok("keys", "move", "a")
 
     assert "(restarts)" in apply('[profiles.a]\nrelay = true\nbudget.daily = "1m"').stdout
-    assert started_on_relay(fake.machine.store.profile("a"))
+    assert started_on_relay(fake.store.profile("a"))
     assert "(restarts)" not in apply('[profiles.a]\nrelay = true\nbudget.daily = "2m"').stdout
 
 

@@ -49,7 +49,7 @@ def test_a_swap_of_ports_that_is_killed_is_completed_by_the_next_apply(live, app
     live.ok(*applying(*(f"port = {port}" for port in ports)))
     swap = applying(*(f"port = {port}" for port in reversed(ports)))
     with live.spawn(*swap) as process:
-        eventually(lambda: live.machine.store.profile("a").config.port == ports[1])
+        eventually(lambda: live.store.profile("a").config.port == ports[1])
         process.kill()
 
     assert "Changed a" in live.ok(*swap).stdout

@@ -103,16 +103,16 @@ def test_a_subagent_on_a_foreign_image_works_for_a_user_who_is_not_root(
 ):
     live.create("coder", "--image", like_official, model=model)
     model.script("Tell", call("terminal", command="(id -u; /opt/hermes/bin/hermes --version) >told"), "Told.")
-    machine = live.machine
-    real, relay_spec = machine.runtime.engine.info(), relay._spec
-    machine.runtime.engine.info = lambda: real._replace(user="1026:1026")
+    app = live.app
+    real, relay_spec = app.runtime.engine.info(), relay._spec
+    app.runtime.engine.info = lambda: real._replace(user="1026:1026")
     # The relay reads the store, which still belongs to whoever runs the tests.
     monkeypatch.setattr(relay, "_spec", lambda *given: replace(relay_spec(*given), user=real.user))
     plan = RunSpec(title="t", tasks=(Task(id="tell", goal="Tell", done_when="d"),))
 
-    run = create_run(machine, resolve(machine, plan))
-    with run_locked(machine.store, run):  # in this process, since a worker would not be told the pretence
-        run_tasks(machine, run, run.spec.tasks, lambda *_: None)
+    run = create_run(app.store, app.runtime, resolve(app.store, app.runtime, plan))
+    with run_locked(app.store, run):  # in this process, since a worker would not be told the pretence
+        run_tasks(app.store, app.runtime, run, run.spec.tasks, lambda *_: None)
 
     assert "+1026" in run.files("tell").patch.read_text()
     assert "0.18.2" in run.files("tell").patch.read_text()

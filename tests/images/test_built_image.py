@@ -47,8 +47,8 @@ def test_any_uid_finds_the_agent_its_extras_and_its_tools(client, image):
         "print(m.version('hermes-agent'))"
     )
     tools = "for tool in hermes git rg curl; do command -v $tool >/dev/null; done"
-    assert shell(client, image, f'{tools}; {AGENT_PYTHON} -c "{program}"').strip() == releases.DEFAULT
-    assert agent_image(open_engine(), Recipe().name).agent.version == releases.DEFAULT
+    assert shell(client, image, f'{tools}; {AGENT_PYTHON} -c "{program}"').strip() == releases.DEFAULT_RELEASE
+    assert agent_image(open_engine(), Recipe().name).agent.version == releases.DEFAULT_RELEASE
 
 
 def test_the_scanner_runs_exactly_where_the_label_says_so(client, image):

@@ -8,7 +8,7 @@ from orchestrator.images.recipe import Recipe
 
 
 def test_the_default_recipe_of_a_version_is_named_for_that_version():
-    assert Recipe().name == f"hermesctl-agent:{releases.DEFAULT}"
+    assert Recipe().name == f"hermesctl-agent:{releases.DEFAULT_RELEASE}"
     assert Recipe("0.18.2").name == "hermesctl-agent:0.18.2"
 
 
@@ -20,7 +20,7 @@ def test_every_other_recipe_has_a_name_of_its_own():
 
 
 def test_order_repeats_and_spelling_do_not_change_the_name():
-    assert Recipe(extras=("MCP", *reversed(layout.EXTRAS))).name == Recipe().name
+    assert Recipe(extras=("MCP", *reversed(layout.AGENT_EXTRAS))).name == Recipe().name
     assert Recipe(packages=("node", "jq")).name == Recipe(packages=("jq", "nodejs", "jq")).name
 
 

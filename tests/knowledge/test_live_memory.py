@@ -122,9 +122,7 @@ def test_a_full_clone_reads_none_of_its_sources_mem0_memories_until_told_to_shar
     assert told.pop("all") == sorted(PROVIDERS)
     for provider, identity in told.items():
         assert (
-            identity.replace("_", "-")
-            == identity_at(live.machine.store.profile("b").agent_config, provider)
-            == own
+            identity.replace("_", "-") == identity_at(live.store.profile("b").agent_config, provider) == own
         )
 
     live.ok("profile", "set", "b", "--share-memory-with", "a")

@@ -20,7 +20,7 @@ OVERRIDES = {
 
 
 def identity(hermes, name, provider="mem0"):
-    return identity_at(hermes.machine.store.profile(name).agent_config, provider)
+    return identity_at(hermes.store.profile(name).agent_config, provider)
 
 
 def override(hermes, name):
@@ -58,7 +58,7 @@ def test_set_takes_the_nudge_interval_and_one_provider_and_says_what_the_image_l
     hermes.create("a")
     said = hermes.ok("profile", "set", "a", "--nudge-interval", 4, "--memory-provider", "honcho").stderr
     assert "image build --extras honcho" in said
-    assert hermes.machine.store.profile("a").agent_config.config["memory"] == {
+    assert hermes.store.profile("a").agent_config.config["memory"] == {
         "nudge_interval": 4,
         "provider": "honcho",
     }

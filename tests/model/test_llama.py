@@ -19,7 +19,7 @@ TASKS = 'toolsets = []\ncontext = "This is a quiz."\n' + "".join(
 
 @pytest.fixture
 def llama(live):
-    name = f"hermesctl-test-llama-{live.machine.runtime.id}"
+    name = f"hermesctl-test-llama-{live.runtime.id}"
     server = (TOOLS / "llama/bin/llama-server", "--model", TOOLS / "model.gguf", "--host", "0.0.0.0")
     options = ("--port", 8000, "--ctx-size", 65536, "--n-predict", 40, "--temp", 0)
     run = ("run", "--detach", "--init", "--label=hermesctl.test=1", f"--volume={TOOLS}:{TOOLS}:ro")

@@ -4,8 +4,7 @@ from itertools import islice
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from driver import bot_token, plant
 from orchestrator.agent.config import AgentConfig

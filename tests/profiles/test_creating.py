@@ -255,7 +255,7 @@ def test_a_clone_and_a_restored_sibling_keep_every_limit_and_no_memory_login(her
     hermes.create("clone", "--clone-all")
     hermes.ok("snapshot", "restore", hermes.json("snapshot", "create", "source")["id"], "--as", "sibling")
 
-    source, *copies = (hermes.machine.store.profile(name) for name in ("source", "clone", "sibling"))
+    source, *copies = (hermes.store.profile(name) for name in ("source", "clone", "sibling"))
     for copy in copies:
         assert copy.config.budget == source.config.budget
         assert copy.config.limits.pids == 64

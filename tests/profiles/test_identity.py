@@ -44,11 +44,11 @@ def reuse_name(hermes):
 
 
 def granted(hermes):
-    return hermes.machine.store.profile("boss").config.delegation.profiles
+    return hermes.store.profile("boss").config.delegation.profiles
 
 
 def spender(hermes, name):
-    return id_of(hermes.machine.store.profile(name))
+    return id_of(hermes.store.profile(name))
 
 
 def record_run(hermes, run_id=None, **more):
@@ -64,7 +64,7 @@ def test_a_snapshot_follows_a_rename_and_leaves_the_new_holder_of_the_name_alone
     plant(work.workspace("client"), {"owner": "changed"})
 
     assert "snapshots of client" in work.refused("snapshot", "restore", "work", "--yes")
-    assert list(latest_snapshot_times(work.machine)) == ["client"]
+    assert list(latest_snapshot_times(work.store, work.runtime)) == ["client"]
     assert work.json("snapshot", "restore", taken, "--yes")["name"] == "client"
     assert tree(work.workspace("client")) == {"owner": b"first"}
     assert tree(work.workspace("work")) == {"owner": b"second"}
@@ -153,15 +153,15 @@ def test_a_restored_grant_means_the_profile_that_it_meant_then(boss):
 
 
 def test_an_alert_that_was_sent_stays_with_its_profile(work):
-    set_alerted(work.machine.store, "work.snapshots", True)
+    set_alerted(work.store, "work.snapshots", True)
     reuse_name(work)
     work.ok("profile", "delete", "client", "--yes")
-    assert not is_alerted(work.machine.store, "client.snapshots")
+    assert not is_alerted(work.store, "client.snapshots")
 
     work.ok("profile", "undelete", "client")
 
-    assert is_alerted(work.machine.store, "client.snapshots")
-    assert not is_alerted(work.machine.store, "work.snapshots")
+    assert is_alerted(work.store, "client.snapshots")
+    assert not is_alerted(work.store, "work.snapshots")
 
 
 @pytest.mark.parametrize("has_ids", [True, False])
@@ -169,7 +169,7 @@ def test_a_run_follows_a_rename(work, has_ids):
     run = record_run(work, profile_ids={"work": spender(work, "work")} if has_ids else None)
     reuse_name(work)
 
-    assert inherited_configs(work.machine, run.spec)["work"].profile.name == "client"
+    assert inherited_configs(work.store, work.runtime, run.spec)["work"].profile.name == "client"
 
 
 @pytest.mark.parametrize("recorded", [{"profile_ids": {"work": "1.0"}}, {"run_id": "20200101-120000-0a1b2c"}])
@@ -181,19 +181,19 @@ def test_a_resumed_run_does_not_use_a_newer_profile_of_the_name(work, recorded):
 
 def test_a_run_that_begins_while_the_profile_stops_prevents_its_deletion(work, monkeypatch, request):
     run = record_run(work)
-    claim = run_locked(work.machine.store, run)
+    claim = run_locked(work.store, run)
     request.addfinalizer(lambda: claim.__exit__(None, None, None))
     monkeypatch.setattr("orchestrator.roster.remove.down", lambda *_: claim.__enter__())
 
     with pytest.raises(HermesError, match="at work in run"):
-        delete_profile(work.machine, "work", confirm=lambda question: None)
+        delete_profile(work.store, work.runtime, "work", confirm=lambda question: None)
 
     assert work.names() == ["work"]
 
 
 def test_a_profile_that_took_the_name_during_the_question_is_not_deleted(work):
     with pytest.raises(Conflict, match="has become another profile"):
-        delete_profile(work.machine, "work", confirm=lambda question: reuse_name(work))
+        delete_profile(work.store, work.runtime, "work", confirm=lambda question: reuse_name(work))
 
     assert work.names() == ["client", "work"]
 
@@ -205,13 +205,13 @@ def test_a_killed_rename_happens_whole_or_not_at_all(boss, survived):
         replace, allowed = os.replace, iter(range(survived))
         os.replace = lambda *paths: os._exit(9) if next(allowed, None) is None else replace(*paths)
         try:
-            rename_profile(boss.machine, "work", "client")
+            rename_profile(boss.store, boss.runtime, "work", "client")
         finally:
             os._exit(0)
     os.waitpid(child, 0)
 
-    (name,) = set(boss.machine.store.names()) - {"boss"}
-    assert active_name(boss.machine.store) == name
+    (name,) = set(boss.store.names()) - {"boss"}
+    assert active_name(boss.store) == name
     assert granted(boss) == (name,)
 
 
@@ -226,7 +226,7 @@ def test_a_format_1_profile_keeps_its_spend_through_a_rename(hermes):
 
 def test_the_sample_store_with_ids_opens_whole(hermes):
     shutil.copytree(SAMPLES / "store-with-ids", hermes.root, dirs_exist_ok=True)
-    writer, run = hermes.machine.store.profile("writer"), Run(hermes.root / "runs/20261225-120000-0a1b2c")
+    writer, run = hermes.store.profile("writer"), Run(hermes.root / "runs/20261225-120000-0a1b2c")
 
     assert id_of(writer) == SAMPLE_ID
     assert writer.config.delegation.suspended == ("1798100000.000000",)

@@ -40,7 +40,7 @@ class Relayed(Hermes):
 
     @property
     def relay(self):
-        return f"hermesctl-{self.machine.runtime.id}.relay"
+        return f"hermesctl-{self.runtime.id}.relay"
 
     def add_key(self, key, name="custom", **rule):
         self.provider.accept(key, **rule)

@@ -11,7 +11,7 @@ KEY = "sk-real-0123456789"
 
 def kill_relay(relayed):
     """kill -9 of its process. The engine starts it again."""
-    before = relayed.machine.runtime.engine.inspect(relayed.relay).restarts
+    before = relayed.runtime.engine.inspect(relayed.relay).restarts
     docker("exec", relayed.relay, "sh", "-c", "kill -KILL -1", check=False)  # all but its init
     eventually(lambda: docker("logs", relayed.relay).count("ready") > before + 1)
 
@@ -39,7 +39,8 @@ def test_an_endless_tool_loop_is_stopped_within_one_call_even_across_a_kill(rela
 
     assert "80% spent" in relayed.ok("budget", "coder", "--daily", "50000").stderr
     assert [
-        one.level for one in check_profile_relay(relayed.machine, relayed.machine.store.profile("coder"))
+        one.level
+        for one in check_profile_relay(relayed.store, relayed.runtime, relayed.store.profile("coder"))
     ] == ["warning"]
 
     # A call that is open at the kill still counts, by its estimate.
@@ -70,7 +71,9 @@ def test_an_endless_tool_loop_is_stopped_within_one_call_even_across_a_kill(rela
 
     relayed.kill_supervisor()  # it would start the relay again
     docker("rm", "--force", relayed.relay)
-    assert [one.level for one in check_relay(relayed.machine) if one.check == "relay.running"] == ["error"]
+    assert [
+        one.level for one in check_relay(relayed.store, relayed.runtime) if one.check == "relay.running"
+    ] == ["error"]
     relayed.ok("up", "coder")
     assert relayed.post("other")[0] == 200
 

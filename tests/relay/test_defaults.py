@@ -36,5 +36,5 @@ def test_no_agent_finds_the_key_and_down_all_leaves_nothing(live, model, tmp_pat
     assert {row["name"] for row in live.json("usage")["by_source"]} == {"relay"}
     assert len(live.containers("hermesctl.role=relay")) == 1
     live.ok("down", "--all")
-    ours = f"--filter=label=hermesctl.store={live.machine.runtime.id}"
+    ours = f"--filter=label=hermesctl.store={live.runtime.id}"
     assert (docker("ps", "--all", "--quiet", ours), docker("network", "ls", "--quiet", ours)) == ("", "")

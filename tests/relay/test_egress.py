@@ -105,7 +105,7 @@ def test_an_entry_that_is_no_host_is_refused_by_its_position(hermes, entry, why)
 
 def test_hosts_are_read_as_people_write_them(hermes):
     hermes.settings(network={"egress": [" API.Example.com. ", "*.bücher.example", "Telegram"]})
-    assert hermes.machine.settings.network.egress == (
+    assert hermes.store.settings.network.egress == (
         "api.example.com",
         "*.xn--bcher-kva.example",
         "telegram",
@@ -115,4 +115,4 @@ def test_hosts_are_read_as_people_write_them(hermes):
 def test_every_preset_is_a_valid_list(hermes):
     hosts = [host for listed in hermes.json("egress", "presets").values() for host in listed]
     hermes.settings(network={"egress": hosts})
-    assert hermes.machine.settings.network.egress == sum(PRESETS.values(), ())
+    assert hermes.store.settings.network.egress == sum(PRESETS.values(), ())

@@ -61,7 +61,7 @@ def test_a_profile_that_still_holds_a_key_is_told_to_move_it(coder):
 
 
 def test_only_its_owner_can_read_the_keyring(added):
-    assert (config_dir(added.machine.store) / "keys.json").stat().st_mode & 0o777 == 0o600
+    assert (config_dir(added.store) / "keys.json").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_key_is_not_removed_without_consent(added):
@@ -146,14 +146,14 @@ def test_a_budget_alerts_once_when_it_is_low_and_once_when_it_is_spent(coder):
     coder.settings(supervisor={"alerts": ["json://127.0.0.1:9/never-delivered"]})
     coder.ok("keys", "move", "coder")
     coder.ok("budget", "coder", "--monthly", 100)
-    machine, spender = coder.machine, Spender(id_of(coder.machine.store.profile("coder")), "coder")
-    writer, queued = LedgerWriter(make_private_folder(ledger_dir(machine.store))), []
+    app, spender = coder.app, Spender(id_of(coder.store.profile("coder")), "coder")
+    writer, queued = LedgerWriter(make_private_folder(ledger_dir(app.store))), []
     for number, tokens in enumerate((79, 1, 1, 19, 1)):
         writer.write(
             Entry(str(number), str(today()), spender, "a-model", Tokens(tokens), None, estimated=False)
         )
-        watch_budgets(machine)
-        queued.append(len(alerts.waiting(machine.store)))
+        watch_budgets(app)
+        queued.append(len(alerts.waiting_alerts(app.store)))
     assert queued == [0, 1, 1, 2, 2]
 
 
@@ -200,13 +200,13 @@ def test_two_providers_cannot_be_one_account(hermes):
 
 def test_a_virtual_key_runs_out_by_itself(coder):
     coder.ok("keys", "move", "coder")
-    machine, profile = coder.machine, coder.machine.store.profile("coder")
-    virtual_key = VirtualKey(profile, route_of(machine.store, profile), "a-run", "a-task")
-    virtual_key.issue(machine, expires=2**40)
-    assert identify(config_dir(machine.store), virtual_key.key).keys == {key_id(KEY): KEY}
-    virtual_key.issue(machine, expires=1)
+    app, profile = coder.app, coder.store.profile("coder")
+    virtual_key = VirtualKey(profile, route_of(app.store, profile), "a-run", "a-task")
+    virtual_key.issue(app.store, expires=2**40)
+    assert identify(config_dir(app.store), virtual_key.key).keys == {key_id(KEY): KEY}
+    virtual_key.issue(app.store, expires=1)
     with pytest.raises(Refusal, match="revoked"):
-        identify(config_dir(machine.store), virtual_key.key)
+        identify(config_dir(app.store), virtual_key.key)
 
 
 def test_budgets_are_read_as_people_write_them(coder):
@@ -235,7 +235,7 @@ def test_off_removes_a_budget(coder):
 def test_the_first_format_of_the_keys_and_budgets_is_still_read(hermes):
     shutil.copytree(SAMPLE, hermes.root / "relay")
     assert [key["provider"] for key in hermes.json("keys", "list")] == ["openai"]
-    assert identify(config_dir(hermes.machine.store), "sample").limits == {
+    assert identify(config_dir(hermes.store), "sample").limits == {
         "daily": "$2.00",
         "monthly": None,
         "run": 9,
@@ -250,7 +250,7 @@ def test_the_first_format_of_the_ledger_is_still_read(hermes):
     assert total["estimated_tokens"] == 40
     assert total["dollars"] == 0.25
     assert total["unpriced_calls"] == 1
-    assert [row["total_tokens"] for row in usage_by_day(hermes.machine.store, 3)] == [0, 0, 0]
+    assert [row["total_tokens"] for row in usage_by_day(hermes.store, 3)] == [0, 0, 0]
 
 
 def test_the_first_format_of_the_egress_log_is_still_read(hermes):

@@ -34,10 +34,10 @@ def test_doctor_tries_a_relayed_model_through_the_relays_proxy(relayed, provider
     relayed.create("coder", "--model", "gpt-4o", "--base-url", "http://llm.invalid/v1")
     relayed.env["HTTP_PROXY"] = f"http://{provider.name}:{provider.port}"
     relayed.ok("keys", "add", "custom", "--base-url", "http://llm.invalid/v1", stdin="sk-0123456789")
-    machine, profile = relayed.machine, relayed.machine.store.profile("coder")
+    app, profile = relayed.app, relayed.store.profile("coder")
 
-    with container_for(machine, profile) as container:
-        _, onwards = check_model_host(machine, profile, container)
+    with container_for(app.store, app.runtime, profile) as container:
+        _, onwards = check_model_host(app.store, app.runtime, profile, container)
 
     assert onwards.what == "the relay reaches http://llm.invalid"
 

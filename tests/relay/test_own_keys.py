@@ -24,8 +24,8 @@ def project(tmp_path):
 
 def sent_for(fake, name):
     """The address and the keys that the relay would use for a running profile's next call."""
-    virtual_key = fake.machine.store.profile(name).started_with()["HERMESCTL_RELAY_API_KEY"]
-    caller = identify(config_dir(fake.machine.store), virtual_key)
+    virtual_key = fake.store.profile(name).started_with()["HERMESCTL_RELAY_API_KEY"]
+    caller = identify(config_dir(fake.store), virtual_key)
     return caller.base_url, list(caller.keys.values())
 
 
@@ -100,7 +100,7 @@ def test_an_address_that_the_agent_wrote_gets_no_key_and_no_call_past_its_egress
 
 def test_an_address_that_only_config_yaml_names_is_called_only_while_it_is_public(fake):
     def look(work):
-        [grant] = (config_dir(fake.machine.store) / "grants").glob("*")
+        [grant] = (config_dir(fake.store) / "grants").glob("*")
         work.answer(str(json.loads(grant.read_text())["lent"]["is_public_only"]))
 
     async def resolve_to_loopback():
@@ -138,7 +138,7 @@ def test_a_key_that_the_relay_cannot_serve_stays_in_the_profile_and_is_named(fak
 
 def test_a_subagent_gets_no_model_key_from_a_profile_that_holds_several(fake):
     def look(work):
-        grants = (config_dir(fake.machine.store) / "grants").glob("*")
+        grants = (config_dir(fake.store) / "grants").glob("*")
         work.answer(str([json.loads(grant.read_text())["lent"]["keys"][0]["id"] for grant in grants]))
 
     fake.create("coder")

@@ -124,12 +124,12 @@ def test_a_rollback_keeps_what_was_taken_away_during_the_upgrade(wide, monkeypat
         today.update(narrow(wide))
         raise HermesError("it did not start")
 
-    monkeypatch.setattr(upgrade, "prove_image", lambda _, image: image)
+    monkeypatch.setattr(upgrade, "prove_image", lambda store, runtime, image: image)
     monkeypatch.setattr(upgrade, "_accepted_schema", lambda *_: None)
     monkeypatch.setattr(upgrade.lifecycle, "up", fail)
     image = config_of(wide)["image"]
 
-    ((_, error),) = upgrade.upgrade_profiles(wide.machine, Selection(("coder",)), "new")
+    ((_, error),) = upgrade.upgrade_profiles(wide.store, wide.runtime, Selection(("coder",)), "new")
 
     assert "rolled back" in str(error)
     assert (access_of(wide), config_of(wide)["image"]) == (today, image)

@@ -41,15 +41,15 @@ class Scene:
         self.arguments = COMMANDS[command](self._ids[0])
 
     def check_and_reset(self):
-        machine = self.hermes.machine
-        assert machine.store.names() == ["coder"]
-        snapshots, files = list_snapshots(machine), tree(machine.store.root / "snapshots")
+        app = self.hermes.app
+        assert app.store.names() == ["coder"]
+        snapshots, files = list_snapshots(app.store, app.runtime), tree(app.store.root / "snapshots")
         must_stay = sorted(self._files)[-1:] if self.command == "prune" else self._files
         assert all(files[name] == self._files[name] for name in must_stay)
         assert len(files) == len(snapshots)
         added = [snapshot for snapshot in snapshots if snapshot.id not in self._ids]
         for snapshot in added:
-            verify_snapshot(machine, snapshot)
+            verify_snapshot(app.store, app.runtime, snapshot)
         if tree(self._folder) != self._new:
             assert self.command == "restore"
             assert tree(self._folder) == self._old
@@ -57,11 +57,11 @@ class Scene:
         eventually(self._staging_is_swept)  # a killed command's sweeper holds its folder for a moment
         for snapshot in added:
             snapshot.path.unlink()
-        plant(machine.store.root / "snapshots", self._files)
+        plant(app.store.root / "snapshots", self._files)
         plant(self._folder, self._new)
 
     def _staging_is_swept(self):
-        with self.hermes.machine.store.staging() as only:
+        with self.hermes.store.staging() as only:
             return list(only.parent.iterdir()) == [only]
 
     def _check_holds_the_replaced_profile(self, safety):

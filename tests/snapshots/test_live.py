@@ -13,9 +13,9 @@ from contextlib import closing
 import pytest
 
 from driver import MODEL_KEY, docker, plant, tree
+from orchestrator.app import App
 from orchestrator.images.build import ensure_image, helper_image
 from orchestrator.images.recipe import Recipe
-from orchestrator.machine import Machine
 from orchestrator.snapshots.take import take_snapshot
 from standins import call, eventually
 
@@ -82,7 +82,7 @@ def test_a_snapshot_killed_during_the_pause_leaves_the_agent_running(gateway, ca
     churn = "truncate -s 300M large; while [ -e large ] && touch -c large; do sleep 0.2; done"
     docker("exec", "--detach", gateway.container("coder"), "sh", "-c", churn)
     eventually((gateway.workspace("coder") / "large").exists)
-    engine, container = gateway.machine.runtime.engine, gateway.container("coder")
+    engine, container = gateway.runtime.engine, gateway.container("coder")
 
     def kill_while_paused():
         with gateway.spawn("snapshot", "create") as process:
@@ -102,7 +102,8 @@ def test_a_snapshot_killed_during_the_pause_leaves_the_agent_running(gateway, ca
             return super().info()._replace(in_vm=True)
 
     with caplog.at_level(logging.WARNING):
-        take_snapshot(Machine(gateway.root, InVirtualMachine()), "coder")
+        app = App(gateway.root, InVirtualMachine())
+        take_snapshot(app.store, app.runtime, "coder")
     assert caplog.text.count("never opened from this side") == 1
 
 
@@ -186,7 +187,7 @@ def test_an_upgrade_to_a_broken_image_puts_image_and_data_back(broken_image, liv
     assert "migration failed" in refusal
     assert f"rolled back to {Recipe().name}" in refusal
     assert live.show("coder")["state"] == "healthy"
-    assert live.machine.store.profile("coder").config.image == Recipe().name
+    assert live.store.profile("coder").config.image == Recipe().name
     assert (live.data("coder") / "memories/MEMORY.md").read_text() == "Likes tea."
     assert not (live.data("coder") / "spoilt").exists()
 

@@ -2,8 +2,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from orchestrator.snapshots.catalog import latest_snapshot_times
 from orchestrator.snapshots.retention import Policy, retained, take_due_snapshots
@@ -69,17 +68,17 @@ def test_a_schedule_takes_what_is_due_and_prunes(coder):
     coder.create("unscheduled")
     coder.settings(snapshots={"keep_last": 1, "keep_daily": 0, "keep_weekly": 0})
     coder.ok("profile", "set", "coder", "--snapshot-every", "6h")
-    machine, now = coder.machine, datetime.now(UTC)
+    app, now = coder.app, datetime.now(UTC)
 
-    assert latest_snapshot_times(machine).get("coder") is None
-    assert list(take_due_snapshots(machine, now)) == ["coder"]
-    assert take_due_snapshots(machine, now + timedelta(hours=5)) == {}
-    second = take_due_snapshots(machine, now + timedelta(hours=7))["coder"].snapshot
+    assert latest_snapshot_times(app.store, app.runtime).get("coder") is None
+    assert list(take_due_snapshots(app.store, app.runtime, now)) == ["coder"]
+    assert take_due_snapshots(app.store, app.runtime, now + timedelta(hours=5)) == {}
+    second = take_due_snapshots(app.store, app.runtime, now + timedelta(hours=7))["coder"].snapshot
     assert ids(coder) == [second.id]
-    assert latest_snapshot_times(machine).get("coder") == second.created
+    assert latest_snapshot_times(app.store, app.runtime).get("coder") == second.created
 
     coder.ok("profile", "set", "coder", "--snapshot-every", "off")
-    assert take_due_snapshots(machine, now + timedelta(days=9)) == {}
+    assert take_due_snapshots(app.store, app.runtime, now + timedelta(days=9)) == {}
 
 
 def test_a_schedule_under_five_minutes_is_refused(coder):
@@ -90,7 +89,7 @@ def test_a_scheduled_snapshot_that_fails_is_reported_and_not_raised(coder):
     coder.settings(snapshots={"restic_repository": "nowhere", "restic_password_file": "nothing"})
     coder.ok("profile", "set", "coder", "--snapshot-every", "daily")
 
-    outcome = take_due_snapshots(coder.machine)["coder"]
+    outcome = take_due_snapshots(coder.store, coder.runtime)["coder"]
 
     assert outcome.snapshot is None
     assert "no snapshot of 'coder' was taken" in outcome.error.what
@@ -118,7 +117,7 @@ def reasons(hermes):
 
 
 def take(hermes, *whys):
-    return [take_snapshot(hermes.machine, "coder", why).snapshot.id for why in whys]
+    return [take_snapshot(hermes.store, hermes.runtime, "coder", why).snapshot.id for why in whys]
 
 
 def test_a_schedule_neither_removes_nor_counts_snapshots_that_it_did_not_take(coder):
@@ -127,7 +126,7 @@ def test_a_schedule_neither_removes_nor_counts_snapshots_that_it_did_not_take(co
     others = ["manual", "manual", "manual", "before-upgrade", "before-restore"]
     take(coder, "scheduled", "scheduled", *others)
 
-    take_due_snapshots(coder.machine, datetime.now(UTC) + timedelta(hours=2))
+    take_due_snapshots(coder.store, coder.runtime, datetime.now(UTC) + timedelta(hours=2))
 
     assert reasons(coder) == ["scheduled", *others, "scheduled"]
 
@@ -137,7 +136,7 @@ def test_a_schedule_leaves_a_file_that_it_cannot_read(coder):
     coder.ok("profile", "set", "coder", "--snapshot-every", "hourly")
     Path(coder.json("snapshot", "create")["path"]).write_bytes(b"of a later release")
 
-    take_due_snapshots(coder.machine, datetime.now(UTC) + timedelta(hours=2))
+    take_due_snapshots(coder.store, coder.runtime, datetime.now(UTC) + timedelta(hours=2))
 
     assert reasons(coder) == ["unreadable", "scheduled"]
 
@@ -152,7 +151,7 @@ def test_prune_applies_the_counts_to_each_reason_apart(coder):
 
 def test_a_schedule_that_can_no_longer_be_read_is_a_failure(coder):
     coder.ok("profile", "set", "coder", "--snapshot-every", "hourly")
-    take_due_snapshots(coder.machine)
+    take_due_snapshots(coder.store, coder.runtime)
     (coder.root / "profiles/coder/profile.toml").write_text("port = ")
 
-    assert "cannot be read" in take_due_snapshots(coder.machine)["coder"].error.what
+    assert "cannot be read" in take_due_snapshots(coder.store, coder.runtime)["coder"].error.what

@@ -27,7 +27,7 @@ def test_restic_keeps_one_encrypted_copy_that_another_machine_restores_but_never
 
     assert sum(map(len, tree(repository).values())) < 2_200_000
     assert not holds(repository, MODEL_KEY)
-    assert latest_snapshot_times(coder.machine)["coder"].isoformat() == second["created"]
+    assert latest_snapshot_times(coder.store, coder.runtime)["coder"].isoformat() == second["created"]
     assert [row["id"] for row in other.json("snapshot", "list")] == [first["id"], second["id"]]
     other.ok("snapshot", "restore", first["id"])
     assert tree(other.workspace("coder")) == tree(coder.workspace("coder"))
@@ -78,7 +78,7 @@ def test_a_change_of_host_name_neither_stops_pruning_nor_drops_a_mount(
     assert [snapshot["id"] for snapshot in pruned["removed"]] == [first]
     coder.ok("profile", "delete", "coder", "--yes")
     coder.ok("snapshot", "restore", second)
-    assert len(coder.machine.store.profile("coder").config.mounts) == 1
+    assert len(coder.store.profile("coder").config.mounts) == 1
 
 
 def test_a_snapshot_from_an_earlier_release_is_known_by_its_receipt(coder, use_restic, name_host):
@@ -140,9 +140,9 @@ def test_a_power_cut_while_restic_holds_its_lock_loses_nothing_and_blocks_nothin
 def test_a_snapshot_without_an_id_tag_follows_its_profile(coder, use_restic):
     restic = use_restic(coder)
     taken = coder.json("snapshot", "create")["id"]
-    restic("tag", f"--remove=profile-id:{id_of(coder.machine.store.profile('coder'))}")
+    restic("tag", f"--remove=profile-id:{id_of(coder.store.profile('coder'))}")
     coder.ok("profile", "rename", "coder", "writer")
     coder.create("coder")
 
     assert [row["id"] for row in coder.json("snapshot", "list", "writer")] == [taken]
-    assert list(latest_snapshot_times(coder.machine)) == ["writer"]
+    assert list(latest_snapshot_times(coder.store, coder.runtime)) == ["writer"]

@@ -147,7 +147,7 @@ def test_a_deleted_profile_returns_without_the_port_and_mount_that_others_took(c
     restored = coder.json("snapshot", "restore", "coder")
 
     assert restored["port"] != port
-    assert [mount.source for mount in coder.machine.store.profile("coder").config.mounts] == [str(kept)]
+    assert [mount.source for mount in coder.store.profile("coder").config.mounts] == [str(kept)]
     assert "which 'other' mounts" in restored["notes"][0]
 
 
@@ -161,7 +161,7 @@ def test_a_file_restores_into_an_empty_store_but_opens_nothing_of_that_machine(c
     said = elsewhere.ok("snapshot", "restore", file).stdout
 
     assert tree(elsewhere.data("coder")) == tree(coder.data("coder"))
-    config = elsewhere.machine.store.profile("coder").config
+    config = elsewhere.store.profile("coder").config
     assert config.mounts == ()
     assert config.network.egress is None
     assert config.network.services is None
@@ -191,7 +191,7 @@ def test_a_snapshot_of_format_1_still_restores(hermes):
     assert (hermes.data("coder") / "memories/MEMORY.md").read_text() == "Likes tea."
     assert (hermes.workspace("coder") / "latest").readlink() == Path("笔记.txt")
     assert sqlite3.connect(hermes.data("coder") / "state.db").execute("select * from t").fetchall() == [(7,)]
-    assert hermes.machine.store.profile("coder").config.snapshot_every == 86400
+    assert hermes.store.profile("coder").config.snapshot_every == 86400
 
 
 def test_an_export_of_format_1_still_imports(hermes):

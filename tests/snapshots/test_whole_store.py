@@ -44,7 +44,7 @@ def test_profiles_settings_keys_and_spend_arrive_as_they_were(coder, elsewhere, 
     assert holds(elsewhere.root, RELAY_KEY) == ["relay/config/keys.json"]
     for name in ("settings.toml", "active.toml"):
         assert (elsewhere.root / name).read_text() == (coder.root / name).read_text()
-    assert id_of(elsewhere.machine.store.profile("coder")) == id_of(coder.machine.store.profile("coder"))
+    assert id_of(elsewhere.store.profile("coder")) == id_of(coder.store.profile("coder"))
 
 
 def test_the_old_hosts_proxy_and_certificates_stay_behind(coder, elsewhere):
@@ -124,9 +124,7 @@ def test_a_mount_that_the_new_machine_lacks_is_dropped_and_named(coder, elsewher
     shutil.rmtree(tmp_path / "gone")
 
     assert str(tmp_path / "gone") in elsewhere.ok("store", "restore", path).stdout
-    assert [one.source for one in elsewhere.machine.store.profile("coder").config.mounts] == [
-        str(tmp_path / "kept")
-    ]
+    assert [one.source for one in elsewhere.store.profile("coder").config.mounts] == [str(tmp_path / "kept")]
 
 
 def test_a_broken_profile_comes_along_and_is_named(coder, elsewhere):

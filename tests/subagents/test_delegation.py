@@ -59,7 +59,10 @@ def test_a_caller_chooses_no_image_host_path_or_profile_of_its_own_accord(hermes
     hermes.create("reviewer")
 
     reply = delegation.answer_call(
-        hermes.machine, "coder", {"tool": "start_tasks", "arguments": {"tasks": [TASK | change]}}
+        hermes.store,
+        hermes.runtime,
+        "coder",
+        {"tool": "start_tasks", "arguments": {"tasks": [TASK | change]}},
     )
 
     assert refusal in reply["error"]
@@ -72,4 +75,7 @@ def test_a_profile_that_the_config_allows_may_be_named(hermes):
     hermes.append("coder", "../profile.toml", 'profiles = ["reviewer"]')  # in the template's [delegation]
     request = {"tool": "start_tasks", "arguments": {"tasks": [TASK | {"profile": "reviewer"}]}}
 
-    assert "'reviewer' has no model" in delegation.answer_call(hermes.machine, "coder", request)["error"]
+    assert (
+        "'reviewer' has no model"
+        in delegation.answer_call(hermes.store, hermes.runtime, "coder", request)["error"]
+    )

@@ -315,7 +315,7 @@ def test_a_run_goes_on_when_its_terminal_closes(coder, model, task_file):
 
 def test_the_layers_of_a_killed_setup_are_swept_since_they_hold_the_users_files(coder, task_file):
     def layers():
-        return docker("images", "--quiet", f"--filter=label=hermesctl.store={coder.machine.runtime.id}")
+        return docker("images", "--quiet", f"--filter=label=hermesctl.store={coder.runtime.id}")
 
     process = coder.spawn("fanout", task_file("Work", setup="sleep 600"))
     eventually(layers)
@@ -328,7 +328,7 @@ def test_the_layers_of_a_killed_setup_are_swept_since_they_hold_the_users_files(
 
 @pytest.mark.long
 def test_an_image_of_the_projects_gets_the_agent_installed_on_top(coder, model, task_file, engine):
-    name = f"hermesctl-test-project:{coder.machine.runtime.id}"
+    name = f"hermesctl-test-project:{coder.runtime.id}"
     recipe = f"FROM {choose_base(engine, None)}\nRUN echo ITS-OWN-TOOL >/opt/tool\n"
     subprocess.run(["docker", "build", "--quiet", "--tag", name, "-"], input=recipe, text=True, check=True)
     model.script("Look", call("terminal", command="cat /opt/tool >seen"), "Seen.")

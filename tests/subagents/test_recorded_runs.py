@@ -113,7 +113,9 @@ def test_an_agent_sees_no_run_but_its_own(hermes, folder):
     hermes.create("coder")
 
     for tool in ("read_results", "cancel_run", "wait_for_run"):
-        reply = delegation.answer_call(hermes.machine, "coder", {"tool": tool, "arguments": {"run": RUN}})
+        reply = delegation.answer_call(
+            hermes.store, hermes.runtime, "coder", {"tool": tool, "arguments": {"run": RUN}}
+        )
         assert "you have no run" in reply["error"]
 
 
@@ -144,5 +146,5 @@ def test_readers_of_a_lock_never_take_each_other_for_its_holder(hermes, folder):
 
     with ThreadPoolExecutor(8) as readers:
         assert not any(readers.map(lambda _: any(run.is_live for _ in range(1000)), range(8)))
-    with run_locked(hermes.machine.store, run):
+    with run_locked(hermes.store, run):
         assert run.is_live

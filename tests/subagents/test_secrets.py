@@ -130,7 +130,7 @@ def test_a_patch_with_a_secret_is_whole_and_goes_nowhere_unasked(coder, model, t
     plan = Path(report["folder"], "plan.json")
     plan.write_text(json.dumps(json.loads(plan.read_text()) | {"caller": "coder"}))
     request = {"tool": "read_results", "arguments": {"run": report["run"]}}
-    reply = delegation.answer_call(coder.machine, "coder", request)
+    reply = delegation.answer_call(coder.store, coder.runtime, "coder", request)
     assert reply["files"] == {}
     assert "keys.bin" in reply["result"]["tasks"][0]["patch_withheld"]
 

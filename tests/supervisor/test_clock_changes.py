@@ -42,7 +42,7 @@ def test_a_daily_job_runs_once_a_day_across_a_move_and_a_change_of_clocks(live):
         fired = docker("exec", live.container("coder"), AGENT_PYTHON, "-c", WEEK, start, source)
         assert fired.split() == ["18:00"] * 6
 
-    ClockChanges().retime(live.machine)
+    ClockChanges().retime(live.app)
 
-    (job,) = scheduled(live.machine.store.profile("coder").agent_config)
+    (job,) = scheduled(live.store.profile("coder").agent_config)
     assert f"{job.next_run.astimezone(ZoneInfo('Europe/Lisbon')):%d %H:%M}" == "15 12:00"

@@ -7,8 +7,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from driver import plant
 from orchestrator.agent.health import Health, came_up_since, telegram_fault_in
@@ -119,14 +118,14 @@ def test_usage_is_read_from_either_kind_of_cgroup():
 
 def test_alerts_outlast_an_outage_and_arrive_once_and_in_order(hermes, inbox):
     hermes.settings(supervisor={"alerts": [inbox.url]})
-    alerts.post(hermes.machine, "coder is down", "<b>text</b>", good=False)
-    alerts.post(hermes.machine, "coder is back", "text", good=True)
+    alerts.post_alert(hermes.store, "coder is down", "<b>text</b>", good=False)
+    alerts.post_alert(hermes.store, "coder is back", "text", good=True)
     inbox.is_down = True
-    assert not alerts.deliver(hermes.machine)
+    assert not alerts.deliver_outbox(hermes.store)
 
     inbox.is_down = False
-    assert alerts.deliver(hermes.machine)
-    assert alerts.deliver(hermes.machine)
+    assert alerts.deliver_outbox(hermes.store)
+    assert alerts.deliver_outbox(hermes.store)
     assert inbox.about("coder") == ["failure", "success"]
 
 
@@ -137,35 +136,35 @@ def test_a_failing_snapshot_schedule_alerts_once_and_again_on_recovery(hermes, i
     hermes.ok("profile", "set", "coder", "--snapshot-every", "daily")
     obstacle = plant(hermes.root, {"snapshots": ""}) / "snapshots"
 
-    take_snapshots(hermes.machine)
-    take_snapshots(hermes.machine)
+    take_snapshots(hermes.app)
+    take_snapshots(hermes.app)
     obstacle.unlink()
-    take_snapshots(hermes.machine)
+    take_snapshots(hermes.app)
 
-    alerts.deliver(hermes.machine)
+    alerts.deliver_outbox(hermes.store)
     assert inbox.about("snapshot of 'coder'") == ["failure", "success"]
 
 
 def test_files_of_format_1_are_still_read(hermes, inbox):
     hermes.settings(supervisor={"alerts": [inbox.url]})
     shutil.copytree(SAMPLES, hermes.root / "supervisor")
-    alerts.post(hermes.machine, "", "", good=True)
-    (hermes.root / "supervisor/outbox/alert.json").replace(alerts.waiting(hermes.machine.store)[0])
-    alerts.waiting(hermes.machine.store)[0].touch()
+    alerts.post_alert(hermes.store, "", "", good=True)
+    (hermes.root / "supervisor/outbox/alert.json").replace(alerts.waiting_alerts(hermes.store)[0])
+    alerts.waiting_alerts(hermes.store)[0].touch()
 
-    assert load_incident(hermes.machine.store, "coder").restarts == 3
-    assert load_address(hermes.machine.store).port == 41873
-    assert alerts.deliver(hermes.machine)
+    assert load_incident(hermes.store, "coder").restarts == 3
+    assert load_address(hermes.store).port == 41873
+    assert alerts.deliver_outbox(hermes.store)
     assert inbox.about("coder is stopped") == ["failure"]
 
 
 def test_broken_settings_alert_once_at_the_last_valid_addresses(hermes, inbox):
     hermes.settings(supervisor={"alerts": [inbox.url]})
     watch = SettingsWatch()
-    watch.check(hermes.machine)
+    watch.check(hermes.app)
 
     hermes.settings(supervisor={"ping": "https://monitor.example"})
-    watch.check(hermes.machine)
-    watch.check(hermes.machine)
+    watch.check(hermes.app)
+    watch.check(hermes.app)
 
     assert inbox.about("settings.toml") == ["failure"]

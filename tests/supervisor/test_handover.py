@@ -9,9 +9,9 @@ import pytest
 
 from driver import has_ended
 from orchestrator import bundled
+from orchestrator.app import App
 from orchestrator.host.page import note_visit
 from orchestrator.host.supervision import ensure_supervisor, lock_file, running_release, supervisor_pid
-from orchestrator.machine import Machine
 from standins import eventually
 
 pytestmark = pytest.mark.slow
@@ -32,8 +32,8 @@ while locks[0].exists() and locks[0].read_text() == str(os.getpid()):
 SLOW_JOB = """
 import time
 from concurrent.futures import ThreadPoolExecutor
-def keep_own_values(machine):
-    store = machine.store
+def keep_own_values(app):
+    store = app.store
     (store.root / "begun").touch()
     while not (store.root / "go-on").exists():
         time.sleep(0.1)
@@ -55,7 +55,7 @@ def package(hermes):
 
 @pytest.fixture(autouse=True)
 def needed(hermes):
-    note_visit(hermes.machine.store)
+    note_visit(hermes.store)
     yield
     hermes.kill_supervisor()
 
@@ -66,8 +66,8 @@ def other_release(hermes):
     started = []
 
     def start(*files):
-        hermes.machine.store.locks_dir.mkdir(exist_ok=True)
-        lock_file(hermes.machine.store).unlink(missing_ok=True)
+        hermes.store.locks_dir.mkdir(exist_ok=True)
+        lock_file(hermes.store).unlink(missing_ok=True)
         program = [sys.executable, "-c", OTHER_RELEASE, hermes.root, "locks/supervisor", *files]
         env = {**hermes.env, "RESTIC_PASSWORD": "theirs"}
         started.append(subprocess.Popen(program, env=env, stdout=subprocess.PIPE))
@@ -91,7 +91,7 @@ def test_any_command_replaces_a_supervisor_of_another_release(hermes, other_rele
 
     hermes.run(*words.split())
 
-    assert supervisor_pid(hermes.machine.store) not in (None, old.pid)
+    assert supervisor_pid(hermes.store) not in (None, old.pid)
     assert old.wait(30) == 0
 
 
@@ -108,13 +108,13 @@ def test_a_dry_run_replaces_nothing(hermes, other_release):
 
     hermes.ok("runs", "prune", "--dry-run")
 
-    assert supervisor_pid(hermes.machine.store) == old.pid
+    assert supervisor_pid(hermes.store) == old.pid
 
 
 def test_a_stale_lock_file_starts_nothing_and_harms_no_process(hermes):
-    hermes.machine.store.locks_dir.mkdir()
+    hermes.store.locks_dir.mkdir()
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as stranger:
-        lock_file(hermes.machine.store).write_text(str(stranger.pid))
+        lock_file(hermes.store).write_text(str(stranger.pid))
 
         assert not hermes.json("service", "status")["running"]
         assert stranger.poll() is None
@@ -127,13 +127,13 @@ def test_a_service_that_comes_back_as_another_installation_is_named_and_left(her
     again = other_release("locks/service")
 
     assert "service install" in hermes.ok("ps").stderr
-    assert supervisor_pid(hermes.machine.store) == again.pid
+    assert supervisor_pid(hermes.store) == again.pid
     eventually(lambda: has_ended(successor))
 
 
 def test_a_supervisor_of_the_installed_release_stays(hermes):
     hermes.ok("page")
-    pid = supervisor_pid(hermes.machine.store)
+    pid = supervisor_pid(hermes.store)
 
     assert hermes.json("service", "status")["pid"] == pid
 
@@ -141,11 +141,11 @@ def test_a_supervisor_of_the_installed_release_stays(hermes):
 def test_a_supervisor_hands_over_by_itself_and_finishes_its_work(hermes, package):
     upgrade(package, SLOW_JOB)
     address = hermes.json("page")
-    old = supervisor_pid(hermes.machine.store)
+    old = supervisor_pid(hermes.store)
     eventually((hermes.root / "begun").exists)
 
     shutil.copy(bundled.PACKAGE / "supervisor/jobs.py", package / "supervisor")
-    eventually(lambda: supervisor_pid(hermes.machine.store) != old)
+    eventually(lambda: supervisor_pid(hermes.store) != old)
     eventually(lambda: not psutil.Process(old).net_connections("tcp"))
     assert hermes.json("page") == address
 
@@ -157,11 +157,11 @@ def test_a_supervisor_hands_over_by_itself_and_finishes_its_work(hermes, package
 def test_a_service_becomes_the_installed_release_and_keeps_its_pid(hermes, package):
     with hermes.spawn("service", "run") as service:
         try:
-            old = eventually(lambda: running_release(hermes.machine.store))
+            old = eventually(lambda: running_release(hermes.store))
             upgrade(package)
 
-            eventually(lambda: running_release(hermes.machine.store) not in (None, old))
-            eventually(lambda: supervisor_pid(hermes.machine.store) == service.pid)
+            eventually(lambda: running_release(hermes.store) not in (None, old))
+            eventually(lambda: supervisor_pid(hermes.store) == service.pid)
             assert hermes.ok("service", "status").stderr == ""
         finally:
             service.terminate()
@@ -171,13 +171,13 @@ def test_a_broken_upgrade_leaves_the_supervisor_at_work(hermes, package):
     hermes.create("coder")
     hermes.ok("profile", "set", "coder", "--snapshot-every", "daily")
     hermes.ok("page")
-    old = supervisor_pid(hermes.machine.store)
+    old = supervisor_pid(hermes.store)
 
     shutil.rmtree(package / "snapshots")
 
     eventually(lambda: "did not take over" in (hermes.root / "supervisor.log").read_text())
-    eventually(lambda: list(hermes.machine.store.snapshots_dir.glob("coder-*.tar.zst")))
-    assert supervisor_pid(hermes.machine.store) == old
+    eventually(lambda: list(hermes.store.snapshots_dir.glob("coder-*.tar.zst")))
+    assert supervisor_pid(hermes.store) == old
 
 
 def test_the_starter_can_be_passed_in(hermes):
@@ -187,7 +187,8 @@ def test_the_starter_can_be_passed_in(hermes):
         started.append(store.root)
         return 4242
 
-    ensure_supervisor(Machine(hermes.root, start_supervisor=start))
+    app = App(hermes.root, start_supervisor=start)
+    ensure_supervisor(app.store, app.runtime)
 
     assert started == [hermes.root]
-    assert lock_file(hermes.machine.store).read_text() == "4242"
+    assert lock_file(hermes.store).read_text() == "4242"

@@ -36,7 +36,7 @@ def test_a_killed_container_alerts_once_recovers_alone_and_says_so_once(live, mo
     assert inbox.about("'coder'") == ["failure", "success"]
     assert rows(live)["coder"]["state"] == "healthy"
 
-    supervisor = supervisor_pid(live.machine.store)
+    supervisor = supervisor_pid(live.store)
     assert supervisor
     live.ok("down")
     eventually(lambda: has_ended(supervisor))
@@ -78,7 +78,7 @@ def test_each_kind_of_silent_failure_is_shown_and_alerts_once(live, model, teleg
     eventually(all_are_shown, 60, pause=1)
     eventually(lambda: all(inbox.about(f"'{name}'") for name in reasons))
     print(f"seconds until shown: {shown}; until all had alerted: {time.monotonic() - began:.0f}")
-    print(f"supervisor: {psutil.Process(supervisor_pid(live.machine.store)).memory_info().rss >> 20} MiB")
+    print(f"supervisor: {psutil.Process(supervisor_pid(live.store)).memory_info().rss >> 20} MiB")
     eventually(
         lambda: all(len(inbox.about(f"'{name}'")) == 2 for name in ("frozen", "killed", "crashed")), 180
     )

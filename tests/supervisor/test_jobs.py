@@ -15,15 +15,15 @@ def play(hermes, inbox):
     hermes.settings(supervisor={"alerts": [inbox.url]})
 
     def run(*errors, direct=False):
-        def work(machine):
+        def work(app):
             if error := errors[turn]:
                 raise error
 
         job = Job("backups", work, direct=direct, clock=lambda: 20 * turn)
         for turn in range(len(errors)):  # noqa: B007
-            job.tick(hermes.machine)
+            job.tick(hermes.app)
         if not direct:
-            alerts.deliver(hermes.machine)
+            alerts.deliver_outbox(hermes.store)
         return inbox.about("'backups'")
 
     return run
@@ -65,8 +65,8 @@ def test_a_job_alerts_once_though_nothing_can_be_saved(hermes, play):
 
 
 def test_a_damaged_alert_does_not_block_the_next(hermes, inbox, play):
-    alerts.post(hermes.machine, "earlier", "", good=True)
-    alerts.waiting(hermes.machine.store)[0].write_text("{")
+    alerts.post_alert(hermes.store, "earlier", "", good=True)
+    alerts.waiting_alerts(hermes.store)[0].write_text("{")
 
     assert play(*[KeyError()] * 3) == ["failure"]
 

@@ -107,15 +107,15 @@ def test_with_no_systemd_nothing_is_left_and_another_way_is_named(hermes):
 
 @pytest.mark.slow
 def test_the_services_command_takes_over_from_the_supervisor_and_keeps_its_page(hermes):
-    agent = plistlib.loads(Service("launchd", hermes.machine).text.encode())
+    agent = plistlib.loads(Service("launchd", hermes.store, hermes.runtime).text.encode())
     assert agent["RunAtLoad"] is agent["KeepAlive"] is True
     address = hermes.json("page")
-    earlier = supervisor_pid(hermes.machine.store)
+    earlier = supervisor_pid(hermes.store)
     env = {**agent["EnvironmentVariables"], "DOCKER_HOST": hermes.env["DOCKER_HOST"]}
 
     with subprocess.Popen(agent["ProgramArguments"], env=env) as service:
         try:
-            eventually(lambda: supervisor_pid(hermes.machine.store) == service.pid)
+            eventually(lambda: supervisor_pid(hermes.store) == service.pid)
             eventually(lambda: not Path(f"/proc/{earlier}/fd/0").exists())
             assert hermes.json("page") == address
             assert "already runs as a service" in hermes.refused("service", "run")
@@ -158,7 +158,7 @@ def test_a_credential_is_saved_for_its_owner_alone_and_only_its_name_is_shown(on
     done = on_s3.ok("service", "install")
 
     assert holds(on_s3.folder, "wJalr") == ["store/supervisor/variables.json"]
-    assert variables_file(on_s3.machine.store).stat().st_mode & 0o777 == 0o600
+    assert variables_file(on_s3.store).stat().st_mode & 0o777 == 0o600
     assert "AWS_SECRET_ACCESS_KEY" in done.stderr
     assert "wJalr" not in done.stdout + done.stderr + dry_run.stdout + dry_run.stderr
     assert not holds(on_s3.folder, "of-another-backend")
@@ -169,7 +169,7 @@ def test_credentials_outlast_an_install_from_another_shell_but_not_an_uninstall(
     del on_s3.env["AWS_SECRET_ACCESS_KEY"]
 
     on_s3.ok("service", "install")
-    assert saved_variables(on_s3.machine.store)["AWS_SECRET_ACCESS_KEY"] == SECRET
+    assert saved_variables(on_s3.store)["AWS_SECRET_ACCESS_KEY"] == SECRET
 
     on_s3.ok("service", "uninstall")
     assert not holds(on_s3.folder, "wJalr")
@@ -198,21 +198,21 @@ def test_a_system_unit_gets_the_variables_that_sudo_would_drop(fake, monkeypatch
 
     assert f"DOCKER_HOST={fake.env['DOCKER_HOST']}" in said
     assert "proxy-password" not in said
-    assert saved_variables(fake.machine.store)["HTTPS_PROXY"] == proxy
+    assert saved_variables(fake.store)["HTTPS_PROXY"] == proxy
 
 
 def test_variables_of_format_1_are_loaded_but_replace_none(hermes):
     plant(hermes.root, {"supervisor/variables.json": SAMPLE.read_bytes()})
 
     with patch.dict(os.environ, {"AWS_PROFILE": "from-the-unit"}, clear=True):
-        load_service_variables(hermes.machine)
+        load_service_variables(hermes.store)
         assert dict(os.environ) == {"AWS_PROFILE": "from-the-unit", "RESTIC_PASSWORD": "sample"}
 
 
 def test_damaged_variables_are_named_and_do_not_stop_the_service(hermes, caplog):
     plant(hermes.root, {"supervisor/variables.json": "{"})
 
-    load_service_variables(hermes.machine)
+    load_service_variables(hermes.store)
 
     assert "variables.json is damaged" in caplog.text
 

@@ -22,7 +22,7 @@ from visitor import Visitor, launch_chromium
 @contextmanager
 def served(driver):
     with patch.dict(os.environ, driver.env):
-        server = make_server("127.0.0.1", 0, create_app(driver.machine), threaded=True)
+        server = make_server("127.0.0.1", 0, create_app(driver.app), threaded=True)
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield Visitor(driver, f"http://127.0.0.1:{server.port}")

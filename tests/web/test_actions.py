@@ -23,7 +23,7 @@ def test_the_list_of_actions_says_what_to_do_when_it_is_empty(console):
 
 
 def test_an_action_outlives_its_request_and_shows_in_every_browser_until_it_ends(console, fake):
-    with fake.machine.store.profile_locked("coder"):
+    with fake.store.profile_locked("coder"):
         console.post(START)
 
         assert "running Start coder" in console.read("/")
@@ -33,7 +33,7 @@ def test_an_action_outlives_its_request_and_shows_in_every_browser_until_it_ends
 
 
 def test_a_double_click_starts_one_action(console, fake):
-    with fake.machine.store.profile_locked("coder"):
+    with fake.store.profile_locked("coder"):
         console.post(START)
         console.post(START)
 

@@ -33,7 +33,7 @@ def http():
 
 
 def process_of(hermes):
-    return psutil.Process(running_server(hermes.machine.store).pid)
+    return psutil.Process(running_server(hermes.store).pid)
 
 
 def test_the_printed_address_signs_in(hermes, http):
@@ -55,7 +55,7 @@ def test_a_second_call_gives_a_new_address_of_the_same_console_and_adds_its_fold
 
     assert first["port"] == second["port"]
     assert first["url"] != second["url"]
-    assert load_allowed(hermes.machine.store).folders == [str(tmp_path), str(hermes.home)]
+    assert load_allowed(hermes.store).folders == [str(tmp_path), str(hermes.home)]
 
 
 def test_stopping_ends_the_process_the_sessions_and_what_was_allowed(hermes, http):
@@ -67,14 +67,14 @@ def test_stopping_ends_the_process_the_sessions_and_what_was_allowed(hermes, htt
 
     eventually(lambda: has_ended(process.pid))
     assert http.get(home).status_code == 403
-    assert not load_allowed(hermes.machine.store).folders
+    assert not load_allowed(hermes.store).folders
 
 
 def test_a_console_that_is_stopped_finishes_its_actions(hermes):
     hermes.create("coder")
     visitor = Visitor(hermes, f"http://127.0.0.1:{hermes.json('console')['port']}")
 
-    with hermes.machine.store.profile_locked("coder"):
+    with hermes.store.profile_locked("coder"):
         visitor.post("/profiles/coder/snapshots")
         hermes.ok("console", "--stop")
 
@@ -124,7 +124,7 @@ def test_a_bad_proxy_address_is_refused(hermes, url):
 def test_a_missing_folder_or_run_is_refused_before_anything_starts(hermes):
     assert "is not a folder" in hermes.refused("console", "nowhere")
     assert "there is no run" in hermes.refused("console", "--run", "last")
-    assert running_server(hermes.machine.store) is None
+    assert running_server(hermes.store) is None
 
 
 def test_with_a_profile_it_is_still_the_agents_own_command(hermes):

@@ -111,7 +111,7 @@ def test_a_new_profile_gets_its_template_model_and_key(console, fake):
     assert "Created 'work' from the template reviewer" in said
     assert fake.show("work")["model"] == "a/b"
     assert MODEL_KEY not in fake.env_of("work").values()
-    assert MODEL_KEY in load_keyring(fake.machine.store).secrets()
+    assert MODEL_KEY in load_keyring(fake.store).secrets()
 
 
 @pytest.mark.parametrize(

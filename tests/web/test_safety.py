@@ -37,7 +37,7 @@ def assert_refused(console, response, why):
 
 def addresses(console):
     """Each route's methods and path, without the prefix and with its blanks filled in."""
-    for rule in create_app(console.driver.machine).url_map.iter_rules():
+    for rule in create_app(console.driver.app).url_map.iter_rules():
         if rule.endpoint not in OPEN_TO_ALL:
             path = re.sub(r"<any\((\w+)[^>]*>", r"\1", "/" + rule.rule.split("/", 2)[2])
             yield rule.methods, re.sub(r"<[^>]*>", "coder", re.sub(r"<int:[^>]*>", "1", path))
@@ -165,7 +165,7 @@ def test_a_tunnel_may_end_on_another_port(console):
 
 
 def test_behind_a_named_proxy_the_cookie_is_for_https_only(console, stranger, fake):
-    allow(fake.machine.store, Allowed(origins=["https://console.example"]))
+    allow(fake.store, Allowed(origins=["https://console.example"]))
 
     response = stranger.get(
         console.sign_in_address(), headers={"Host": "console.example"}, allow_redirects=False

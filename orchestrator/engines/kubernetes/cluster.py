@@ -34,7 +34,7 @@ class Cluster:
             return name
         folder, slash, last = self.image.partition("@")[0].rpartition("/")
         theirs = folder + slash + last.partition(":")[0]
-        return self.image if tag == releases.DEFAULT and theirs != self.image else f"{theirs}:{tag}"
+        return self.image if tag == releases.DEFAULT_RELEASE and theirs != self.image else f"{theirs}:{tag}"
 
 
 def no_host_folders(folder: object) -> Unsupported:

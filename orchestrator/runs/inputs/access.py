@@ -18,12 +18,13 @@ from orchestrator.agent.hosts import usual_hosts
 from orchestrator.agent.secondary import secondary_keys, secondary_models
 from orchestrator.errors import Conflict, command
 from orchestrator.gateways.egress import may_reach
-from orchestrator.machine import Machine
 from orchestrator.relay.keyring import Keyring, LentAccount, Route, keyring_of, route_with
 from orchestrator.relay.routing import can_relay
 from orchestrator.relay.virtual_keys import checked_route
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings
+from orchestrator.store.store import Store
 
 
 class Access(NamedTuple):
@@ -32,10 +33,10 @@ class Access(NamedTuple):
     """Without a route, all that a subagent must reach."""
 
 
-def access_for(machine: Machine, profile: Profile, network: NetworkSettings) -> Access:
+def access_for(store: Store, runtime: Runtime, profile: Profile, network: NetworkSettings) -> Access:
     """Return the way to the model of a profile that has a key or needs none."""
     agent_config = profile.agent_config
-    served, endpoint = checked_route(machine, profile), endpoint_of(agent_config)
+    served, endpoint = checked_route(store, runtime, profile), endpoint_of(agent_config)
     if endpoint is None:
         return Access()
     if not served and not can_relay(endpoint):
@@ -50,7 +51,7 @@ def access_for(machine: Machine, profile: Profile, network: NetworkSettings) -> 
         if other and is_usable and _is_allowed(profile, network, other.url):
             lent.append(_lent(profile, network, other, keys))
     # A run's own relay, on a cluster, has only the keys that it is lent.
-    accounts = () if machine.runtime.is_remote else keyring_of(machine.store, profile).accounts
+    accounts = () if runtime.is_remote else keyring_of(store, profile).accounts
     return Access(route_with(Keyring(accounts=(*accounts, *lent)), agent_config))
 
 

@@ -23,7 +23,6 @@ from orchestrator.errors import HermesError, NotFound, command
 from orchestrator.files.tar import archive_of
 from orchestrator.files.text import listed
 from orchestrator.gateways.plan import agent_settings, network_settings
-from orchestrator.machine import Machine
 from orchestrator.profiles.change import with_model_address
 from orchestrator.relay.budgets import Standing
 from orchestrator.relay.container import await_relay
@@ -31,7 +30,7 @@ from orchestrator.relay.keyring import Keyring, Route, known_secrets, load_keyri
 from orchestrator.relay.keys import lacking_key
 from orchestrator.relay.outbound import publish_outbound
 from orchestrator.relay.routing import VIRTUAL_KEY_VARIABLE, point_at_relay
-from orchestrator.relay.usage import require_price, standings
+from orchestrator.relay.usage import require_price, standings_of
 from orchestrator.relay.virtual_keys import VirtualKey, checked_route, not_relayed
 from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.access import access_for, direct_hosts
@@ -47,9 +46,11 @@ from orchestrator.runs.inputs.workspace import limited_walk, pack
 from orchestrator.runs.run_relay import RunRelay
 from orchestrator.runs.sandbox import Sandbox
 from orchestrator.runs.spec import RunSpec, Task
+from orchestrator.runtime import Runtime
 from orchestrator.store.identity import ProfileIndex
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings, Settings
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -148,7 +149,8 @@ class TaskBudget:
 
     def __init__(
         self,
-        machine: Machine,
+        store: Store,
+        runtime: Runtime,
         run: Run,
         task: Task,
         inherited: InheritedConfig,
@@ -160,7 +162,7 @@ class TaskBudget:
         `relay` is the run's own, where the store's does not serve it.
         """
         limits = {"run": run.spec.budget, "task": task.budget}
-        self._machine, self._warned, self._relay = machine, warned, relay
+        self._store, self._runtime, self._warned, self._relay = store, runtime, warned, relay
         self._virtual_key = (
             VirtualKey(inherited.profile, inherited.route, run.id, task.id, limits)
             if inherited.route
@@ -176,14 +178,14 @@ class TaskBudget:
             yield
         finally:
             if self._virtual_key:
-                self._virtual_key.revoke(self._machine)
+                self._virtual_key.revoke(self._store)
             if self._relay:
                 self._relay.publish()
 
     def renew(self, seconds: float) -> None:
         """Wait until the relay takes calls, and make the key valid for about `seconds` from then."""
         if self._virtual_key and not self._relay:
-            await_relay(self._machine)
+            await_relay(self._store, self._runtime)
         self._issue(seconds)
 
     def _issue(self, seconds: float) -> None:
@@ -194,7 +196,7 @@ class TaskBudget:
         if spent := next((standing for standing in self._standings() if standing.is_spent), None):
             raise BudgetSpent(str(spent))
         if self._virtual_key:
-            self._virtual_key.issue(self._machine, expires=time.time() + seconds + _SPARE_SECONDS)
+            self._virtual_key.issue(self._store, expires=time.time() + seconds + _SPARE_SECONDS)
         if self._relay:
             self._relay.publish()
 
@@ -210,11 +212,9 @@ class TaskBudget:
             return []
         name = virtual_key.profile.name
         # Read anew, since a budget may be raised while the run goes.
-        profile = (
-            self._machine.store.profile(name) if self._machine.store.exists(name) else virtual_key.profile
-        )
-        return standings(
-            self._machine.store,
+        profile = self._store.profile(name) if self._store.exists(name) else virtual_key.profile
+        return standings_of(
+            self._store,
             profile,
             run=virtual_key.run,
             task=virtual_key.task,
@@ -223,50 +223,48 @@ class TaskBudget:
 
 
 def inherited_configs(
-    machine: Machine, spec: RunSpec, *, dry_run: bool = False
+    store: Store, runtime: Runtime, spec: RunSpec, *, dry_run: bool = False
 ) -> dict[str, InheritedConfig]:
     """Return what a spec's profiles pass on. Refuse a task with no model, no login or an unusable budget.
 
     Unless it is a dry run, each OAuth login's token is fetched, which may start the profile's container.
     """
-    index = ProfileIndex(machine.store.profiles())
+    index = ProfileIndex(store.profiles())
     inherited_by_profile = {
-        name: inherit(machine, _current_name(index, spec, name), dry_run=dry_run)
+        name: inherit(store, runtime, _current_name(index, spec, name), dry_run=dry_run)
         for name in dict.fromkeys(task.profile or "" for task in spec.tasks_and_reviews)
     }
     for task in spec.tasks_and_reviews:
-        _check_task(machine, spec, task, inherited_by_profile[task.profile or ""])
+        _check_task(store, runtime, spec, task, inherited_by_profile[task.profile or ""])
     if not dry_run and spec.caller is None:
-        publish_outbound(machine.store)
+        publish_outbound(store)
     return inherited_by_profile
 
 
-def inherit(machine: Machine, name: str, *, dry_run: bool = False) -> InheritedConfig:
+def inherit(store: Store, runtime: Runtime, name: str, *, dry_run: bool = False) -> InheritedConfig:
     """Read what a profile passes on, and refuse one that has no key or login for its subagents.
 
     Its files are first synced from a remote engine, except in a dry run, which must write nothing.
     """
-    profile = (
-        machine.store.profile(name) if dry_run else machine.runtime.synced_profile(name, *_PERSONAL.patterns)
-    )
-    profile = with_model_address(machine, profile) if profile.has_run and not dry_run else profile
+    profile = store.profile(name) if dry_run else runtime.synced_profile(name, *_PERSONAL.patterns)
+    profile = with_model_address(store, runtime, profile) if profile.has_run and not dry_run else profile
     agent_config = profile.agent_config.checked()
     timezone_of(agent_config)
     if left := not_inherited(agent_config):
         log.info("Subagents of '%s' go without its %s.", name, listed(left, 10))
     fix = command(f"profile set {name} --provider PROVIDER --model MODEL --api-key-stdin")
-    network = network_settings(machine.settings, profile)
-    secrets = tuple(known_secrets(load_keyring(machine.store), agent_config))
+    network = network_settings(store.settings, profile)
+    secrets = tuple(known_secrets(load_keyring(store), agent_config))
     if provider := login_provider(agent_config):
-        login = Login(machine, profile, provider)
+        login = Login(store, runtime, profile, provider)
         hosts = direct_hosts(profile, network, provider, "" if dry_run else login.token().base_url)
         return InheritedConfig(profile, inheritable(agent_config), network, secrets, None, login, hosts)
-    if not checked_route(machine, profile):
-        if lacking := lacking_key(machine.store, profile):
+    if not checked_route(store, runtime, profile):
+        if lacking := lacking_key(store, profile):
             raise NotFound(lacking)
         if (variable := missing_key(agent_config)) and not agent_config.read(layout.AUTH):
             raise HermesError(f"'{name}' has no {variable} for its subagents", fix=f"Set it: {fix}")
-    route, hosts = access_for(machine, profile, network)
+    route, hosts = access_for(store, runtime, profile, network)
     inherited = inheritable(agent_config)
     if endpoint := endpoint_of(agent_config):
         others = [one for one in secondary_models(agent_config, endpoint) if one.endpoint != endpoint]
@@ -301,13 +299,15 @@ def _current_name(index: ProfileIndex, spec: RunSpec, name: str) -> str:
     )
 
 
-def _check_task(machine: Machine, spec: RunSpec, task: Task, inherited: InheritedConfig) -> None:
-    model = model_for(machine.settings, inherited, task)
+def _check_task(
+    store: Store, runtime: Runtime, spec: RunSpec, task: Task, inherited: InheritedConfig
+) -> None:
+    model = model_for(store.settings, inherited, task)
     if not (limits := [limit for limit in (spec.budget, task.budget) if limit]):
         return
-    if machine.runtime.is_remote:
+    if runtime.is_remote:
         raise no_budgets()
     if inherited.route is None:
         raise not_relayed(inherited.profile.name, "would work within a budget")
     if any(isinstance(limit, str) for limit in limits):
-        require_price(machine.store, inherited.route.account, model)
+        require_price(store, inherited.route.account, model)

@@ -18,8 +18,9 @@ from orchestrator.engines.process import capture
 from orchestrator.errors import Busy, HermesError, Unsupported, command
 from orchestrator.gateways.one_off import container_for
 from orchestrator.images.programs import probe_command
-from orchestrator.machine import Machine
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +37,9 @@ class _Refusal(BaseModel):
 class Login:
     """Gets access tokens from one profile's OAuth login, and renews them for the tasks of a run."""
 
-    def __init__(self, machine: Machine, profile: Profile, provider: str) -> None:
+    def __init__(self, store: Store, runtime: Runtime, profile: Profile, provider: str) -> None:
         """Refuse a login that cannot be shared or is not there. Nothing is renewed yet."""
-        self._machine, self._profile, self.provider = machine, profile, provider
+        self._store, self._runtime, self._profile, self.provider = store, runtime, profile, provider
         self._lock = threading.Lock()
         self._tokens: list[AccessToken] = []
         self._due = 0.0
@@ -122,13 +123,13 @@ class Login:
         self._failure, self._due = None, time.time() + wait
 
     def _ask_agent(self) -> AccessToken:
-        machine, profile = self._machine, self._profile
-        engine = machine.runtime.engine
-        with machine.store.profile_locked(profile.name):  # so that no gateway starts or stops meanwhile
-            found = engine.find(machine.runtime.container_name(profile.name))
+        store, runtime, profile = self._store, self._runtime, self._profile
+        engine = runtime.engine
+        with store.profile_locked(profile.name):  # so that no gateway starts or stops meanwhile
+            found = engine.find(runtime.container_name(profile.name))
             company = "shared" if found and found.is_live else "alone"
             program = (*probe_command("access_token"), self.provider, str(_RENEW_BEFORE_SECONDS), company)
-            with container_for(machine, profile) as container:
+            with container_for(store, runtime, profile) as container:
                 output = capture(engine, container, program, timeout=_PROBE_SECONDS)
         answer = output.stdout.strip().rpartition("\n")[2]
         with suppress(ValidationError):

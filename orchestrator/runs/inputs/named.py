@@ -21,7 +21,6 @@ from orchestrator.errors import Conflict, HermesError, NotFound, command, did_yo
 from orchestrator.files.schema import refusal
 from orchestrator.files.text import escaped, listed
 from orchestrator.files.untrusted import Entry
-from orchestrator.machine import Machine
 from orchestrator.profiles import mounts
 from orchestrator.runs.inputs import mcp
 from orchestrator.runs.inputs.history import require_history
@@ -29,19 +28,21 @@ from orchestrator.runs.inputs.lacking import warn_of_lacking_inputs
 from orchestrator.runs.inputs.workspace import limited_walk, pack
 from orchestrator.runs.sandbox import SCRATCH
 from orchestrator.runs.spec import RunSpec, Task
+from orchestrator.runtime import Runtime
 from orchestrator.store.profile import CONFIG_FILE, ExtraMount, Profile
 from orchestrator.store.settings import INTERNET, PRESETS, allowed_hosts
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
-def resolve_inputs(machine: Machine, spec: RunSpec) -> RunSpec:
+def resolve_inputs(store: Store, runtime: Runtime, spec: RunSpec) -> RunSpec:
     """Return the spec with each task's inputs checked, and its profile's defaults filled in.
 
     This writes nothing, and works without an engine.
     """
     names = dict.fromkeys(task.profile or "" for task in spec.tasks_and_reviews)
-    resolvers = {name: _Resolver(machine, spec, machine.store.profile(name)) for name in names}
+    resolvers = {name: _Resolver(store, runtime, spec, store.profile(name)) for name in names}
     problems: list[str] = []
     tasks = tuple(resolvers[task.profile or ""].resolve(task, problems) for task in spec.tasks)
     reviews = tuple(resolvers[one.profile or ""].resolve(one, problems) for one in spec.reviews or ())
@@ -51,7 +52,7 @@ def resolve_inputs(machine: Machine, spec: RunSpec) -> RunSpec:
     spec = spec.model_copy(
         update={"tasks": tasks, "reviews": reviews or None, "mount_sources": sources or None}
     )
-    warn_of_lacking_inputs(machine.store, spec)
+    warn_of_lacking_inputs(store, spec)
     return spec
 
 
@@ -82,27 +83,27 @@ def warn_of_removed_inputs(profile: Profile, tasks: Sequence[Task]) -> None:
 
 
 def check_mount(
-    machine: Machine, profile: Profile, at: str, source: str, running: Iterable[Container]
+    store: Store, runtime: Runtime, profile: Profile, at: str, source: str, running: Iterable[Container]
 ) -> None:
     """Refuse a task's folder if it is missing or forbidden, or overlaps a mount that is not shared.
 
     The folder counts as shared and read-only, since tasks run together.
     """
     try:
-        mounts.check(machine, profile.name, [ExtraMount(source=source, at=at, shared=True)], running)
+        mounts.check(store, runtime, profile.name, [ExtraMount(source=source, at=at, shared=True)], running)
     except Conflict as error:
         fix = f"Name another folder, or have its holder share it: {command('mount add NAME FOLDER --shared')}"
         raise Conflict(error.what, error.detail, fix) from None
 
 
-def running_containers(machine: Machine) -> list[Container]:
+def running_containers(runtime: Runtime) -> list[Container]:
     """Return the live containers, or none if the engine is remote or does not answer.
 
     That is safe, since mounts are checked again at each start.
     """
     with suppress(EngineUnavailable):
-        if not machine.runtime.is_remote:
-            return [container for container in machine.runtime.engine.containers() if container.is_live]
+        if not runtime.is_remote:
+            return [container for container in runtime.engine.containers() if container.is_live]
     return []
 
 
@@ -122,8 +123,8 @@ def pack_skills(archive: IO[bytes], profile: Profile, names: Collection[str]) ->
 class _Resolver:
     """Checks the names in one profile's tasks. Each name is looked up once."""
 
-    def __init__(self, machine: Machine, spec: RunSpec, profile: Profile) -> None:
-        self._machine, self._spec, self._profile = machine, spec, profile
+    def __init__(self, store: Store, runtime: Runtime, spec: RunSpec, profile: Profile) -> None:
+        self._store, self._runtime, self._spec, self._profile = store, runtime, spec, profile
         self._is_borrowed = spec.caller not in (None, profile.name)
         self._finders = {"skills": self._skill, "mcp": self._server, "mounts": self._mount}
         self._found: dict[tuple[str, str], str | HermesError] = {}
@@ -148,7 +149,7 @@ class _Resolver:
 
     def _network(self, task: Task, problems: list[str]) -> str | tuple[str, ...]:
         """Return the task's `network`, or else the machine's default, so that its brief can name it."""
-        settings = self._machine.settings
+        settings = self._store.settings
         network = settings.subagents.network if task.network is None else task.network
         if self._spec.caller and not self._is_within(network, settings.subagents.network):
             problems.append(
@@ -170,7 +171,7 @@ class _Resolver:
         if network in ("model", (), given):
             return True
         if given == "profile":
-            own = self._profile.config.network.over(self._machine.settings.network)
+            own = self._profile.config.network.over(self._store.settings.network)
             given = (*own.hosts, *map(str.lower, own.services))
         are_lists = isinstance(network, tuple) and isinstance(given, tuple)
         return are_lists and {*allowed_hosts(tuple(network))} <= {*allowed_hosts(tuple(given))}
@@ -186,7 +187,7 @@ class _Resolver:
                 defaults[key] = _met([self._default(key, name) for name in getattr(wanted, key)]) or None
         if wanted.history and spec.workspace:
             with suppress(HermesError):  # a folder with no history lacks nothing
-                require_history(self._machine.store, Path(spec.workspace))
+                require_history(self._store, Path(spec.workspace))
                 defaults["history"] = True
         return defaults
 
@@ -232,7 +233,7 @@ class _Resolver:
             raise NotFound(f"{source} is neither a folder nor a mount of '{self._profile.name}'", fix=hint)
         keeps_path = own and not mounts.reserved_overlap(PurePosixPath(own.at), (layout.WORKSPACE, SCRATCH))
         at = str(PurePosixPath(own.at)) if own and keeps_path else self._free_path(source)
-        check_mount(self._machine, self._profile, at, source, self._running)
+        check_mount(self._store, self._runtime, self._profile, at, source, self._running)
         self.sources[at] = source
         return at
 
@@ -260,7 +261,7 @@ class _Resolver:
 
     @cached_property
     def _running(self) -> list[Container]:
-        return running_containers(self._machine)
+        return running_containers(self._runtime)
 
 
 def _met(found: Sequence[str | HermesError]) -> tuple[str, ...]:

@@ -14,7 +14,6 @@ from orchestrator.agent import layout
 from orchestrator.agent.secrets import Redactor
 from orchestrator.errors import HermesError, command
 from orchestrator.files.tar import archive_of
-from orchestrator.machine import Machine
 from orchestrator.runs import stored
 from orchestrator.runs.context import RunContext
 from orchestrator.runs.folder import Run
@@ -23,6 +22,8 @@ from orchestrator.runs.landing.copies import Overlay, pack_copy
 from orchestrator.runs.landing.sites import Site
 from orchestrator.runs.spec import Task
 from orchestrator.runs.transcript import Log, secrets_in_env_files, tail
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +41,9 @@ class Failure(NamedTuple):
 class Containers:
     """A run's images are made when the first script needs them, and go when `stack` closes."""
 
-    def __init__(self, machine: Machine, run: Run, scratch: Path, stack: ExitStack) -> None:
-        self.store, self.run, self.scratch = machine.store, run, scratch
-        self._machine = machine
+    def __init__(self, store: Store, runtime: Runtime, run: Run, scratch: Path, stack: ExitStack) -> None:
+        self.store, self.run, self.scratch = store, run, scratch
+        self._store, self._runtime = store, runtime
         self._output = scratch / "output.log"
         self._stack = stack
 
@@ -53,7 +54,7 @@ class Containers:
 
         `present` are the names of the workspace's files. The image of a `setup` has others, which go.
         """
-        context, timeout = self._context, task.timeout or self._machine.settings.subagents.timeout
+        context, timeout = self._context, task.timeout or self._store.settings.subagents.timeout
         redact = Redactor([*context.secrets(task), *self._named_secrets], lookalikes=False)
         with (
             closing(Log(self._output, redact)) as log,
@@ -65,7 +66,7 @@ class Containers:
                 stale = "".join(f"{name}\0" for name in self._began_with(task) if name not in present)
                 box.send_file("unpack", archive_of({"paths": stale}), into=_STALE)
                 script = f"xargs -0 rm -f -- < {_STALE}/paths 2>/dev/null\n{script}"
-            disk = self._machine.settings.subagents.disk
+            disk = self._store.settings.subagents.disk
             box.begin("check", script.encode(errors="surrogateescape"), timeout=timeout, disk=disk)
             messages = box.messages(timeout, context.stop)
             while (message := next(messages)).kind != "outcome":
@@ -77,7 +78,7 @@ class Containers:
 
     @cached_property
     def _context(self) -> RunContext:
-        context = RunContext(self._machine, self.run)
+        context = RunContext(self._store, self._runtime, self.run)
         self._stack.enter_context(context.set_up())
         return context
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from orchestrator.errors import Conflict, HermesError, NotFound, Unsupported, command
 from orchestrator.files import locks
 from orchestrator.files.text import escaped, listed
-from orchestrator.machine import Machine
 from orchestrator.runs.folder import Run, require_ended, run_locked
 from orchestrator.runs.inputs.checkout import checkout_root, trusted_checkout
 from orchestrator.runs.landing.branches import WITHOUT_COMMITS
@@ -27,24 +26,32 @@ from orchestrator.runs.landing.repository import Repository
 from orchestrator.runs.landing.sites import choose_site
 from orchestrator.runs.landing.steps import AsCommits, InFiles, LandResult
 from orchestrator.runs.landing.swapping import Journal, read_journal
+from orchestrator.runtime import Runtime
+from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 
 
 def land(
-    machine: Machine, run: Run, options: LandOptions, git_settings: Mapping[str, str] | None = None
+    store: Store,
+    runtime: Runtime,
+    run: Run,
+    options: LandOptions,
+    git_settings: Mapping[str, str] | None = None,
 ) -> LandResult:
     """Land all of a run's chosen patches, or none. `git_settings` override the user's."""
     with ExitStack() as stack:
         if options.dry_run and not options.check:
             require_ended(run)
         else:
-            stack.enter_context(run_locked(machine.store, run))
-        scratch = stack.enter_context(machine.store.staging()).resolve()
+            stack.enter_context(run_locked(store, run))
+        scratch = stack.enter_context(store.staging()).resolve()
         patches = Patches(run, scratch)
         delegated = choose_tasks(run, options.tasks, ())[0] if run.spec.caller else ()
-        site = choose_site(machine, run, options.to, {task.id: patches.paths(task) for task in delegated})
-        if checkout := trusted_checkout(machine.store, site.folder):
+        site = choose_site(
+            store, runtime, run, options.to, {task.id: patches.paths(task) for task in delegated}
+        )
+        if checkout := trusted_checkout(store, site.folder):
             checkout = replace(checkout, settings=tuple((git_settings or {}).items()))
         if not options.dry_run:
             top = checkout.root if checkout else site.folder
@@ -60,7 +67,7 @@ def land(
                 site=site,
                 patches=patches,
                 repository=Repository(checkout, scratch) if checkout else None,
-                containers=Containers(machine, run, scratch, stack),
+                containers=Containers(store, runtime, run, scratch, stack),
                 scratch=scratch,
                 earlier=earlier,
             ).perform()

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from orchestrator.errors import Busy, HermesError, NotFound, Unsupported, command
 from orchestrator.files.text import escaped
 from orchestrator.git.files import Blob, moved, read_files
-from orchestrator.machine import Machine
 from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.workspace import Workspace, mounted_in_workspace
+from orchestrator.runtime import Runtime
 from orchestrator.store.store import Store
 
 
@@ -47,9 +47,11 @@ def read_sites(sites: list[Site], paths: Iterable[str]) -> dict[str, Blob]:
     return files
 
 
-def choose_site(machine: Machine, run: Run, to: Path | None, touched: Mapping[str, set[str]]) -> Site:
+def choose_site(
+    store: Store, runtime: Runtime, run: Run, to: Path | None, touched: Mapping[str, set[str]]
+) -> Site:
     """Return where these tasks, each with the paths that it touches, land. `to` stands for that folder."""
-    own = sites_of(machine.store, run)
+    own = sites_of(store, run)
     if not (sites := own or ([Site(to)] if to else [])):
         raise HermesError(f"run {run.id} had no workspace", fix="Name a folder for its files: --to DIR")
     tasks_by_site: dict[Site, list[str]] = {}
@@ -64,7 +66,7 @@ def choose_site(machine: Machine, run: Run, to: Path | None, touched: Mapping[st
         )
     site = next(iter(tasks_by_site), sites[0])
     folder = (to if to and to.resolve() != sites[0].folder.resolve() else site.folder).resolve()
-    _require_safe_to_write(machine, folder)
+    _require_safe_to_write(store, runtime, folder)
     return Site(folder, site.prefix, is_elsewhere=all(one.folder.resolve() != folder for one in own))
 
 
@@ -72,14 +74,14 @@ def _site_of(sites: list[Site], path: str) -> Site:
     return next(site for site in reversed(sites) if path.startswith(site.prefix))
 
 
-def _require_safe_to_write(machine: Machine, folder: Path) -> None:
+def _require_safe_to_write(store: Store, runtime: Runtime, folder: Path) -> None:
     """Refuse a folder inside a running profile's, since its agent may write there."""
     if not folder.is_dir():
         raise NotFound(f"{folder} is not a folder", fix="Name one: --to DIR")
-    for profile in machine.store.profiles():
+    for profile in store.profiles():
         if (
             folder.is_relative_to(profile.folder)
-            and (container := machine.runtime.container(profile))
+            and (container := runtime.container(profile))
             and container.is_live
         ):
             raise Busy(

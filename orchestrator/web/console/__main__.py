@@ -11,10 +11,10 @@ from flask import Flask
 from waitress import wasyncore
 from waitress.server import create_server
 
+from orchestrator.app import App
 from orchestrator.errors import HermesError, set_program_name
-from orchestrator.host import console
-from orchestrator.machine import Machine
-from orchestrator.store.store import Store
+from orchestrator.host import console_locked, dismiss_server, has_unused_code, is_the_server
+from orchestrator.store import Store
 from orchestrator.web.console.access import is_anyone_signed_in
 from orchestrator.web.console.actions import actions_of
 from orchestrator.web.console.app import MAX_FORM_BYTES, create_app
@@ -24,39 +24,39 @@ _THREADS = 8
 _SIGN_IN_SECONDS = 60
 
 
-def serve(machine: Machine, listener: socket.socket) -> None:
+def serve(app: App, listener: socket.socket) -> None:
     """Serve until the console is stopped, replaced or of use to nobody. Then finish its actions."""
     _log_faults()
     with suppress(HermesError):
-        machine.runtime.engine.info()  # so that all requests share one connection
-    app = create_app(machine)
-    with app.app_context():
+        app.runtime.engine.info()  # so that all requests share one connection
+    flask_app = create_app(app)
+    with flask_app.app_context():
         redact("")  # reads every profile, which the first page would otherwise wait for
     channels: dict[int, Any] = {}
     create_server(
-        app, channels, sockets=[listener], threads=_THREADS, max_request_body_size=4 * MAX_FORM_BYTES
+        flask_app, channels, sockets=[listener], threads=_THREADS, max_request_body_size=4 * MAX_FORM_BYTES
     )
-    with console.locked(machine.store):
+    with console_locked(app.store):
         last_needed = time.monotonic()  # whoever started us has now written server.json
-    while console.is_the_server(machine.store):
+    while is_the_server(app.store):
         wasyncore.loop(timeout=1, use_poll=True, map=channels, count=1)
-        if _is_needed(app, machine.store):
+        if _is_needed(flask_app, app.store):
             last_needed = time.monotonic()
         elif time.monotonic() - last_needed > _SIGN_IN_SECONDS:
-            _end_unless_needed(app, machine.store)
+            _end_unless_needed(flask_app, app.store)
     wasyncore.close_all(channels)
-    while actions_of(app).running():
+    while actions_of(flask_app).running():
         time.sleep(1)
 
 
-def _is_needed(app: Flask, store: Store) -> bool:
-    return is_anyone_signed_in(app) or console.has_unused_code(store)
+def _is_needed(flask_app: Flask, store: Store) -> bool:
+    return is_anyone_signed_in(flask_app) or has_unused_code(store)
 
 
-def _end_unless_needed(app: Flask, store: Store) -> None:
-    with console.locked(store):
-        if console.is_the_server(store) and not _is_needed(app, store):
-            console.dismiss_server(store)
+def _end_unless_needed(flask_app: Flask, store: Store) -> None:
+    with console_locked(store):
+        if is_the_server(store) and not _is_needed(flask_app, store):
+            dismiss_server(store)
 
 
 def _log_faults() -> None:
@@ -69,4 +69,4 @@ def _log_faults() -> None:
 if __name__ == "__main__":
     root, descriptor, program = sys.argv[1:]
     set_program_name(program)
-    serve(Machine(root), socket.socket(fileno=int(descriptor)))
+    serve(App(root), socket.socket(fileno=int(descriptor)))

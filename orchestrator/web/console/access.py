@@ -25,8 +25,8 @@ from flask import (
 from werkzeug.wrappers import Response as BaseResponse
 
 from orchestrator.errors import HermesError, command
-from orchestrator.host.console import CODE_SECONDS, load_allowed, redeem_code
-from orchestrator.web.console.context import current_machine
+from orchestrator.host import CODE_SECONDS, load_allowed, redeem_code
+from orchestrator.web.console.context import current_store
 
 blueprint = Blueprint("access", __name__)
 
@@ -57,7 +57,7 @@ class Session:
 
 @blueprint.get("/sign-in/<code>")
 def sign_in(code: str) -> BaseResponse:
-    run = redeem_code(current_machine().store, code) if request.method == "GET" else None
+    run = redeem_code(current_store(), code) if request.method == "GET" else None
     if run is None:
         raise Refused(
             "this address has been used, or is too old",
@@ -120,8 +120,8 @@ def sign_out() -> BaseResponse:
     return response
 
 
-def is_anyone_signed_in(app: Flask) -> bool:
-    return any(time.time() < session.expires for session in list(_sessions(app).values()))
+def is_anyone_signed_in(flask_app: Flask) -> bool:
+    return any(time.time() < session.expires for session in list(_sessions(flask_app).values()))
 
 
 def _find_session() -> tuple[str, Session]:
@@ -138,11 +138,11 @@ def _own_origins() -> list[str]:
     Any port of the loopback will do, since an SSH tunnel may end on another than ours.
     """
     host = request.headers.get("Host", "").lower()
-    named = [one for one in load_allowed(current_machine().store).origins if one.partition("://")[2] == host]
+    named = [one for one in load_allowed(current_store()).origins if one.partition("://")[2] == host]
     return named or ([f"http://{host}"] if _LOOPBACK.fullmatch(host) else [])
 
 
-def _sessions(app: Flask) -> dict[str, Session]:
+def _sessions(flask_app: Flask) -> dict[str, Session]:
     """Return the sessions by their cookies. They are kept in memory only, so they end with the process."""
-    sessions: dict[str, Session] = app.extensions.setdefault("sessions", {})
+    sessions: dict[str, Session] = flask_app.extensions.setdefault("sessions", {})
     return sessions

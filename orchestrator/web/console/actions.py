@@ -3,7 +3,7 @@
     @blueprint.post("/profiles/<name>/snapshots")
     def take(name: str) -> Response:
         def work(action: Action) -> str:
-            return f"Took {take_snapshot(current_machine(), name).id}."
+            return f"Took {take_snapshot(current_store(), current_runtime(), name).id}."
 
         return start_action(f"Snapshot of {name}", work, then=url_for("profile.snapshots", name=name))
 
@@ -38,7 +38,7 @@ from werkzeug.wrappers import Response
 from orchestrator.digest import short_digest
 from orchestrator.errors import HermesError, explained
 from orchestrator.progress import reporting_to
-from orchestrator.runs.new_work import TypedWork
+from orchestrator.runs import TypedWork
 
 log = logging.getLogger(__name__)
 blueprint = Blueprint("actions", __name__)
@@ -125,8 +125,8 @@ class Actions:
         return self._all[::-1]
 
 
-def actions_of(app: Flask) -> Actions:
-    actions: Actions = app.extensions.setdefault("actions", Actions())
+def actions_of(flask_app: Flask) -> Actions:
+    actions: Actions = flask_app.extensions.setdefault("actions", Actions())
     return actions
 
 

@@ -11,9 +11,9 @@ from markupsafe import Markup
 from werkzeug.exceptions import HTTPException
 
 from orchestrator import units
+from orchestrator.app import App
 from orchestrator.errors import HermesError, NotFound, TooLarge, UsageError, command, explained
-from orchestrator.machine import Machine
-from orchestrator.relay.budgets import in_dollars
+from orchestrator.relay import in_dollars
 from orchestrator.web.console import access, actions, fleet, new_work, profile, review, runs
 from orchestrator.web.console.context import redact
 
@@ -24,26 +24,26 @@ MAX_FORM_BYTES = 2 * 2**20
 _STATUSES = {NotFound: HTTPStatus.NOT_FOUND, UsageError: HTTPStatus.BAD_REQUEST}
 
 
-def create_app(machine: Machine) -> Flask:
+def create_app(app: App) -> Flask:
     """Return a console for a store. All its pages lie below a random path; `access` says why."""
-    app = Flask(__name__)
-    app.extensions["machine"] = machine
-    app.config.update(MAX_CONTENT_LENGTH=MAX_FORM_BYTES, MAX_FORM_MEMORY_SIZE=MAX_FORM_BYTES)
-    app.jinja_options = {
+    flask_app = Flask(__name__)
+    flask_app.extensions["app"] = app
+    flask_app.config.update(MAX_CONTENT_LENGTH=MAX_FORM_BYTES, MAX_FORM_MEMORY_SIZE=MAX_FORM_BYTES)
+    flask_app.jinja_options = {
         "autoescape": True,
         "finalize": _masked,
         "undefined": StrictUndefined,
         "trim_blocks": True,
         "lstrip_blocks": True,
     }
-    app.jinja_env.globals.update(units=units, command=command, in_dollars=in_dollars)
+    flask_app.jinja_env.globals.update(units=units, command=command, in_dollars=in_dollars)
     prefix = f"/{secrets.token_hex(12)}"
-    app.register_blueprint(access.blueprint)
-    app.add_url_rule(f"{prefix}/sign-out", view_func=access.sign_out, methods=["POST"])
+    flask_app.register_blueprint(access.blueprint)
+    flask_app.add_url_rule(f"{prefix}/sign-out", view_func=access.sign_out, methods=["POST"])
     for area in _AREAS:
-        app.register_blueprint(area.blueprint, url_prefix=prefix + (area.blueprint.url_prefix or ""))
-    app.register_error_handler(Exception, _show_error)
-    return app
+        flask_app.register_blueprint(area.blueprint, url_prefix=prefix + (area.blueprint.url_prefix or ""))
+    flask_app.register_error_handler(Exception, _show_error)
+    return flask_app
 
 
 @pass_context  # or Jinja would call it for constants while it compiles

@@ -1,23 +1,33 @@
-"""What every view works with: the machine, the folders that the user named, and the masking of secrets."""
+"""What every view works with: the app, the folders that the user named, and the masking of secrets."""
 
 from pathlib import Path
 from typing import TypeVar
 
 from flask import current_app, g
 
-from orchestrator.host.console import load_allowed
-from orchestrator.machine import Machine
-from orchestrator.relay.redaction import RedactorCache
+from orchestrator.app import App
+from orchestrator.host import load_allowed
+from orchestrator.relay import RedactorCache
+from orchestrator.runtime import Runtime
+from orchestrator.store import Store
 
 T = TypeVar("T")
 
 
-def current_machine() -> Machine:
-    """Return the machine of this request or action. Its settings are read anew for each."""
-    if "machine" not in g:
-        g.machine = current_app.extensions["machine"].reopened()
-    machine: Machine = g.machine
-    return machine
+def this_app() -> App:
+    """Return the app of this request or action. Its settings are read anew for each."""
+    if "app" not in g:
+        g.app = current_app.extensions["app"].reopened()
+    app: App = g.app
+    return app
+
+
+def current_store() -> Store:
+    return this_app().store
+
+
+def current_runtime() -> Runtime:
+    return this_app().runtime
 
 
 def kept(kind: type[T]) -> T:
@@ -30,7 +40,7 @@ def kept(kind: type[T]) -> T:
 
 def named_folders() -> list[Path]:
     """Return the folders that were given to `hermes console`, resolved, the latest first."""
-    return [Path(folder) for folder in load_allowed(current_machine().store).folders]
+    return [Path(folder) for folder in load_allowed(current_store()).folders]
 
 
 def redact(text: str) -> str:
@@ -40,6 +50,6 @@ def redact(text: str) -> str:
     `Markup`, since a secret is no longer recognised after that.
     """
     if "redactor" not in g:
-        g.redactor = kept(RedactorCache).redactor(current_machine().store)
+        g.redactor = kept(RedactorCache).redactor(current_store())
     masked: str = g.redactor(text)
     return masked

@@ -8,15 +8,14 @@ from urllib.parse import urlencode, urlsplit
 from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
-from orchestrator.control.up_down import start_profiles, stop_profiles
+from orchestrator.control import start_profiles, stop_profiles
 from orchestrator.errors import HermesError, UsageError
-from orchestrator.gateways.browse import BrowseRequest, FleetReader, Group
-from orchestrator.profiles.create import Clone, template_names
-from orchestrator.profiles.spec import ProfileSpec
-from orchestrator.roster.create import create_profile, creation_report
-from orchestrator.store.selection import Selection
+from orchestrator.gateways import BrowseRequest, FleetReader, Group
+from orchestrator.profiles import Clone, ProfileSpec, template_names
+from orchestrator.roster import create_profile, creation_report
+from orchestrator.store import Selection
 from orchestrator.web.console.actions import Action, Link, start_action
-from orchestrator.web.console.context import current_machine, kept
+from orchestrator.web.console.context import current_runtime, current_store, kept
 
 blueprint = Blueprint("fleet", __name__)
 
@@ -31,19 +30,21 @@ def index() -> str:
         group=next((one for one in get_args(Group) if one == request.args.get("group")), "all"),
         page=request.args.get("page", 1, type=int),
     )
-    fleet = kept(FleetReader).page(current_machine(), asked)
+    fleet = kept(FleetReader).page(current_store(), current_runtime(), asked)
     return render_template("fleet/index.html", fleet=fleet, asked=asked)
 
 
 @blueprint.post("/profiles/<name>/<any(start, stop, restart):verb>")
 def switch(name: str, verb: str) -> Response:
-    selection = Selection((current_machine().store.profile(name).name,))
+    selection = Selection((current_store().profile(name).name,))
 
     def work(action: Action) -> str:
         if verb == "stop":
-            [outcome] = stop_profiles(current_machine(), selection)
+            [outcome] = stop_profiles(current_store(), current_runtime(), selection)
         else:
-            [outcome] = start_profiles(current_machine(), selection, restart=verb == "restart")
+            [outcome] = start_profiles(
+                current_store(), current_runtime(), selection, restart=verb == "restart"
+            )
         if outcome.error:
             raise outcome.error
         state, reason = outcome.profile["state"], outcome.profile["reason"]
@@ -66,7 +67,7 @@ def create() -> Response | tuple[str, int]:
 
     def work(action: Action) -> str:
         try:
-            created = create_profile(current_machine(), name, spec, clone=clone)
+            created = create_profile(current_store(), current_runtime(), name, spec, clone=clone)
         except HermesError:
             harmless = {key: value for key, value in request.form.items() if key in _KEPT_FIELDS}
             action.link = Link("Back to the form", f"{url_for('.form')}?{urlencode(harmless)}")
@@ -78,7 +79,7 @@ def create() -> Response | tuple[str, int]:
 
 
 def _form(values: Mapping[str, str], error: HermesError | None = None) -> str:
-    names = current_machine().store.names()
+    names = current_store().names()
     return render_template(
         "fleet/new.html", given=values, error=error, names=names, templates=template_names()
     )
@@ -87,7 +88,7 @@ def _form(values: Mapping[str, str], error: HermesError | None = None) -> str:
 def _read_form(form: Mapping[str, str]) -> tuple[str, ProfileSpec, Clone | None]:
     """Read the form. The command also takes folders as templates and sources, which the console may not."""
     store, given = (
-        current_machine().store,
+        current_store(),
         {key: value.strip() for key, value in form.items() if value.strip()},
     )
     store.require_free_name(name := given.get("name", ""))

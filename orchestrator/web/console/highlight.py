@@ -16,7 +16,7 @@ from pygments.token import Token, _TokenType
 from pygments.util import ClassNotFound
 
 from orchestrator.files.text import visible
-from orchestrator.git.patch import Line
+from orchestrator.git import Line
 
 _LONGEST_COLOURED = 300
 """Some lexers take quadratic time on a line, and a longer one is seldom written by hand."""

@@ -10,13 +10,13 @@ from itertools import count, zip_longest
 from flask import Blueprint, abort, render_template, request, url_for
 from werkzeug.wrappers import Response
 
+from orchestrator import runs
 from orchestrator.errors import HermesError
 from orchestrator.progress import reporting_to
-from orchestrator.runs import submit
-from orchestrator.runs.new_work import FORM_KEYS, RUN_FIELDS, TypedWork, known_folders, spec_of
-from orchestrator.store.store import choose_profile
+from orchestrator.runs import FORM_KEYS, RUN_FIELDS, TypedWork, known_folders, spec_of, submit_run
+from orchestrator.store import choose_profile
 from orchestrator.web.console.actions import Action, Link, find_action, start_action
-from orchestrator.web.console.context import current_machine, named_folders, redact
+from orchestrator.web.console.context import current_runtime, current_store, named_folders, redact
 from orchestrator.web.console.runs import followed
 
 blueprint = Blueprint("new_work", __name__, url_prefix="/new")
@@ -29,7 +29,7 @@ _OF_A_TASK = [key for key in FORM_KEYS if not key.is_shared]
 def index() -> str:
     shared = {"folder": request.args.get("folder", "")}
     with suppress(HermesError):
-        shared["profile"] = choose_profile(current_machine().store).name
+        shared["profile"] = choose_profile(current_store()).name
     return _form(TypedWork(shared))
 
 
@@ -57,8 +57,8 @@ def preview() -> str | tuple[str, int]:
     work, records = _typed(), list[logging.LogRecord]()
     try:
         with reporting_to(records.append):
-            previewed = submit.preview(
-                current_machine(), spec_of(current_machine().store, named_folders(), work)
+            previewed = runs.preview(
+                current_store(), current_runtime(), spec_of(current_store(), named_folders(), work)
             )
     except HermesError as error:
         return _form(work, error), HTTPStatus.BAD_REQUEST
@@ -75,8 +75,8 @@ def start() -> Response:
 
     def run(action: Action) -> str:
         try:
-            spec = spec_of(current_machine().store, named_folders(), work)
-            return followed(action, submit.submit(current_machine(), spec), is_new=True)
+            spec = spec_of(current_store(), named_folders(), work)
+            return followed(action, submit_run(current_store(), current_runtime(), spec), is_new=True)
         except HermesError:
             if action.link is None:  # no run was made, so nothing else has what was typed
                 action.typed, action.link = (
@@ -90,7 +90,7 @@ def start() -> Response:
 
 
 def _form(work: TypedWork, error: HermesError | None = None) -> str:
-    store = current_machine().store
+    store = current_store()
     folders = list(map(str, known_folders(store, named_folders())))
     work = TypedWork(defaultdict(str, work.shared), [defaultdict(str, task) for task in work.tasks])
     return render_template(

@@ -7,23 +7,18 @@ from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
 from orchestrator import units
-from orchestrator.doctor.examine import diagnose
+from orchestrator.doctor import run_doctor
 from orchestrator.errors import HermesError, NotFound
 from orchestrator.finding import Finding
-from orchestrator.gateways.browse import FleetReader
-from orchestrator.gateways.dashboard import find_dashboard
-from orchestrator.gateways.logs import read_logs
-from orchestrator.knowledge.memory import ADVICE
-from orchestrator.knowledge.skills_and_jobs import list_jobs, list_skills
-from orchestrator.roster.show import show_profile
-from orchestrator.runs.usage import spend_by_day_and_model
-from orchestrator.snapshots.catalog import list_snapshots
-from orchestrator.snapshots.snapshot import Snapshot
-from orchestrator.snapshots.take import create_snapshots
-from orchestrator.store.selection import Selection
-from orchestrator.transfer.restore import restore_snapshot
+from orchestrator.gateways import FleetReader, find_dashboard, read_logs
+from orchestrator.knowledge import MEMORY_ADVICE, list_jobs, list_skills
+from orchestrator.roster import show_profile
+from orchestrator.runs import spend_by_day_and_model
+from orchestrator.snapshots import Snapshot, create_snapshots, list_snapshots
+from orchestrator.store import Selection
+from orchestrator.transfer import restore_snapshot
 from orchestrator.web.console.actions import Action, Link, start_action
-from orchestrator.web.console.context import current_machine, kept, redact
+from orchestrator.web.console.context import current_runtime, current_store, kept, redact, this_app
 
 blueprint = Blueprint("profile", __name__, url_prefix="/profiles/<name>")
 
@@ -38,14 +33,19 @@ class Checkups(dict[str, tuple[datetime, list[Finding]]]):
 
 @blueprint.get("")
 def overview(name: str) -> str:
-    machine = current_machine()
-    dashboard = find_dashboard(machine.store, name)
+    app = this_app()
+    dashboard = find_dashboard(app.store, name)
     try:
-        details, jobs = show_profile(machine, name), list_jobs(machine.store, name)
+        details, jobs = show_profile(app.store, app.runtime, name), list_jobs(app.store, name)
     except HermesError as error:
         return _tab(name, "unreadable", error=error)
     return _tab(
-        name, "overview", details=details, jobs=jobs, advice=ADVICE, dashboard_url=dashboard and dashboard.url
+        name,
+        "overview",
+        details=details,
+        jobs=jobs,
+        advice=MEMORY_ADVICE,
+        dashboard_url=dashboard and dashboard.url,
     )
 
 
@@ -58,7 +58,7 @@ def state(name: str) -> str:
 @blueprint.get("/logs")
 def logs(name: str) -> str:
     length = next((one for one in _LOG_LENGTHS if str(one) == request.args.get("lines")), _LOG_LENGTHS[0])
-    found = read_logs(current_machine(), Selection((name,)), lines=length)
+    found = read_logs(current_store(), current_runtime(), Selection((name,)), lines=length)
     lines = [_shortened(line["text"]) for line in found]
     return _tab(name, "logs", lines=lines, length=length, lengths=_LOG_LENGTHS)
 
@@ -72,7 +72,7 @@ def doctor(name: str) -> str:
 @blueprint.post("/doctor")
 def check(name: str) -> Response:
     def work(action: Action) -> str:
-        diagnosis = diagnose(current_machine(), name)
+        diagnosis = run_doctor(current_store(), current_runtime(), name)
         found = [finding for findings in diagnosis.findings.values() for finding in findings]
         kept(Checkups)[name] = datetime.now(UTC), sorted(found, key=lambda one: _LEVELS.index(one.level))
         errors, warnings = (units.counted(diagnosis.count(level), level) for level in ("error", "warning"))
@@ -83,25 +83,29 @@ def check(name: str) -> Response:
 
 @blueprint.get("/skills")
 def skills(name: str) -> str:
-    return _tab(name, "skills", skills=list_skills(current_machine().store, name))
+    return _tab(name, "skills", skills=list_skills(current_store(), name))
 
 
 @blueprint.get("/spend")
 def spend(name: str) -> str:
-    days = spend_by_day_and_model(current_machine(), name)
+    days = spend_by_day_and_model(current_store(), name)
     tokens = {day: sum(row["total_tokens"] for row in rows) for day, rows in days.items()}
     return _tab(name, "spend", days=days, tokens=tokens, rows=[row for rows in days.values() for row in rows])
 
 
 @blueprint.get("/snapshots")
 def snapshots(name: str) -> str:
-    return _tab(name, "snapshots", snapshots=list_snapshots(current_machine(), name, partial=True)[::-1])
+    return _tab(
+        name,
+        "snapshots",
+        snapshots=list_snapshots(current_store(), current_runtime(), name, partial=True)[::-1],
+    )
 
 
 @blueprint.post("/snapshots")
 def take_snapshot(name: str) -> Response:
     def work(action: Action) -> str:
-        [(_, created)] = create_snapshots(current_machine(), Selection((name,)))
+        [(_, created)] = create_snapshots(current_store(), current_runtime(), Selection((name,)))
         if isinstance(created, HermesError):
             raise created
         snapshot = created.taken.snapshot
@@ -122,7 +126,7 @@ def restore(name: str, id: str) -> Response:
 
     def work(action: Action) -> str:
         done = restore_snapshot(
-            current_machine(), reference, confirm=lambda question: None
+            current_store(), current_runtime(), reference, confirm=lambda question: None
         )  # the page has asked
         if done.safety:
             action.link = Link("Undo", url_for(".confirm_restore", name=name, id=done.safety.id))
@@ -133,13 +137,13 @@ def restore(name: str, id: str) -> Response:
 
 
 def _tab(name: str, template: str, **values: Any) -> str:
-    member = kept(FleetReader).member(current_machine(), name)
+    member = kept(FleetReader).member(current_store(), current_runtime(), name)
     return render_template(f"profile/{template}.html", name=name, member=member, **values)
 
 
 def _own_snapshot(name: str, id: str) -> Snapshot:
     """Find one of the profile's snapshots. The command also takes any file, which the console may not."""
-    for snapshot in list_snapshots(current_machine(), name, partial=True):
+    for snapshot in list_snapshots(current_store(), current_runtime(), name, partial=True):
         if snapshot.id == id:
             return snapshot
     raise NotFound(f"'{name}' has no snapshot {id[:100]!r}", fix="Choose one from its list of snapshots.")

@@ -12,18 +12,25 @@ from flask import Blueprint, abort, make_response, render_template, request, url
 from markupsafe import Markup
 from werkzeug.wrappers import Response
 
+from orchestrator import runs
 from orchestrator.errors import HermesError
 from orchestrator.files.text import plain
-from orchestrator.git.patch import Line
-from orchestrator.runs import control
-from orchestrator.runs.comments import Comment
-from orchestrator.runs.excerpts import Excerpt, excerpt_after, excerpt_before
-from orchestrator.runs.folder import find_run
-from orchestrator.runs.review import OpenTask, TaskRequest, open_task
-from orchestrator.runs.submit import continue_task, retry_tasks
-from orchestrator.runs.watch import follow
+from orchestrator.git import Line
+from orchestrator.runs import (
+    Comment,
+    Excerpt,
+    OpenTask,
+    TaskRequest,
+    continue_task,
+    excerpt_after,
+    excerpt_before,
+    find_run,
+    follow,
+    open_task,
+    retry_tasks,
+)
 from orchestrator.web.console.actions import Action, Link, start_action
-from orchestrator.web.console.context import current_machine, redact
+from orchestrator.web.console.context import current_store, redact, this_app
 from orchestrator.web.console.highlight import highlighted
 from orchestrator.web.console.runs import page_number
 
@@ -118,7 +125,7 @@ def steer(run: str, task: str) -> Response:
 
     def work(action: Action) -> str:
         action.steps.append(f"Sending: {message}")  # so that it can be copied after a refusal
-        has_it = control.steer(find_run(current_machine().store, run), task, message)
+        has_it = runs.steer(find_run(current_store(), run), task, message)
         return "It got the message." if has_it else "It gets the message after its present step."
 
     return start_action(f"Steer {task}", work, then=_page(run, task))
@@ -127,7 +134,7 @@ def steer(run: str, task: str) -> Response:
 @blueprint.post("/cancel")
 def cancel(run: str, task: str) -> Response:
     def work(_: Action) -> str:
-        was_running = control.cancel(find_run(current_machine().store, run), task)
+        was_running = runs.cancel(find_run(current_store(), run), task)
         return "It has stopped. What it wrote is kept." if was_running else "It had ended."
 
     return start_action(f"Cancel {task}", work, then=_page(run, task))
@@ -148,7 +155,7 @@ def _open(run: str, task: str) -> OpenTask:
     wanted = TaskRequest(
         run=run, task=task, version=version, since=since, against=request.args.get("against")
     )
-    return open_task(current_machine().store, wanted, redact)
+    return open_task(current_store(), wanted, redact)
 
 
 def _render(template: str, opened: OpenTask, **content: Any) -> str:
@@ -206,11 +213,13 @@ def _excerpt(opened: OpenTask, log: str) -> Excerpt:
 
 
 def _follow_up(run: str, task: str, message: str | None, action: Action) -> str:
-    action.link, machine = Link("Open the task", _page(run, task)), current_machine()
+    action.link, app = Link("Open the task", _page(run, task)), this_app()
     started = (
-        retry_tasks(machine, run, [task]) if message is None else continue_task(machine, run, task, message)
+        retry_tasks(app.store, app.runtime, run, [task])
+        if message is None
+        else continue_task(app.store, app.runtime, run, task, message)
     )
-    result = next(one.result for one in follow(machine.store, started).tasks if one.id == task)
+    result = next(one.result for one in follow(app.store, started).tasks if one.id == task)
     if result.status != "succeeded":
         raise HermesError(f"it ended as {result.status}", result.reason, "Open the task to go on.")
     return f"Version {result.version} succeeded."

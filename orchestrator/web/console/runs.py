@@ -6,18 +6,24 @@ from http import HTTPStatus
 from flask import Blueprint, render_template, request, url_for
 from werkzeug.wrappers import Response
 
-from orchestrator import units
+from orchestrator import runs, units
 from orchestrator.errors import HermesError, command
 from orchestrator.files.text import listed, plain, visible
-from orchestrator.relay.budgets import in_dollars
-from orchestrator.runs import activity, control, new_work, submit
-from orchestrator.runs.folder import Run, find_run
-from orchestrator.runs.landing.options import LandOptions
-from orchestrator.runs.landing.steps import LandResult
-from orchestrator.runs.review import OpenRun, open_run
-from orchestrator.runs.watch import follow
+from orchestrator.relay import in_dollars
+from orchestrator.runs import (
+    LandOptions,
+    LandResult,
+    OpenRun,
+    Run,
+    find_run,
+    follow,
+    land_chosen,
+    open_run,
+    search_runs,
+    show_activity,
+)
 from orchestrator.web.console.actions import Action, Link, start_action
-from orchestrator.web.console.context import current_machine, named_folders, redact
+from orchestrator.web.console.context import current_runtime, current_store, named_folders, redact, this_app
 from orchestrator.web.console.timeline import draw_timeline
 
 blueprint = Blueprint("runs", __name__, url_prefix="/runs")
@@ -38,11 +44,11 @@ def prose(text: str, limit: int | None = None) -> str:
 
 @blueprint.get("")
 def index() -> str:
-    machine, query, page = current_machine(), request.args.get("q", ""), page_number()
-    found = activity.search_runs(machine.store, query, (page - 1) * _RUNS_ON_A_PAGE, _RUNS_ON_A_PAGE)
+    app, query, page = this_app(), request.args.get("q", ""), page_number()
+    found = search_runs(app.store, query, (page - 1) * _RUNS_ON_A_PAGE, _RUNS_ON_A_PAGE)
     return render_template(
         "runs/index.html",
-        slots=activity.show_activity(machine),
+        slots=show_activity(app.store, app.runtime),
         found=found,
         query=query,
         page=page,
@@ -52,7 +58,7 @@ def index() -> str:
 
 @blueprint.get("/<run>")
 def show(run: str) -> str:
-    opened, page = open_run(current_machine().store, run, redact), page_number()
+    opened, page = open_run(current_store(), run, redact), page_number()
     tasks = opened.run.spec.in_order()
     shown = tasks[(page - 1) * _TASKS_ON_A_PAGE : page * _TASKS_ON_A_PAGE]
     return render_template(
@@ -69,14 +75,14 @@ def show(run: str) -> str:
 @blueprint.get("/<run>/news")
 def news(run: str) -> Response:
     """Tell the browser to reload only once the run has changed, since a reload clears the checkboxes."""
-    has_changed = request.args.get("seen") != _state(open_run(current_machine().store, run, redact))
+    has_changed = request.args.get("seen") != _state(open_run(current_store(), run, redact))
     return Response(status=HTTPStatus.NO_CONTENT, headers={"HX-Refresh": "true"} if has_changed else {})
 
 
 @blueprint.post("/<run>/cancel")
 def cancel(run: str) -> Response:
     def work(_: Action) -> str:
-        was_running = control.cancel(find_run(current_machine().store, run))
+        was_running = runs.cancel(find_run(current_store(), run))
         return "It has stopped. What was written is kept." if was_running else "It had ended."
 
     return start_action(f"Cancel run {run}", work, then=url_for(".show", run=run))
@@ -86,7 +92,9 @@ def cancel(run: str) -> Response:
 def resume(run: str) -> Response:
     def work(action: Action) -> str:
         failed, rounds = "failed" in request.form, 1 if "round" in request.form else None
-        return followed(action, submit.resume(current_machine(), run, failed=failed, rounds=rounds))
+        return followed(
+            action, runs.resume(current_store(), current_runtime(), run, failed=failed, rounds=rounds)
+        )
 
     return start_action(f"Resume run {run}", work, then=url_for(".show", run=run))
 
@@ -103,7 +111,11 @@ def land(run: str) -> Response:
     )
 
     def work(_: Action) -> str:
-        return _landed(new_work.land_chosen(current_machine(), named_folders(), run, wanted), run, wanted)
+        return _landed(
+            land_chosen(current_store(), current_runtime(), named_folders(), run, wanted),
+            run,
+            wanted,
+        )
 
     # The form comes back as it was, for the step after a trial or a refusal.
     typed = {"where": where, "branch": wanted.branch, "check": form.get("check"), "page": form.get("page")}
@@ -118,7 +130,7 @@ def page_number() -> int:
 def followed(action: Action, run: Run, *, is_new: bool = False) -> str:
     """Link an action to its run, and wait for that. Return a line if it succeeds, or else fail the action."""
     action.link = Link("Open the run", url_for("runs.show", run=run.id))
-    report = follow(current_machine().store, run, is_new=is_new)
+    report = follow(current_store(), run, is_new=is_new)
     summary = report.summary
     said = report.pair.reason if report.pair else f"{summary.succeeded} of {summary.total} succeeded"
     if summary.status == "succeeded":

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from orchestrator.runs.results import UNDER_WAY, Result
-from orchestrator.runs.spec import Task
+from orchestrator.runs import UNDER_WAY, Result, Task
 
 _LONGEST_PAUSE = 10.0
 """A pause of more seconds is left out. A follow-up a day later would make the other bars too narrow."""

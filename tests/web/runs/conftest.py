@@ -13,6 +13,6 @@ def ran(coder, tasks):  # noqa: F811
     def run(subagent, *names):
         coder.engine.subagent = subagent
         coder.run("fanout", tasks(*names or ["a"]))
-        return find_run(coder.machine.store, "last")
+        return find_run(coder.store, "last")
 
     return run

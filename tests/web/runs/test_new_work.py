@@ -36,7 +36,7 @@ def test_the_preview_spends_nothing_and_shows_the_brief_that_is_then_sent(consol
     briefs = []
     coder.engine.subagent = lambda work: briefs.append(work.brief) or work.answer("Done.")
     preview = console.post("/new/preview", **form | {"task.goal": 'Say "<b>".\r\nTwice.'}).text
-    assert list_runs(coder.machine.store) == []
+    assert list_runs(coder.store) == []
     carried = re.findall(r'type="hidden" name="([\w.]+)" value="([^"]*)"', preview)
 
     console.act("/new/start", **{name: html.unescape(value) for name, value in carried})
@@ -58,7 +58,7 @@ def test_the_preview_warns(console, form, goal, warning):
 def test_several_tasks_run_with_their_needs(console, coder, form):
     assert "2 of 2 succeeded" in console.act("/new/start", **form | TWO)
 
-    code, docs = find_run(coder.machine.store, "last").spec.tasks
+    code, docs = find_run(coder.store, "last").spec.tasks
     assert (code.goal, docs.needs) == ("Write it.\nWell.", ("code",))
 
 
@@ -73,7 +73,7 @@ def test_the_form_has_a_field_for_each_key_of_a_task(console, coder, form):
 
     console.act("/new/start", **form, network="a.test, b.test", max_turns="7", memory="yes")
 
-    [task] = find_run(coder.machine.store, "last").spec.tasks
+    [task] = find_run(coder.store, "last").spec.tasks
     assert (task.network, task.max_turns, task.memory) == (("a.test", "b.test"), 7, True)
 
 
@@ -109,7 +109,7 @@ def test_a_folder_that_the_user_never_named_is_refused(console, coder, form, tmp
 
     assert "may not work on" in text_of(console.post("/new/preview", **form))
     assert "may not work on" in console.act("/new/start", **form)
-    assert list_runs(coder.machine.store) == []
+    assert list_runs(coder.store) == []
 
 
 def test_the_form_cannot_mount_another_folder(console, coder, form, tmp_path):
@@ -117,7 +117,7 @@ def test_the_form_cannot_mount_another_folder(console, coder, form, tmp_path):
 
     console.act("/new/start", **form, mounts=other, **{"task.mounts": other})
 
-    assert find_run(coder.machine.store, "last").spec.mount_sources is None
+    assert find_run(coder.store, "last").spec.mount_sources is None
 
 
 def test_the_folder_of_an_earlier_run_is_offered(console, ran, project):

@@ -45,7 +45,7 @@ def running(console, coder, tasks):
     coder.engine.subagent = lambda work: work.answer(f"I heard: {work.hear()}")
     coder.start("fanout", tasks("a"))
     eventually(lambda: "Steer it" in console.get(A).text)
-    return find_run(coder.machine.store, "last")
+    return find_run(coder.store, "last")
 
 
 def test_the_brief_is_the_one_that_the_subagent_got(console, ran):
@@ -225,7 +225,7 @@ def test_a_secret_on_the_edge_of_an_excerpt_is_masked(console, done):
 def test_no_page_shows_markup_or_a_secret(console, coder, tasks, text):
     coder.engine.subagent = writing({f"{text.replace('/', '+')}.py": f"x = {text}\n"}, f"BLOCKED: {text}")
     coder.run("fanout", tasks({"id": "a", "goal": text, "check": text}, name=text.replace("/", "+")))
-    files = find_run(coder.machine.store, "last").files("a")
+    files = find_run(coder.store, "last").files("a")
     for log in (files.log, files.check_log):
         log.write_text(f"{text}\nsays: {text}\n")
     console.post(f"{A}/comments", file=0, row=1, text=text).raise_for_status()

@@ -31,7 +31,7 @@ def busy(console, coder, tasks):
     coder.engine.subagent = lambda work: work.is_removed(within=60)
     coder.start("fanout", tasks("a", "b", {"id": "c", "needs": ["a"]}))
     eventually(lambda: "1 of 1 slot in use" in console.read("/runs"))
-    return find_run(coder.machine.store, "last")
+    return find_run(coder.store, "last")
 
 
 def test_without_a_run_the_page_says_what_to_do(console):

@@ -1,16 +1,11 @@
-"""The three things that every operation works on: the store, the settings and the runtime.
+"""A store's side of the engine: which engine it is, our names on it, and which engine has each profile."""
 
-An entry point builds one Machine. A function takes the whole of it only if it needs more than one part.
-"""
-
-import copy
 import os
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Self
 
 from orchestrator.agent import layout
 from orchestrator.clock import Clock
@@ -24,7 +19,6 @@ from orchestrator.files.schema import read_toml
 from orchestrator.files.text import read_text
 from orchestrator.store import own_values
 from orchestrator.store.profile import DATA, Profile
-from orchestrator.store.settings import Settings, load_settings
 from orchestrator.store.store import Store
 
 Starter = Callable[[Store, int, Mapping[str, str]], int]
@@ -42,16 +36,15 @@ class Runtime:
     def __init__(
         self,
         store: Store,
-        settings: Callable[[], Settings],
-        engine: Engine | None,
-        clock: Clock,
-        start_supervisor: Starter | None,
-        start_worker: WorkerStarter | None,
+        engine: Engine | None = None,
+        *,
+        clock: Clock | None = None,
+        start_supervisor: Starter | None = None,
+        start_worker: WorkerStarter | None = None,
     ) -> None:
         self._store = store
-        self._settings = settings
         self._cluster_id_file = store.root / "cluster-id"
-        self.clock = clock
+        self.clock = clock or Clock()
         self.start_supervisor = start_supervisor
         self.start_worker = start_worker
         with suppress(HermesError):
@@ -59,11 +52,22 @@ class Runtime:
             if engine is not None and getattr(engine, "cluster", None) == self.cluster:
                 self.engine = engine
 
+    def for_store(self, store: Store) -> "Runtime":
+        """Return the runtime of another store, or of this one read anew. An open engine is handed on."""
+        engine = self.engine if self.has_engine else None
+        return Runtime(
+            store,
+            engine,
+            clock=self.clock,
+            start_supervisor=self.start_supervisor,
+            start_worker=self.start_worker,
+        )
+
     @cached_property
     def cluster(self) -> Cluster | None:
         """The Kubernetes cluster that the settings name, if any."""
         try:
-            return self._settings().engine.cluster()
+            return self._store.settings.engine.cluster()
         except HermesError:
             if self._cluster_id_file.exists() or self._names_another_engine():
                 raise
@@ -216,43 +220,3 @@ def _location_file(profile: Profile) -> Path:
 def _engine_id_file(profile: Profile) -> Path:
     """Return the file that tells one Docker engine from another. It counts only while `place` exists."""
     return profile.folder / "engine-id"
-
-
-class Machine:
-    """A store with its settings and its runtime. Settings and engine are loaded at first use."""
-
-    def __init__(
-        self,
-        root: Path | str | None = None,
-        engine: Engine | None = None,
-        *,
-        clock: Clock | None = None,
-        start_supervisor: Starter | None = None,
-        start_worker: WorkerStarter | None = None,
-    ) -> None:
-        self.store = Store(root)
-        self.runtime = Runtime(
-            self.store, lambda: self.settings, engine, clock or Clock(), start_supervisor, start_worker
-        )
-
-    @cached_property
-    def settings(self) -> Settings:
-        return load_settings(self.store.settings_file)
-
-    def reopened(self, root: Path | None = None) -> "Machine":
-        """Return a machine with the settings read anew, or on another store, that keeps this one's engine."""
-        runtime = self.runtime
-        engine = runtime.engine if runtime.has_engine else None
-        return Machine(
-            root or self.store.root,
-            engine,
-            clock=runtime.clock,
-            start_supervisor=runtime.start_supervisor,
-            start_worker=runtime.start_worker,
-        )
-
-    def reading_once(self) -> Self:
-        """Return a view whose store reads each profile's files once. See `Store.reading_once`."""
-        view = copy.copy(self)
-        view.store = self.store.reading_once()
-        return view

@@ -1,0 +1,1 @@
+from .patch import Line as Line

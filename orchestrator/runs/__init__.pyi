@@ -1,0 +1,67 @@
+from .activity import (
+    prune_runs as prune_runs,
+    search_runs as search_runs,
+    show_activity as show_activity,
+    summarize_runs as summarize_runs,
+)
+from .comments import Comment as Comment
+from .control import cancel as cancel, steer as steer
+from .delegation import Reply as Reply, answer_call as answer_call
+from .diffs import FileChange as FileChange, Patch as Patch, shortened as shortened
+from .excerpts import Excerpt as Excerpt, excerpt_after as excerpt_after, excerpt_before as excerpt_before
+from .folder import Run as Run, find_run as find_run, list_runs as list_runs
+from .keys import KEYS as KEYS, Key as Key
+from .landing.land import land as land
+from .landing.options import LandOptions as LandOptions
+from .landing.steps import LandResult as LandResult
+from .new_work import (
+    FORM_KEYS as FORM_KEYS,
+    RUN_FIELDS as RUN_FIELDS,
+    TypedWork as TypedWork,
+    known_folders as known_folders,
+    land_chosen as land_chosen,
+    spec_of as spec_of,
+)
+from .orphans import remove_orphans as remove_orphans
+from .report import (
+    RunReport as RunReport,
+    RunSummary as RunSummary,
+    TaskReport as TaskReport,
+    answer_command as answer_command,
+    caveats_of as caveats_of,
+    read_report as read_report,
+    summarize as summarize,
+    timeline_of as timeline_of,
+    with_caveats as with_caveats,
+)
+from .results import UNDER_WAY as UNDER_WAY, UNENDED as UNENDED, Ending as Ending, Result as Result
+from .review import (
+    DiffRequest as DiffRequest,
+    OpenRun as OpenRun,
+    OpenTask as OpenTask,
+    TaskDetail as TaskDetail,
+    TaskDiff as TaskDiff,
+    TaskRequest as TaskRequest,
+    diff_run as diff_run,
+    open_run as open_run,
+    open_task as open_task,
+    show_task as show_task,
+)
+from .spec import (
+    MAX_ATTEMPTS as MAX_ATTEMPTS,
+    MAX_ROUNDS as MAX_ROUNDS,
+    PAIR_TASK as PAIR_TASK,
+    RunSpec as RunSpec,
+    Task as Task,
+)
+from .submit import (
+    Preview as Preview,
+    continue_task as continue_task,
+    preview as preview,
+    resume as resume,
+    retry_tasks as retry_tasks,
+    submit_run as submit_run,
+)
+from .taskfile import parse_goal as parse_goal, project_folder as project_folder, read_spec as read_spec
+from .usage import report_usage as report_usage, spend_by_day_and_model as spend_by_day_and_model
+from .watch import follow as follow, log_lines as log_lines
