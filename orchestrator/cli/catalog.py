@@ -61,6 +61,8 @@ COMMANDS = {
     "pair": Command("runs.pair", "Let one profile write and another review, until it is approved."),
     "runs list": Command("runs.list_", "List the runs, newest first."),
     "runs show": Command("runs.show", "Show a run's results, or one task whole."),
+    "runs wait": Command("runs.wait", "Wait until a run has ended, and show its results."),
+    "runs attach": Command("runs.attach", "Watch a run that goes on in the background."),
     "runs logs": Command("runs.logs", "Show what a run's subagents and checks did."),
     "runs diff": Command("runs.diff", "Show what a run's tasks changed."),
     "runs continue": Command(

@@ -1,6 +1,5 @@
 """`runs continue`, `runs retry`, `runs steer` and `runs cancel`"""
 
-from collections.abc import Collection
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,21 +8,27 @@ from orchestrator import runs
 from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import say
-from orchestrator.cli.run_view import say_run, show_progress
-from orchestrator.cli.runs import IgnoredYes, RunId
+from orchestrator.cli.run_view import follow_or_detach
+from orchestrator.cli.runs import Detach, IgnoredYes, RunId
 from orchestrator.errors import command
-from orchestrator.runs import Run, continue_task, find_run, retry_tasks
-from orchestrator.store import Store
+from orchestrator.runs import continue_task, find_run, retry_tasks
 
 TaskId = Annotated[str, Argument(metavar="TASK", help="A task's id.")]
 Message = Annotated[str, Argument(metavar="MESSAGE", help="What to tell its subagent.")]
 
 
 def continue_(
-    app: App, run_id: RunId, task: TaskId, message: Message, as_json: options.AsJson = False
+    app: App,
+    run_id: RunId,
+    task: TaskId,
+    message: Message,
+    detach: Detach = False,
+    as_json: options.AsJson = False,
 ) -> int:
     """The subagent gets its conversation and its files back. Its new patch is the whole change."""
-    return _follow(app.store, continue_task(app.store, app.runtime, run_id, task, message), [task], as_json)
+    return follow_or_detach(
+        app.store, continue_task(app.store, app.runtime, run_id, task, message), as_json, detach=detach
+    )
 
 
 def retry(
@@ -33,10 +38,13 @@ def retry(
     onto: Annotated[
         str | None, Option(metavar="BRANCH", help="Start from this branch, and not from your files.")
     ] = None,
+    detach: Detach = False,
     as_json: options.AsJson = False,
 ) -> int:
     """A new subagent gets the earlier patch in its brief. Several tasks run one after the other."""
-    return _follow(app.store, retry_tasks(app.store, app.runtime, run_id, tasks, onto), tasks, as_json)
+    return follow_or_detach(
+        app.store, retry_tasks(app.store, app.runtime, run_id, tasks, onto), as_json, detach=detach
+    )
 
 
 def steer(app: App, run_id: RunId, task: TaskId, message: Message) -> None:
@@ -62,9 +70,3 @@ def cancel(
         say(f"Cancelled run {run.id}." if was_running else f"Run {run.id} had already ended.")
     else:
         say(f"Cancelled task '{task}'." if was_running else f"Task '{task}' was not under way.")
-
-
-def _follow(store: Store, run: Run, names: Collection[str], as_json: bool) -> int:
-    say_run(report := show_progress(store, run, is_follow_up=True), as_json)
-    ids = {run.owner(name).id for name in names}
-    return int(any(task.id in ids and task.result.status != "succeeded" for task in report.tasks))

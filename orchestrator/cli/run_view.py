@@ -28,6 +28,7 @@ from orchestrator.runs import (
     TaskReport,
     answer_command,
     follow,
+    followed_up,
     timeline_of,
     with_caveats,
 )
@@ -36,6 +37,29 @@ from orchestrator.store import Store
 _TIMELINE_WIDTH = 30
 _ANSWER_CHARACTERS = 2000
 _LIVE_ENDINGS = 8
+
+
+def follow_or_detach(store: Store, run: Run, as_json: bool, *, detach: bool, is_new: bool = False) -> int:
+    """Follow a run and print its results, or leave it going. Return the exit code."""
+    if not detach:
+        return say_job(run, show_progress(store, run, is_new=is_new), as_json)
+    if as_json:
+        say_json({"run": run.id, "status": "running"})
+    else:
+        say(f"Run {run.id} goes on in the background.")
+        say(f"To watch it: {command(f'runs attach {run.id}')}")
+        say(f"To wait for its results: {command(f'runs wait {run.id}')}")
+    return 0
+
+
+def say_job(run: Run, report: RunReport, as_json: bool) -> int:
+    """Print a run's results, and return its last job's exit code. A follow-up's is for its tasks alone."""
+    code, names = say_run(report, as_json), followed_up(run)
+    return (
+        int(any(one.id in names and one.result.status != "succeeded" for one in report.tasks))
+        if names
+        else code
+    )
 
 
 def say_run(report: RunReport, as_json: bool, *, with_timeline: bool = False) -> int:
@@ -98,7 +122,7 @@ def say_task(detail: TaskDetail, as_json: bool) -> None:
         say(f"To answer: {answer_command(run, task.id)}")
 
 
-def show_progress(store: Store, run: Run, *, is_new: bool = False, is_follow_up: bool = False) -> RunReport:
+def show_progress(store: Store, run: Run, *, is_new: bool = False) -> RunReport:
     """Follow a run to its end: in a live view on a terminal, and with plain lines anywhere else.
 
     How each task ended is left to the results, so that it is said once.
@@ -128,7 +152,7 @@ def show_progress(store: Store, run: Run, *, is_new: bool = False, is_follow_up:
         except Hangup:
             raise
         except KeyboardInterrupt:
-            advice = "give the command again" if is_follow_up else command(f"runs resume {run.id}")
+            advice = "give the command again" if followed_up(run) else command(f"runs resume {run.id}")
             note(f"Stopped with {_counts(states)}. To go on: {advice}")
             raise
 
@@ -229,6 +253,7 @@ def _say_next_step(report: RunReport) -> None:
 
 def _status(result: Result) -> str:
     took = f" in {result.seconds:.0f} s" if result.seconds is not None else ""
+    took += f", after {units.counted(result.repairs, 'repair')}" if result.repairs else ""
     return f"{result.status}{took}{f', version {result.version}' if result.version > 1 else ''}"
 
 

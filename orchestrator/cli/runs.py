@@ -13,9 +13,9 @@ from orchestrator.app import App
 from orchestrator.cli import diff_view, options
 from orchestrator.cli.output import note, say, say_json, say_json_list, say_table
 from orchestrator.cli.prompts import confirm
-from orchestrator.cli.run_view import say_run, say_task, show_progress
+from orchestrator.cli.run_view import follow_or_detach, say_job, say_run, say_task
 from orchestrator.cli.task_flags import problems_as_flags, spec_from_flags, with_task_flags
-from orchestrator.errors import HermesError, NotFound, command
+from orchestrator.errors import Busy, HermesError, NotFound, command
 from orchestrator.files.text import escaped
 from orchestrator.profiles import create_for_role
 from orchestrator.runs import (
@@ -28,6 +28,7 @@ from orchestrator.runs import (
     RunSummary,
     diff_run,
     find_run,
+    follow,
     list_runs,
     log_lines,
     preview,
@@ -62,6 +63,7 @@ Repo = Annotated[Path | None, Option(metavar="DIR", help="The project; by defaul
 Attempts = Annotated[
     int, Option(min=1, max=MAX_ATTEMPTS, metavar="N", help="Try it N times, and compare the results.")
 ]
+Detach = Annotated[bool, Option("--detach", "-d", help="Return at once, and leave the run going.")]
 BriefsOnly = Annotated[
     bool, Option("--dry-run", help="Print the exact briefs and what each task gets, and spend nothing.")
 ]
@@ -75,6 +77,7 @@ def run(
     repo: Repo = None,
     budget: options.ForARun = None,
     dry_run: BriefsOnly = False,
+    detach: Detach = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
     **flags: Any,
@@ -84,7 +87,9 @@ def run(
         spec = spec_from_flags(
             app.store, repo, flags, goal=goal, id="attempt-1" if attempts > 1 else "task-1"
         )
-        return _start(app, spec.model_copy(update={"attempts": attempts}), profile, budget, dry_run, as_json)
+        return _start(
+            app, spec.model_copy(update={"attempts": attempts}), profile, budget, dry_run, detach, as_json
+        )
 
 
 def fanout(
@@ -95,12 +100,13 @@ def fanout(
     ] = None,
     budget: options.ForARun = None,
     dry_run: BriefsOnly = False,
+    detach: Detach = False,
     profile: options.Chosen = None,
     as_json: options.AsJson = False,
 ) -> int:
     """Your folder does not change until `runs apply`. The exit code is 1 if any task did not succeed."""
     spec = read_spec(file).model_copy(update={"concurrency": concurrency})
-    return _start(app, spec, profile, budget, dry_run, as_json)
+    return _start(app, spec, profile, budget, dry_run, detach, as_json)
 
 
 @with_task_flags
@@ -117,6 +123,7 @@ def pair(
     repo: Repo = None,
     budget: options.ForARun = None,
     dry_run: BriefsOnly = False,
+    detach: Detach = False,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
     **flags: Any,
@@ -128,19 +135,24 @@ def pair(
         if not dry_run and coder != reviewer:
             _offer_profile(app, "coder", coder, reviewer, yes=yes)
             _offer_profile(app, "reviewer", reviewer, coder, yes=yes)
-        return _start(app, spec, coder, budget, dry_run, as_json)
+        return _start(app, spec, coder, budget, dry_run, detach, as_json)
 
 
 def _start(
-    app: App, spec: RunSpec, profile: str | None, budget: str | None, dry_run: bool, as_json: bool
+    app: App,
+    spec: RunSpec,
+    profile: str | None,
+    budget: str | None,
+    dry_run: bool,
+    detach: bool,
+    as_json: bool,
 ) -> int:
     spec = spec.model_copy(update={"budget": options.amount("--budget", budget)})
     if dry_run:
         _say_briefs(preview(app.store, app.runtime, spec, profile), as_json)
         return 0
-    return say_run(
-        show_progress(app.store, submit_run(app.store, app.runtime, spec, profile), is_new=True), as_json
-    )
+    run = submit_run(app.store, app.runtime, spec, profile)
+    return follow_or_detach(app.store, run, as_json, detach=detach, is_new=True)
 
 
 def _offer_profile(app: App, role: str, name: str, partner: str, *, yes: bool) -> None:
@@ -226,6 +238,26 @@ def logs(
         sys.stdout.flush()
 
 
+def wait(
+    app: App,
+    run_id: AnyRunId = None,
+    timeout: Annotated[
+        int | None, Option(min=0, metavar="SECONDS", help="Give up after that long. The run goes on.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """The exit code is that of the command that started it. Ctrl-C ends only the wait."""
+    run = find_run(app.store, run_id)
+    if timeout is not None and not run.wait(timeout):
+        raise Busy(f"run {run.id} is still going", fix=f"Wait again, or: {command(f'runs cancel {run.id}')}")
+    return say_job(run, follow(app.store, run, may_cancel=False), as_json)
+
+
+def attach(app: App, run_id: AnyRunId = None, as_json: options.AsJson = False) -> int:
+    """As if the run had been started here, Ctrl-C cancels it and closing the terminal does not."""
+    return follow_or_detach(app.store, find_run(app.store, run_id), as_json, detach=False)
+
+
 def resume(
     app: App,
     run_id: RunId,
@@ -237,9 +269,10 @@ def resume(
         ),
     ] = None,
     budget: options.ForARun = None,
+    detach: Detach = False,
     as_json: options.AsJson = False,
 ) -> int:
-    """Tasks see the workspace as it was when the run began."""
+    """A task that was stopped goes on with its conversation and its files, as it left them."""
     resumed = runs.resume(
         app.store,
         app.runtime,
@@ -248,7 +281,7 @@ def resume(
         rounds=rounds,
         budget=options.amount("--budget", budget),
     )
-    return say_run(show_progress(app.store, resumed), as_json)
+    return follow_or_detach(app.store, resumed, as_json, detach=detach)
 
 
 def prune(

@@ -64,4 +64,4 @@ from .submit import (
 )
 from .taskfile import parse_goal as parse_goal, project_folder as project_folder, read_spec as read_spec
 from .usage import report_usage as report_usage, spend_by_day_and_model as spend_by_day_and_model
-from .watch import follow as follow, log_lines as log_lines
+from .watch import follow as follow, followed_up as followed_up, log_lines as log_lines

@@ -4,7 +4,7 @@ A coder and its reviewer exchange only the patch, the check's output and the fin
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from orchestrator.files.text import listed
@@ -12,7 +12,7 @@ from orchestrator.runs.brief import MAX_BRIEF_BYTES, answers_section, fenced, wr
 from orchestrator.runs.commit_message import message_section
 from orchestrator.runs.folder import Run, result_of
 from orchestrator.runs.inputs.workspace import frozen_subjects
-from orchestrator.runs.results import TaskFiles
+from orchestrator.runs.results import UNDER_WAY, TaskFiles
 from orchestrator.runs.rounds import Round
 from orchestrator.runs.spec import Task
 from orchestrator.runs.transcript import tail
@@ -23,7 +23,22 @@ VERDICT_FORMAT = """End your answer with one JSON object in this form, and write
  "findings": [{"file": "path", "line": 1, "problem": "what is wrong", "fix": "what to do"}]}
 
 The coder will see your findings and nothing else of your work, so write each one out in full."""
-_SHARED_WITH_THE_REVIEWER = {"id", "timeout", "max_turns", "budget", "image", "setup", "network", "history"}
+_SHARED_WITH_THE_REVIEWER = {
+    "id",
+    "timeout",
+    "max_turns",
+    "budget",
+    "image",
+    "setup",
+    "setup_inputs",
+    "network",
+    "history",
+}
+_REPAIR = (
+    "Your result failed its check. Your files are as you left them. Find the cause and mend it, without "
+    "weakening the check or its tests. Then give your whole answer again."
+)
+_GO_ON = "Your files are as you left them, but no process of yours runs. Go on with the task from there."
 _CHECK_OUTPUT_BYTES = 20_000
 _QUOTED_PATCH_BYTES = 200_000
 
@@ -41,6 +56,8 @@ class Assignment:
     """The version whose changes are in its copy. They and their message carry over to its own patch."""
     conversation: Path | None = None
     """The conversation in which the brief is the next message."""
+    is_resumed: bool = False
+    """Whether it takes up a try that was stopped, whose brief stands."""
 
 
 def review_task(task: Task) -> Task:
@@ -57,7 +74,12 @@ def review_task(task: Task) -> Task:
 
 
 def for_work(run: Run, task: Task) -> Assignment:
-    """Return the work on a task's present version: its brief, and in a later round why it was sent back."""
+    """Return the work on a task's present version: its brief, and in a later round why it was sent back.
+
+    A try that was stopped goes on with its conversation and its files.
+    """
+    if _can_go_on(stopped := run.files(task).earlier):
+        return _resuming(run, task, stopped)
     rounds = run.rounds(task)
     if not rounds or rounds[-1].count.number == 1:
         return _from_the_brief(run, task, {})
@@ -72,17 +94,24 @@ def for_retry(run: Run, task: Task) -> Assignment:
 
 
 def for_continuing(run: Run, task: Task, message: str) -> Assignment:
-    """Return the next message of a task's conversation, with a review that its subagent has not yet seen."""
+    """Return the next message of a task's conversation, with the last check or review if that failed."""
     last = run.files(task).versions()[-1]
-    faults = _faults(Round(task, last)) if task.reviewer and Round(task, last).is_sent_back else {}
+    has_faults = Round(task, last).is_sent_back or last.read_result().status == "check-failed"
     return Assignment(
         task=task,
         files=run.files(task),
-        brief="\n\n".join([message, *(f"# {heading}\n\n{text}" for heading, text in faults.items() if text)]),
+        brief=_with_sections(message, _faults(Round(task, last)) if has_faults else {}),
         after=run.builds_on(task),
         goes_on_from=last,
         conversation=last.conversation,
     )
+
+
+def for_repair(assignment: Assignment, failure: str) -> Assignment:
+    """Return the message that sends a failed check back to the subagent that has just worked."""
+    task, files = assignment.task, assignment.files
+    message = _with_sections(_REPAIR, _check_output(task, files, f"failed: {failure}"))
+    return replace(assignment, brief=message, goes_on_from=files, conversation=files.conversation)
 
 
 def for_review(run: Run, review: Task, reviewed: Round) -> Assignment:
@@ -104,10 +133,37 @@ def for_review(run: Run, review: Task, reviewed: Round) -> Assignment:
 def check_section(checked: Round) -> dict[str, str]:
     if not checked.task.check or not checked.is_worth_reviewing:
         return {}
-    output = tail(checked.files.check_log, _CHECK_OUTPUT_BYTES)
     ending = "passed" if checked.work.status == "succeeded" else f"failed: {checked.work.reason}"
-    session = fenced(f"$ {checked.task.check}\n{output}")
+    return _check_output(checked.task, checked.files, ending)
+
+
+def _check_output(task: Task, files: TaskFiles, ending: str) -> dict[str, str]:
+    session = fenced(f"$ {task.check}\n{tail(files.check_log, _CHECK_OUTPUT_BYTES)}")
     return {"The check's output": f"The check {ending}.\n\n{session}"}
+
+
+def _can_go_on(stopped: TaskFiles) -> bool:
+    """Tell whether a try left both its conversation and its files. One whose container was lost did not."""
+    has_files = stopped.patch.exists() or stopped.read_result().status not in ("failed", *UNDER_WAY)
+    return has_files and stopped.conversation.exists()
+
+
+def _resuming(run: Run, task: Task, stopped: TaskFiles) -> Assignment:
+    result = stopped.read_result()
+    ending = f"Your work ended as: {result.status}. {result.reason}".strip()
+    return Assignment(
+        task=task,
+        files=run.files(task),
+        brief=_with_sections(f"{ending}\n\n{_GO_ON}", check_section(Round(task, stopped))),
+        after=run.builds_on(task),
+        goes_on_from=stopped,
+        conversation=stopped.conversation,
+        is_resumed=True,
+    )
+
+
+def _with_sections(message: str, sections: Mapping[str, str]) -> str:
+    return "\n\n".join([message, *(f"# {heading}\n\n{text}" for heading, text in sections.items() if text)])
 
 
 def findings_of(reviewed: Round) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from orchestrator.errors import command
 from orchestrator.files.atomic import write_file
+from orchestrator.files.text import listed
 from orchestrator.relay.usage import task_usage
 from orchestrator.runs.assignment import check_section, findings_of
 from orchestrator.runs.brief import fenced
@@ -190,10 +191,11 @@ def task_report(run: Run, task: Task, files: TaskFiles, result: Result) -> TaskR
 
 
 def caveats_of(task: Task, files: TaskFiles, result: Result) -> tuple[str, ...]:
-    """Return what a success lacks: a change, or a check. A review is meant to have neither."""
+    """Return why a success may prove little. A review is meant to have no change and no check."""
     if result.status != "succeeded" or files.is_review:
         return ()
     lacks = {"changed nothing": not files.patch.exists(), "no check": not task.check}
+    lacks[f"changed what its check runs: {listed(result.check_files, 3)}"] = bool(result.check_files)
     return tuple(caveat for caveat, applies in lacks.items() if applies)
 
 

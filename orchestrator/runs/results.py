@@ -70,6 +70,10 @@ class Result(Model):
     usage: Usage = Usage()
     """All that the task had used by then, with its earlier versions and their reviews."""
     check_exit_code: int | None = None
+    repairs: int = 0
+    """How often a failed check went back to the subagent."""
+    check_files: tuple[str, ...] = ()
+    """The tests, and the files that its check names, which its patch changes."""
     secret_files: tuple[str, ...] = ()
     """The files to which its patch adds a secret."""
     started: datetime | None = None

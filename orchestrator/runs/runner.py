@@ -17,8 +17,9 @@ from orchestrator.errors import HermesError, TooLarge
 from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import listed
 from orchestrator.relay.usage import task_usage
-from orchestrator.runs.assignment import Assignment
+from orchestrator.runs.assignment import Assignment, for_repair
 from orchestrator.runs.brief import MAX_BRIEF_BYTES, asked_for
+from orchestrator.runs.check_files import changed_check_files
 from orchestrator.runs.commit_message import split_answer
 from orchestrator.runs.context import RunContext
 from orchestrator.runs.control import Inbox
@@ -27,6 +28,7 @@ from orchestrator.runs.inputs.workspace import send_workspace
 from orchestrator.runs.results import TaskFiles, TaskStatus, Usage
 from orchestrator.runs.sandbox import Sandbox
 from orchestrator.runs.slots import AdaptiveLimit, Stopped
+from orchestrator.runs.spec import DEFAULT_REPAIRS
 from orchestrator.runs.transcript import (
     Log,
     files_with_secrets,
@@ -74,17 +76,19 @@ class VersionRunner:
         model = model_for(context.store.settings, self._inherited, assignment.task)
         self._result = self._files.new_result("queued").model_copy(update={"model": model})
         self._spent_before = self._result.usage
+        self._seconds_worked, self._is_repairing = 0.0, False
         self._throttled = False
         self._left_out = ""
 
     def perform(self) -> None:
-        """Do the work and run the check. Any failure of the task itself becomes its saved result."""
+        """Work, check, and repair what fails the check. A failure of the task becomes its saved result."""
         make_private_folder(self._files.folder)
-        write_file(self._files.brief, self._assignment.brief)
+        if not self._assignment.is_resumed:
+            write_file(self._files.brief, self._assignment.brief)
         try:
-            status, reason = self._work()
-            if status == "succeeded" and self._task.check:
-                status, reason = self._check(self._task.check)
+            status, reason = self._work_and_check()
+            while status == "check-failed" and self._may_repair():
+                status, reason = self._repair(reason)
         except Stopped:
             status, reason = "cancelled", ""
         except (BudgetSpent, _Withheld) as why:
@@ -93,7 +97,7 @@ class VersionRunner:
             raise
         except HermesError as error:
             status, reason = "cancelled" if self._stop.is_set() else "failed", str(error)
-        save_conversation(self._files.conversation, self._conversation, self._secrets)
+        self._save_conversation()
         self._task_budget.warn_if_low()
         left_out = "" if status == "blocked" else self._left_out  # that reason is shown as its question
         reason = "; ".join(
@@ -102,6 +106,37 @@ class VersionRunner:
         store, reported = self._context.store, self._result.usage.model_dump()
         usage = Usage(**task_usage(store, self._context.run.id, self._task.id, reported))
         self._update_result(status=status, reason=reason, usage=usage, ended=datetime.now(UTC))
+
+    def _work_and_check(self) -> tuple[TaskStatus, str]:
+        status, reason = self._work()
+        if status != "succeeded" or not self._task.check:
+            return status, reason
+        self._update_result(
+            check_files=tuple(map(self._redact, changed_check_files(self._task.check, self._files.patch)))
+        )
+        return self._check(self._task.check)
+
+    def _may_repair(self) -> bool:
+        self._save_conversation()
+        most = DEFAULT_REPAIRS if self._task.repairs is None else self._task.repairs
+        return self._result.repairs < most and self._time_left >= 1 and self._files.conversation.exists()
+
+    def _repair(self, failure: str) -> tuple[TaskStatus, str]:
+        """Send a failed check back to the subagent, which has its conversation and its files again."""
+        self._assignment = for_repair(self._assignment, failure)
+        self._spent_before, self._is_repairing = self._result.usage, True
+        try:
+            return self._work_and_check()
+        except BudgetSpent as why:
+            return "check-failed", f"{failure}, and it was not repaired: {why}"
+
+    @property
+    def _time_left(self) -> int:
+        """What remains of the deadline. It counts the agent's own work, and no wait and no check."""
+        return int(self._timeout - self._seconds_worked)
+
+    def _save_conversation(self) -> None:
+        save_conversation(self._files.conversation, self._conversation, self._secrets)
 
     def _given_secrets(self) -> Iterator[str]:
         yield from (*self._context.secrets(self._task), self._task_budget.key or "")
@@ -120,10 +155,6 @@ class VersionRunner:
             if warning and earlier.profile != self._task.profile:
                 raise _Withheld(f"{earlier.id} is not passed on to another profile, since {warning}")
 
-    def _note_secrets(self, patch: IO[bytes]) -> None:
-        if names := files_with_secrets(patch, self._secrets):
-            self._update_result(secret_files=tuple(map(self._redact, names)))
-
     def _work(self) -> tuple[TaskStatus, str]:
         self._require_no_foreign_secret()
         if len(brief := self._assignment.brief.encode()) > MAX_BRIEF_BYTES:
@@ -134,10 +165,11 @@ class VersionRunner:
             sandbox = self._warm_sandbox(stack)
             with self._context.slots.working(sandbox.rename, self._stop):
                 self._task_budget.renew(self._timeout)
-                self._update_result(status="running", started=datetime.now(UTC))
-                sandbox.begin("work", brief, timeout=self._timeout, disk=self._settings.disk)
-                messages = sandbox.messages(self._timeout, self._stop, lambda: self._inbox.forward(sandbox))
+                began = self._begin(log)
+                sandbox.begin("work", brief, timeout=self._time_left, disk=self._settings.disk)
+                messages = sandbox.messages(self._time_left, self._stop, lambda: self._inbox.forward(sandbox))
                 outcome = self._follow(messages, log)
+                self._seconds_worked += (datetime.now(UTC) - began).total_seconds()
                 status, reason = self._save_answer(outcome)
                 if status == "succeeded" and not self._throttled:
                     self._context.slots.adjust(AdaptiveLimit.after_success)
@@ -148,6 +180,18 @@ class VersionRunner:
                 return "failed" if status == "succeeded" else status, "; ".join(filter(None, [reason, why]))
         return status, reason
 
+    def _begin(self, log: Log) -> datetime:
+        """Record that the agent gets to work, and return the time."""
+        now, before = datetime.now(UTC), self._result
+        if self._is_repairing or self._assignment.is_resumed:
+            log.write(f"is told: {self._assignment.brief}\n".encode())
+        self._files.check_log.unlink(missing_ok=True)
+        repairs = before.repairs + self._is_repairing
+        self._update_result(
+            status="running", started=before.started or now, repairs=repairs, check_exit_code=None
+        )
+        return now
+
     def _save_patch(self, messages: Iterator[Message], log: Log) -> list[str]:
         """Save the patch and note what was left out of it. Return the files that were too large for it."""
         end: dict[str, Any] = {}
@@ -157,7 +201,12 @@ class VersionRunner:
                 yield message.payload
             end.update(message.fields)
 
-        save_patch(self._files.patch, chunks(), self._note_secrets)
+        def note_secrets(patch: IO[bytes]) -> None:
+            names = files_with_secrets(patch, self._secrets)
+            self._files.patch.unlink(missing_ok=True)  # the patch before a repair must not pass for clean
+            self._update_result(secret_files=tuple(map(self._redact, names)))
+
+        save_patch(self._files.patch, chunks(), note_secrets)
         if left_out := _names(end.get("left_out")):
             log.write(f"Left out of the patch: {listed(left_out, len(left_out))}\n".encode())
         if notable := [name for name in left_out if not _ROUTINE_CACHE.fullmatch(name)]:

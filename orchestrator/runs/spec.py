@@ -23,6 +23,8 @@ MAX_INPUTS = 100
 MAX_ATTEMPTS = 20
 MAX_ROUNDS = 20
 DEFAULT_ROUNDS = 3
+MAX_REPAIRS = 10
+DEFAULT_REPAIRS = 2
 PAIR_TASK = "code"
 
 
@@ -112,7 +114,10 @@ class Options(Model):
         None, min_length=1, description="An image with the project's tools."
     )
     setup: Annotated[ShellText | None, Offer("CMD", to_agents=False)] = Field(
-        None, description="A command that installs the project's dependencies, once a run."
+        None, description="A command that installs the project's dependencies. Its result is cached."
+    )
+    setup_inputs: Annotated[Names | None, Offer("PATTERN", "--setup-input", to_agents=False)] = Field(
+        None, description="The files on which `setup` depends, as in .gitignore; by default the usual ones."
     )
     network: Annotated[TaskNetwork | None, Offer("HOSTS", has_commas=True)] = Field(
         None, description='What it reaches: its "model" alone, what its "profile" does, or a list of hosts.'
@@ -135,6 +140,13 @@ class Options(Model):
             "DIR", "--mount", in_form=False, to_agents="Your shared mounts that it may read, such as /vault."
         ),
     ] = Field(None, description="Folders that it may read, or mounts of the profile.")
+    repairs: Annotated[int | None, Offer("N", to_agents=False)] = Field(
+        None,
+        ge=0,
+        le=MAX_REPAIRS,
+        strict=True,
+        description=f"How often a failed check goes back to the subagent; by default {DEFAULT_REPAIRS}.",
+    )
     reviewer: Annotated[str | None, Offer("P", to_agents=False)] = Field(
         None, description="Another profile, which must approve the work."
     )

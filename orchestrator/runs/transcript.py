@@ -31,10 +31,12 @@ _CONVERSATION = TypeAdapter(list[dict[str, JsonValue]])
 
 
 class Log:
-    """Writes a log with secrets masked. It keeps the first MAX_LOG_BYTES and the end, where tests sum up."""
+    """Adds to a log, with secrets masked. It keeps the first MAX_LOG_BYTES, and the end with its summary."""
 
     def __init__(self, path: Path, redact: Redactor) -> None:
-        self._file = os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb", buffering=0)
+        self._file = os.fdopen(
+            os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "ab", buffering=0
+        )
         self._redact = redact
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._received = 0
@@ -101,13 +103,12 @@ def save_patch(path: Path, chunks: Iterable[bytes], inspect: Callable[[IO[bytes]
                         f"its patch is larger than the limit of {limit} MiB; its largest files: {largest}"
                     )
                 received.write(chunk)
-            if not received.tell():
-                return
             received.flush()
             os.fsync(received.fileno())
             received.seek(0)
             inspect(received)
-        draft.replace(path)
+        if draft.stat().st_size:
+            draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -2,16 +2,19 @@
 
 import json
 import logging
+import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from orchestrator.errors import Hangup, HermesError, command
+from orchestrator.files.schema import load_json
 from orchestrator.files.text import escaped
 from orchestrator.runs.folder import Run, remove_runs
-from orchestrator.runs.job import Event, Watcher
+from orchestrator.runs.job import Event, Job, Watcher
 from orchestrator.runs.report import RunReport, read_report
+from orchestrator.runs.results import IF_DAMAGED
 from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
@@ -19,27 +22,36 @@ _POLL_SECONDS = 0.03
 _EXIT_SECONDS = 10
 
 
-def follow(store: Store, run: Run, watch: Watcher | None = None, *, is_new: bool = False) -> RunReport:
+def follow(
+    store: Store, run: Run, watch: Watcher | None = None, *, is_new: bool = False, may_cancel: bool = True
+) -> RunReport:
     """Pass on what a run's worker reports until it ends. Then return the results, or raise its failure.
 
-    Ctrl-C cancels the run, but a closed terminal leaves it going. A run that `is_new`, and fails before any
-    task has begun, is not kept.
+    With `may_cancel`, Ctrl-C cancels the run; a closed terminal never does. A run that `is_new`, and fails
+    before any task has begun, is not kept.
     """
+    if not run.events.exists():
+        run.wait(math.inf)
+        return read_report(store, run)
     events = _Events(run)
     try:
         last = _pass_on(events, watch)
-    except Hangup:
-        raise
-    except KeyboardInterrupt:
-        run.cancel_marker.touch()
-        with suppress(HermesError):
-            _pass_on(events, watch)
+    except KeyboardInterrupt as interruption:
+        if may_cancel and not isinstance(interruption, Hangup):
+            run.cancel_marker.touch()
+            with suppress(HermesError):
+                _pass_on(events, watch)
         raise
     if last.failure:
         if is_new and not any(run.files(task).brief.exists() for task in run.spec.tasks):
             remove_runs(store, [run])
         raise last.failure.as_error()
     return read_report(store, Run(run.folder, last.left_draft))
+
+
+def followed_up(run: Run) -> tuple[str, ...]:
+    """Return the tasks that a run's last job was to continue or retry. Any other job has none."""
+    return load_json(Job, run.job, IF_DAMAGED).tasks if run.job.exists() else ()
 
 
 def await_acceptance(run: Run) -> None:
