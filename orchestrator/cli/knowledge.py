@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Iterator
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -14,24 +13,26 @@ from orchestrator.app import App
 from orchestrator.cli import options
 from orchestrator.cli.output import note, report, say, say_fields, say_json
 from orchestrator.cli.prompts import confirm
-from orchestrator.cli.run_view import show_progress
-from orchestrator.cli.runs import AllowSecrets
-from orchestrator.errors import command
+from orchestrator.cli.run_view import follow_or_detach, show_progress
+from orchestrator.cli.runs import AllowSecrets, Detach
+from orchestrator.errors import UsageError, command
 from orchestrator.files.text import escaped
 from orchestrator.knowledge import (
     AttachRequest,
     ContextFile,
-    IngestRequest,
     LintReport,
     Proposal,
     ShareRequest,
     SkillCopy,
     attach_vault,
     detach_vault,
-    ingest_source,
+    finish_ingest,
     lint_vault,
+    repeat_command,
     show_context,
+    start_ingest,
 )
+from orchestrator.runs import find_run
 
 _LOADED_STATUSES = ("loaded", "truncated", "blocked")
 _REMARKS = {
@@ -100,6 +101,7 @@ def ingest(
         str | None, Option("--run", metavar="ID", help="In place of a source: review an earlier ingest.")
     ] = None,
     allow_secrets: AllowSecrets = False,
+    detach: Detach = False,
     profile: options.Chosen = None,
     yes: options.Yes = False,
     as_json: options.AsJson = False,
@@ -110,10 +112,21 @@ def ingest(
         (note if as_json else say)(proposal.diff)
         confirm(f"Commit this to {escaped(proposal.vault)}?", yes=yes)
 
-    request = IngestRequest(
-        path=path, source=source, run=earlier, worklog=worklog, allow_secrets=allow_secrets, profile=profile
-    )
-    done = ingest_source(app.store, app.runtime, request, ask, partial(show_progress, app.store, is_new=True))
+    if (source is None) == (earlier is None):
+        example = command("vault ingest . talk.md")
+        raise UsageError("give the vault, and then either a source or --run", fix=f"For example: {example}")
+    if source is None:
+        run = find_run(app.store, earlier)
+    else:
+        run = start_ingest(app.store, app.runtime, path, source, profile, worklog=worklog)
+    if detach:
+        follow_or_detach(app.store, run, as_json, detach=True)
+        later = repeat_command(run, path.absolute(), allow_secrets=False)
+        note(f"Then, to read and commit its change: {later}")
+        return
+    if source is not None or run.is_live:
+        show_progress(app.store, run, is_new=source is not None)
+    done = finish_ingest(app.store, app.runtime, path, run, ask, allow_secrets=allow_secrets)
     if as_json:
         say_json({"run": done.run, "commit": done.commit, "files": done.files})
     else:

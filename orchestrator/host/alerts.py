@@ -33,8 +33,13 @@ def deliver_outbox(store: Store) -> bool:
     An alert is dropped if it is too old, or if its address has been removed.
     """
     urls = {_digest(url): url for url in store.settings.supervisor.alerts}
+    with store.lock("outbox"):  # a run's worker sends too
+        return _deliver(waiting_alerts(store), urls)
+
+
+def _deliver(waiting: list[Path], urls: dict[str, str]) -> bool:
     failing: set[str] = set()
-    for path in waiting_alerts(store):
+    for path in waiting:
         url = urls.get(path.stem.partition("-")[2])
         if url is None or time.time() - path.stat().st_mtime > _KEEP_SECONDS:
             path.unlink()

@@ -1,16 +1,16 @@
 from .context import ContextFile as ContextFile
-from .ingest import Proposal as Proposal
+from .ingest import Proposal as Proposal, repeat_command as repeat_command
 from .lint import LintReport as LintReport
 from .manage import (
     AttachRequest as AttachRequest,
-    IngestRequest as IngestRequest,
     ShareRequest as ShareRequest,
     attach_vault as attach_vault,
     detach_vault as detach_vault,
-    ingest_source as ingest_source,
+    finish_ingest as finish_ingest,
     lint_vault as lint_vault,
     share_skill as share_skill,
     show_context as show_context,
+    start_ingest as start_ingest,
 )
 from .memory import MEMORY_ADVICE as MEMORY_ADVICE
 from .skills import SkillCopy as SkillCopy

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from orchestrator.agent import layout
 from orchestrator.engines.spec import is_live_gateway
-from orchestrator.errors import Conflict, HermesError, UsageError, command
+from orchestrator.errors import Conflict, HermesError, command
 from orchestrator.files.text import escaped
 from orchestrator.gateways import lifecycle
 from orchestrator.knowledge import skills, vaults
@@ -17,7 +17,7 @@ from orchestrator.knowledge.lint import LintReport, lint
 from orchestrator.knowledge.repository import repository_of_vault
 from orchestrator.knowledge.skills import CopyOutcome, SkillCopy
 from orchestrator.profiles.change import change_profile
-from orchestrator.runs.folder import Run, find_run
+from orchestrator.runs.folder import Run
 from orchestrator.runs.landing.land import land
 from orchestrator.runs.landing.options import LandOptions
 from orchestrator.runs.submit import submit_run
@@ -43,18 +43,6 @@ class VaultChange:
 
     profile: Profile
     vault: ExtraMount
-
-
-@dataclass(frozen=True, kw_only=True)
-class IngestRequest:
-    path: Path
-    source: str | None = None
-    """A text file or a web address."""
-    run: str | None = None
-    """In place of a source: an earlier ingest to review again."""
-    worklog: bool = False
-    allow_secrets: bool = False
-    profile: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,32 +111,29 @@ def lint_vault(path: Path) -> LintReport:
     return lint(vaults.vault_folder(path))
 
 
-def ingest_source(
+def start_ingest(
+    store: Store, runtime: Runtime, path: Path, source: str, profile: str | None, *, worklog: bool
+) -> Run:
+    """Let a subagent file a source, a text file or a web address, in a copy of the vault."""
+    spec = ingest_spec(store, runtime, vaults.vault_folder(path), source, worklog=worklog)
+    return submit_run(store, runtime, spec, profile)
+
+
+def finish_ingest(
     store: Store,
     runtime: Runtime,
-    request: IngestRequest,
+    path: Path,
+    run: Run,
     confirm: Callable[[Proposal], None],
-    follow: Callable[[Run], object],
+    *,
+    allow_secrets: bool,
 ) -> Ingested:
-    """Let a subagent file a source in a copy of the vault, and commit its change once the user agrees.
-
-    `follow` returns when the run has ended. `confirm` raises to decline.
-    """
-    if (request.source is None) == (request.run is None):
-        raise UsageError(
-            "give the vault, and then either a source or --run",
-            fix=f"For example: {command('vault ingest . talk.md')}",
-        )
-    vault = vaults.vault_folder(request.path)
-    if request.source is None:
-        run = find_run(store, request.run)
-    else:
-        spec = ingest_spec(store, runtime, vault, request.source, worklog=request.worklog)
-        follow(run := submit_run(store, runtime, spec, request.profile))
-    proposal = review(store, runtime, run, vault, allow_secrets=request.allow_secrets)
+    """Commit the change of an ingest that has ended, once the user agrees. `confirm` raises to decline."""
+    vault = vaults.vault_folder(path)
+    proposal = review(store, runtime, run, vault, allow_secrets=allow_secrets)
     try:
         confirm(proposal)
-        commit = _commit_ingest(store, runtime, run, vault, allow_secrets=request.allow_secrets)
+        commit = _commit_ingest(store, runtime, run, vault, allow_secrets=allow_secrets)
     except HermesError as error:
         again = repeat_command(run, vault, allow_secrets=proposal.has_secret)
         fix = f"{error.fix}\nTo take it up again at no cost: {again}"

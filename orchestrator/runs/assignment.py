@@ -12,7 +12,7 @@ from orchestrator.runs.brief import MAX_BRIEF_BYTES, answers_section, fenced, wr
 from orchestrator.runs.commit_message import message_section
 from orchestrator.runs.folder import Run, result_of
 from orchestrator.runs.inputs.workspace import frozen_subjects
-from orchestrator.runs.results import UNDER_WAY, TaskFiles
+from orchestrator.runs.results import TaskFiles
 from orchestrator.runs.rounds import Round
 from orchestrator.runs.spec import Task
 from orchestrator.runs.transcript import tail
@@ -78,7 +78,7 @@ def for_work(run: Run, task: Task) -> Assignment:
 
     A try that was stopped goes on with its conversation and its files.
     """
-    if _can_go_on(stopped := run.files(task).earlier):
+    if (stopped := run.files(task).earlier).has_files and stopped.conversation.exists():
         return _resuming(run, task, stopped)
     rounds = run.rounds(task)
     if not rounds or rounds[-1].count.number == 1:
@@ -121,10 +121,11 @@ def for_review(run: Run, review: Task, reviewed: Round) -> Assignment:
         patch = "It is withheld."
     else:
         patch = _quoted(reviewed.files.patch, MAX_BRIEF_BYTES // 2)
+    asked_later = {"What its author was told later": "\n\n".join(reviewed.files.messages())}
     return Assignment(
         task=review,
         files=reviewed.files.review,
-        brief=write_brief(run.spec, review, {"The patch": patch, **check_section(reviewed)}),
+        brief=write_brief(run.spec, review, {**asked_later, "The patch": patch, **check_section(reviewed)}),
         after=[*run.builds_on(reviewed.task), reviewed.task],
         read_only=True,
     )
@@ -140,12 +141,6 @@ def check_section(checked: Round) -> dict[str, str]:
 def _check_output(task: Task, files: TaskFiles, ending: str) -> dict[str, str]:
     session = fenced(f"$ {task.check}\n{tail(files.check_log, _CHECK_OUTPUT_BYTES)}")
     return {"The check's output": f"The check {ending}.\n\n{session}"}
-
-
-def _can_go_on(stopped: TaskFiles) -> bool:
-    """Tell whether a try left both its conversation and its files. One whose container was lost did not."""
-    has_files = stopped.patch.exists() or stopped.read_result().status not in ("failed", *UNDER_WAY)
-    return has_files and stopped.conversation.exists()
 
 
 def _resuming(run: Run, task: Task, stopped: TaskFiles) -> Assignment:

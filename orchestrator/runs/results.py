@@ -199,10 +199,18 @@ class TaskFiles:
         usage = max((one.read_result().usage for one in before), key=lambda one: one.api_calls)
         return Result(status=status, reason=reason, version=len(versions) + 1, usage=usage)
 
+    @property
+    def has_files(self) -> bool:
+        """Whether its patch, or the lack of one, is all that it changed. Not so if its container was lost."""
+        return self.patch.exists() or self.read_result().status not in ("failed", *UNDER_WAY)
+
     def reset(self) -> None:
         """Set the last try aside, so that nothing of it can pass for the next one's."""
-        if self.read_result().started:
+        result = self.read_result()
+        if result.started and (self.has_files or not self.earlier.patch.exists()):
             self._move_to(self.earlier)
+        elif result.started:  # it has less than the try before it, so only its spending is kept
+            self.earlier.save_result(self.earlier.read_result().model_copy(update={"usage": result.usage}))
         for path in self.outputs:
             path.unlink(missing_ok=True)
 

@@ -29,7 +29,7 @@ _POLL_SECONDS = 0.1
 
 
 def reopen(store: Store, run: Run, *, failed: bool, rounds: int | None) -> list[Task]:
-    """Return the tasks that are still to run, and with `failed` all that did not succeed.
+    """Return the tasks still to run, and with `failed` all that did not succeed. In a new run, all.
 
     Work that its reviewer sent back gets `rounds` more rounds, or with `failed` as many as it had.
     """

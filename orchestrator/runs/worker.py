@@ -14,6 +14,7 @@ from pathlib import Path
 from orchestrator.errors import HermesError, explained, set_program_name
 from orchestrator.files.schema import load_json
 from orchestrator.progress import reporting_to
+from orchestrator.runs.alerts import alert_of_end, alert_of_question
 from orchestrator.runs.folder import Run
 from orchestrator.runs.follow_up import follow_up
 from orchestrator.runs.job import Event, Failure, Job, Said
@@ -30,16 +31,18 @@ def work(store: Store, runtime: Runtime, run: Run) -> None:
         def report(event: Event) -> None:
             events.write(json.dumps(event.model_dump(mode="json", exclude_defaults=True)).encode() + b"\n")
 
-        try:
-            with reporting_to(lambda record: report(Event(said=Said.of(record)))):
+        with reporting_to(lambda record: report(Event(said=Said.of(record)))):
+            left_draft, failure = None, None
+            try:
                 left_draft = _do_job(store, runtime, run, report)
-            report(Event(is_last=True, left_draft=left_draft))
-        except KeyboardInterrupt:
-            report(Event(is_last=True))
-        except Exception as error:
-            if not isinstance(error, HermesError):
-                traceback.print_exc()
-            report(Event(is_last=True, failure=Failure.of(explained(error))))
+            except KeyboardInterrupt:
+                pass
+            except Exception as error:
+                if not isinstance(error, HermesError):
+                    traceback.print_exc()
+                failure = explained(error)
+            alert_of_end(store, Run(run.folder, left_draft), failure)
+        report(Event(is_last=True, left_draft=left_draft, failure=Failure.of(failure) if failure else None))
 
 
 def _do_job(store: Store, runtime: Runtime, run: Run, report: Callable[[Event], None]) -> str | None:
@@ -50,6 +53,7 @@ def _do_job(store: Store, runtime: Runtime, run: Run, report: Callable[[Event], 
 
     def watch(name: str, result: Result) -> None:
         report(Event(change=(name, result)))
+        alert_of_question(store, run, name, result)
 
     if job.tasks:
         return follow_up(store, runtime, run, job, accept, watch)
@@ -65,5 +69,4 @@ if __name__ == "__main__":
     for name in (signal.SIGINT, signal.SIGTERM):
         signal.signal(name, signal.default_int_handler)
     store = Store(Path(folder).parents[1])
-    runtime = Runtime(store)
-    work(store, runtime, Run(Path(folder)))
+    work(store, Runtime(store), Run(Path(folder)))

@@ -251,6 +251,9 @@ class SupervisorSettings(Model):
     alerts: Words = Field(
         (), repr=False, description='Apprise URLs that are told of each incident, such as "ntfys://TOPIC".'
     )
+    alert_runs: bool = Field(
+        False, description="Whether they are also told when a run ends or has a question."
+    )
     ping_url: Annotated[str, AfterValidator(_web_address)] | None = Field(
         None, repr=False, description="A dead man's switch, fetched each minute while all is well."
     )

@@ -135,6 +135,7 @@ def test_a_rejected_pair_is_continued_with_the_findings_and_reviewed_again(rejec
 
     assert coder.briefs[-1].startswith("Do as it says.\n\n# The reviewer's findings\n\n1. Add a test")
     assert (report["approved"], report["rounds"], report["total_tokens"]) == (True, 2, 400)
+    assert "Do as it says." in Path(report["tasks"][-1]["brief"]).read_text()
 
 
 def test_a_rejected_pair_is_retried_on_the_folder_as_it_is_now(pair, coder, reviews, project):
