@@ -39,7 +39,7 @@ from orchestrator.runs import (
     submit_run,
     summarize_runs,
 )
-from orchestrator.store import Store, active_name, save_active_name
+from orchestrator.store import Store, keep_chosen
 
 
 def _run_ids() -> list[str]:
@@ -166,11 +166,8 @@ def _offer_profile(app: App, role: str, name: str, partner: str, *, yes: bool) -
             f"there is no profile named '{role}'",
             fix=f"Add --yes, name another with --{role}, or: {command(f'profile create {role}')}",
         ) from None
-    alone = app.store.names()
+    keep_chosen(app.store)
     note(f"Created '{role}' from {create_for_role(app.store, app.runtime, role, partner).source}.")
-    with app.store.locked():
-        if len(alone) == 1 and active_name(app.store) is None:
-            save_active_name(app.store, alone[0])  # it was the chosen one, by being the only one
 
 
 def list_(app: App, as_json: options.AsJson = False) -> None:

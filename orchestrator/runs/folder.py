@@ -13,7 +13,7 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -301,6 +301,8 @@ def run_locked(store: Store, run: Run) -> Iterator[int]:
     Old requests to cancel or steer are dropped, and an interrupted change of versions is completed.
     A process that inherits the yielded descriptor keeps the lock.
     """
+    with suppress(HermesError):  # a damaged run can still be removed
+        _ = run.spec  # opening it migrates an old pair, which cannot be done to a live one
     with ExitStack() as stack:
         with store.locked():
             require_ended(run)

@@ -6,7 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from orchestrator.errors import Hangup, HermesError, command
 from orchestrator.files.schema import load_json
@@ -34,14 +34,8 @@ def follow(
         run.wait(math.inf)
         return read_report(store, run)
     events = _Events(run)
-    try:
+    with _cancelled_by_ctrl_c(events, watch) if may_cancel else nullcontext():
         last = _pass_on(events, watch)
-    except KeyboardInterrupt as interruption:
-        if may_cancel and not isinstance(interruption, Hangup):
-            run.cancel_marker.touch()
-            with suppress(HermesError):
-                _pass_on(events, watch)
-        raise
     if last.failure:
         if is_new and not any(run.files(task).brief.exists() for task in run.spec.tasks):
             remove_runs(store, [run])
@@ -56,12 +50,11 @@ def followed_up(run: Run) -> tuple[str, ...]:
 
 def await_acceptance(run: Run) -> None:
     """Wait until a run's worker has begun its job, and raise its refusal if it does not."""
-    for event in _Events(run):
-        if event.pid:
-            return
-        if event.failure:
-            run.wait(_EXIT_SECONDS)
-            raise event.failure.as_error()
+    with _cancelled_by_ctrl_c(events := _Events(run), None):
+        first = next((event for event in events if event.pid or event.failure), Event())
+    if first.failure:
+        run.wait(_EXIT_SECONDS)
+        raise first.failure.as_error()
 
 
 def log_lines(run: Run, only: Sequence[str], *, follow: bool) -> Iterator[tuple[str, str]]:
@@ -103,6 +96,19 @@ class _Events:
             if not is_live:
                 return
             time.sleep(_POLL_SECONDS)
+
+
+@contextmanager
+def _cancelled_by_ctrl_c(events: _Events, watch: Watcher | None) -> Iterator[None]:
+    """On Ctrl-C, cancel the run and follow it until it has stopped. A second Ctrl-C ends that wait."""
+    try:
+        yield
+    except KeyboardInterrupt as interruption:
+        if not isinstance(interruption, Hangup):
+            events.run.cancel_marker.touch()
+            with suppress(HermesError):
+                _pass_on(events, watch)
+        raise
 
 
 def _pass_on(events: _Events, watch: Watcher | None) -> Event:

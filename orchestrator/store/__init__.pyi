@@ -5,6 +5,6 @@ from .store import (
     Store as Store,
     active_name as active_name,
     choose_profile as choose_profile,
-    save_active_name as save_active_name,
+    keep_chosen as keep_chosen,
 )
 from .trash import trashed as trashed

@@ -254,6 +254,13 @@ def save_active_name(store: Store, name: str) -> None:
     atomic.write_file(store.root / _ACTIVE_FILE, _active_text(name))
 
 
+def keep_chosen(store: Store) -> None:
+    """Make a profile that is chosen by being the only one the active one, so that it stays chosen."""
+    with store.locked():
+        if len(names := store.names()) == 1 and active_name(store) is None:
+            save_active_name(store, names[0])
+
+
 def active_after_rename(store: Store, name: str, new_name: str) -> dict[Path, str]:
     """Return the active.toml to write if the active profile is renamed, so that it stays active."""
     return {store.root / _ACTIVE_FILE: _active_text(new_name)} if active_name(store) == name else {}

@@ -243,6 +243,15 @@ def test_a_stored_pair_opens_whole(stored, coder):
     assert coder.json("runs", "show", RUN) == report
 
 
+@pytest.mark.parametrize("first", [("resume", RUN), ("apply", RUN, "code-2")])
+def test_a_stored_pair_stays_whole_when_the_first_command_locks_it(stored, coder, first):
+    coder.run("runs", *first)
+
+    report = coder.json("runs", "show", RUN)
+
+    assert (report["rounds"], report["total_tokens"], coder.briefs) == (2, 400, [])
+
+
 def test_a_stored_pair_gets_more_rounds_and_lands_on_top_of_its_first(stored, coder, reviews, project):
     reviews(APPROVAL)
 

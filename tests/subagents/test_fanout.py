@@ -204,7 +204,7 @@ def test_a_cancelled_run_keeps_its_work_through_a_resume_that_is_stopped_early_a
 
     model.script("Draft", "Done.")
     second, _ = coder.json("runs", "resume", "last")["tasks"]
-    assert second["patch"] is None
+    assert "+kept" in Path(second["patch"]).read_text()
     assert second["usage"]["api_calls"] == first["usage"]["api_calls"] + 1
 
 
