@@ -220,6 +220,8 @@ class Hermes:
             app.runtime.engine.remove(container.id)
         app.runtime.engine.remove_networks(app.runtime.labels())
         app.runtime.engine.remove_volumes(app.runtime.labels())
+        for image in app.runtime.engine.images(app.runtime.labels()):
+            app.runtime.engine.remove_image(image.id)
 
 
 def plant(root, files):

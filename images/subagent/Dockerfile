@@ -1,22 +1,23 @@
-# The image of a run that has a `setup`. The command sees the project in /workspace. What it adds
-# there is kept in /opt/workspace, from which each container's own /workspace starts.
+# The image of a task that has a `setup`. The project's files and the host's pip settings exist in the
+# first stage only, which is removed after the build. images/setup/main.py says what the second one gets.
 ARG BASE
-FROM ${BASE}
-USER root
+FROM ${BASE} AS setup
 # At the top, so that the layers of a setup that fails or is killed can be found and removed too.
 ARG STORE
+ARG ENTRY
 ARG RUN
-LABEL hermesctl.store=${STORE} hermesctl.run=${RUN}
+LABEL hermesctl.store=${STORE} hermesctl.cache=${ENTRY} hermesctl.run=${RUN}
+USER root
 COPY host/ workspace.tar /host/
-# A plain `pip install` goes to a virtual environment that the agent's login shell finds too.
-RUN python3 -m venv --system-site-packages /opt/project \
- && echo 'PATH="/opt/project/bin:$PATH"' >/etc/profile.d/project.sh
-ENV PATH=/opt/project/bin:${PATH}
 ARG UNDER=
-RUN mkdir -p /workspace \
- && tar --extract --file=/host/workspace.tar --directory=/workspace \
- && cd /workspace \
- && if [ -f /host/cert.pem ]; then export SSL_CERT_FILE=/host/cert.pem NODE_EXTRA_CA_CERTS=/host/cert.pem; fi \
- && HOME=/root PIP_CONFIG_FILE=/host/pip.conf PIP_NO_CACHE_DIR=1 ${UNDER} bash -e /host/setup.sh \
- && cd / && rm -r /host \
- && mv /workspace /opt/workspace && chmod -R a+rX /opt/workspace && install -d -m 1777 /workspace /scratch
+RUN ${UNDER} python3 -I -S -u /host/main.py
+
+FROM ${BASE}
+ARG STORE
+ARG ENTRY
+LABEL hermesctl.store=${STORE} hermesctl.cache=${ENTRY}
+USER root
+COPY --from=setup /host/removed /removed
+RUN xargs -0 rm -rf /removed /workspace /scratch </removed && install -d -m 1777 /workspace /scratch
+COPY --from=setup /host/added/ /
+ENV PATH=/opt/project/bin:${PATH}

@@ -46,6 +46,7 @@ COMMANDS = {
     "mount remove": Command("mount.remove", "Take a folder away from a profile."),
     "image build": Command("image.build", "Build or pull an agent image."),
     "image list": Command("image.list_", "List the agent images, and who uses each."),
+    "image clear": Command("image.clear", "Remove cached results of `setup`, so that it runs again."),
     "image check": Command("image.check", "Try each feature of an image's agent."),
     "run": Command("runs.run", "Hand one task in this folder to a throw-away subagent."),
     "fanout": Command("runs.fanout", "Run a file of tasks, each in a throw-away subagent."),

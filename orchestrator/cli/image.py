@@ -1,6 +1,7 @@
-"""`image build`, `list` and `check`"""
+"""`image build`, `list`, `clear` and `check`"""
 
 from dataclasses import asdict
+from datetime import datetime
 from textwrap import indent
 from typing import Annotated
 
@@ -13,7 +14,8 @@ from orchestrator.cli import options
 from orchestrator.cli.output import note, say, say_json, say_table
 from orchestrator.doctor import check_image
 from orchestrator.errors import command
-from orchestrator.images import Recipe, agent_image, build_image, list_images
+from orchestrator.files.text import escaped
+from orchestrator.images import ImageCache, Recipe, agent_image, build_image, list_cache, list_images
 
 
 def build(
@@ -52,10 +54,11 @@ def build(
 
 
 def list_(app: App, as_json: options.AsJson = False) -> None:
-    listed = list_images(app.store, app.runtime)
+    listed, cached = list_images(app.store, app.runtime), list_cache(app.store, app.runtime)
     if as_json:
-        say_json([asdict(one) for one in listed])
-    elif listed:
+        say_json([asdict(one) for one in (*listed, *cached)])
+        return
+    if listed:
         rows = (
             (
                 one.image,
@@ -68,6 +71,40 @@ def list_(app: App, as_json: options.AsJson = False) -> None:
         say_table(("IMAGE", "AGENT", "SIZE", "PROFILES"), rows)
     else:
         say(f"There is no agent image yet. Build the default one: {command('image build')}")
+    if cached:
+        total, most = sum(one.size or 0 for one in cached), app.store.settings.subagents.cache_size
+        say(f"\nCached for tasks: {units.size(total)} of at most {units.size(most)}")
+        entries = (
+            (
+                one.image,
+                units.size(one.size or 0),
+                "in use" if one.in_use else f"{datetime.fromisoformat(one.last_used).astimezone():%F %R}",
+                escaped(one.project or ""),
+                escaped(one.setup),
+            )
+            for one in cached
+        )
+        say_table(("IMAGE", "SIZE", "USED", "PROJECT", "SETUP"), entries)
+
+
+def clear(
+    app: App,
+    images: Annotated[
+        list[str] | None, Argument(metavar="[IMAGE]...", help="Cached images; by default all of them.")
+    ] = None,
+    as_json: options.AsJson = False,
+) -> int:
+    """The next task that needs one builds it anew. One that is in use stays, and the command exits 1."""
+    removed, in_use = ImageCache(app.store, app.runtime).clear(images or ())
+    freed = sum(one.entry.size for one in removed)
+    if as_json:
+        names = {"removed": [one.name for one in removed], "in_use": [one.name for one in in_use]}
+        say_json({**names, "freed": freed})
+    else:
+        say(f"Removed {len(removed)} from the cache, and freed {units.size(freed)}.")
+    for one in in_use:
+        note(f"{one.name} is in use, so it stays. See what is running: {command('runs list')}")
+    return int(bool(in_use))
 
 
 def check(

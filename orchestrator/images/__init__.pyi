@@ -1,5 +1,6 @@
 from .build import agent_image as agent_image, build_image as build_image
-from .listing import list_images as list_images
+from .cache import ImageCache as ImageCache
+from .listing import list_cache as list_cache, list_images as list_images
 from .programs import (
     agent_command as agent_command,
     probe_command as probe_command,

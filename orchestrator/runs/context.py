@@ -4,7 +4,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -31,6 +31,7 @@ from orchestrator.files.tar import archive_of
 from orchestrator.gateways.agent_data import missing_mcp_programs
 from orchestrator.gateways.egress import remove_proxy
 from orchestrator.gateways.trial import try_new_engine
+from orchestrator.images.cache import ImageCache
 from orchestrator.images.probe import AgentImage
 from orchestrator.profiles.portability import program_fix
 from orchestrator.relay.localhost import explain_if_unreachable
@@ -95,7 +96,7 @@ class RunContext:
 
     @contextmanager
     def set_up(self) -> Iterator[None]:
-        """Make the run's images and networks, and afterwards remove all that it has on the engine.
+        """Make the run's images and networks, and afterwards remove all but its cached images.
 
         What killed runs left is removed first. Whatever can fail for the whole run fails here, before
         anything is spent.
@@ -114,7 +115,9 @@ class RunContext:
         finally:
             self.stop.set()
             with suppress(HermesError):  # the next run sweeps what an engine that has gone away keeps
-                _remove_resources(self.store, self.runtime, self.run.id)
+                with closing(self._toolchains):
+                    _remove_resources(self.store, self.runtime, self.run.id)
+                ImageCache(self.store, self.runtime).trim()
 
     def inherited(self, task: Task) -> InheritedConfig:
         return self._inherited[task.profile or ""]
@@ -127,7 +130,7 @@ class RunContext:
         return TaskBudget(self.store, self.runtime, self.run, task, self.inherited(task), self._warned, relay)
 
     def image(self, task: Task) -> AgentImage:
-        return self._toolchains.image(self.inherited(task).profile, task.image, task.setup)
+        return self._toolchains.image(self.inherited(task).profile, task)
 
     def secrets(self, task: Task) -> tuple[str, ...]:
         """Return the secrets to look for in a task's output: its profile's, the relay's and its servers'."""
@@ -255,7 +258,7 @@ class RunContext:
     def _ensure_relay(self, task: Task) -> None:
         """Start the run's own relay, if it has one. A task's image is not trusted with the key."""
         if relay := self._relays.get(task.profile or ""):
-            relay.ensure(self._toolchains.image(self.inherited(task).profile, None, None))
+            relay.ensure(self._toolchains.image(self.inherited(task).profile))
 
 
 def sweep(store: Store, runtime: Runtime, also: Run | None = None) -> None:
@@ -271,6 +274,7 @@ def sweep(store: Store, runtime: Runtime, also: Run | None = None) -> None:
         with store.locked():  # so that nobody resumes it meanwhile
             if (also and run_id == also.id) or not Run(store.runs_dir / run_id).is_live:
                 _remove_resources(store, runtime, run_id)
+    ImageCache(store, runtime).trim()
 
 
 def _remove_resources(store: Store, runtime: Runtime, run_id: str) -> None:
@@ -283,5 +287,5 @@ def _remove_resources(store: Store, runtime: Runtime, run_id: str) -> None:
             runtime.engine.remove(container.id)
     runtime.engine.remove_networks(labels)
     runtime.engine.remove_volumes(labels)
-    for image in runtime.engine.images(labels):  # after `setup`, one holds a copy of the user's files
+    for image in runtime.engine.images(labels):  # an unfinished `setup` holds the user's files
         runtime.engine.remove_image(image.id)

@@ -27,6 +27,12 @@ def host_proxies() -> dict[str, str]:
     return {name: from_a_container(url if "://" in url else f"http://{url}") for name, url in given.items()}
 
 
+def host_logins(pip_conf: str) -> list[str]:
+    """Return each "//USER:PASSWORD@" or "//TOKEN@" in the addresses of the proxies and of pip's settings."""
+    urls = (*host_proxies().values(), *_URL.findall(pip_conf))
+    return sorted({f"//{login}@" for url in urls if (login := urlsplit(url).netloc.rpartition("@")[0])})
+
+
 def from_a_container(text: str) -> str:
     """Point each address on localhost in a text at the host, and keep its login."""
 

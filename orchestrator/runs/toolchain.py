@@ -1,27 +1,37 @@
 """The image that a task's subagent and check run in. It always holds the profile's version of the agent."""
 
+import json
 import logging
 import tarfile
 import tempfile
-from collections.abc import Mapping
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import unquote
 
 from orchestrator import bundled
 from orchestrator.agent import releases
+from orchestrator.agent.secrets import MASK, Redactor
 from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.cluster import no_builds
 from orchestrator.engines.protocol import EngineUnavailable
-from orchestrator.engines.spec import RUN_LABEL, Network
+from orchestrator.engines.spec import RUN_LABEL, Image, Network
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.tar import add_bytes
+from orchestrator.files.text import escaped, listed
 from orchestrator.gateways.plan import network_settings
 from orchestrator.images.build import agent_image, build_image, ensure_helper_image, ensure_image
+from orchestrator.images.cache import Entry, ImageCache
 from orchestrator.images.inputs import host_files
 from orchestrator.images.probe import AgentImage, agent_in
 from orchestrator.images.recipe import Recipe
 from orchestrator.runs import stored
 from orchestrator.runs.folder import Run
-from orchestrator.runs.results import WORKSPACE
-from orchestrator.runs.setup_network import from_a_container, host_proxies, setup_network
+from orchestrator.runs.setup_inputs import SetupInputs
+from orchestrator.runs.setup_network import from_a_container, host_logins, host_proxies, setup_network
+from orchestrator.runs.spec import Task
 from orchestrator.runtime import Runtime
 from orchestrator.store.profile import Profile
 from orchestrator.store.settings import NetworkSettings
@@ -29,29 +39,45 @@ from orchestrator.store.store import Store
 
 log = logging.getLogger(__name__)
 NEEDED_PROGRAMS = ("bash", "git", "tar")
+_SETUP_SOURCES = {"main.py": "setup/main.py", "guarded.py": "subagent/guarded.py"}
+_MARK = "@hermesctl "
+_LINES_KEPT = 40
+_REPORT_SECONDS = 1
 
 
 class Toolchains:
-    """Makes each distinct image once for a run. Those with the run's label go when the run ends."""
+    """Finds each image of a run in the cache, or builds it. None leaves the cache until `close`."""
 
     def __init__(self, store: Store, runtime: Runtime, run: Run) -> None:
         self._store, self._runtime = store, runtime
         self._engine = runtime.engine
         self._run = run
+        self._cache, self._held = ImageCache(store, runtime), ExitStack()
         self._made: dict[object, AgentImage] = {}
+        self._copies: dict[str, Path] = {}
+        """By task. It is looked up once, since a task's folder is replaced between its rounds."""
 
-    def image(self, profile: Profile, own: str | None, setup: str | None) -> AgentImage:
-        """Return the profile's image or the task's `own`, with the agent and `setup`. This may build it."""
-        network = network_settings(self._store.settings, profile)
-        if (key := (profile.config.image, own, setup, setup and network.egress)) not in self._made:
+    def close(self) -> None:
+        self._held.close()
+
+    def image(self, profile: Profile, task: Task | None = None) -> AgentImage:
+        """Return the profile's image or the task's own, with the agent and `setup`. This may build it."""
+        network, own = network_settings(self._store.settings, profile), task.image if task else None
+        key: tuple[object, ...] = profile.config.image, own
+        if task and task.setup:
+            copy = self._copies.setdefault(task.id, self._run.workspace_of(task))
+            key += task.setup, task.setup_inputs, copy, network.egress
+        if key not in self._made:
             image = agent_image(self._engine, profile.config.image)
             if own:
                 image = self._with_agent(own, image, profile.name)
             _require_programs(image)
-            if setup:
-                image = self._after_setup(image, setup, network)
+            if task and task.setup:
+                image = self._after_setup(image, task.setup, task.setup_inputs, copy, network)
             elif not image.agent.has_open_folders and not self._engine.info().remote:
-                image = image._replace(name=self._build("Dockerfile.folders", {"BASE": image.name}))
+                purpose = f"open the folders of {image.name}"
+                name = self._derived("Dockerfile.folders", purpose, image, {"BASE": image.name})
+                image = image._replace(name=name)
             self._made[key] = image
         return self._made[key]
 
@@ -75,7 +101,7 @@ class Toolchains:
             build_image(self._engine, recipe)
             return recipe.name
         arguments = {"BASE": base, "AGENT_IMAGE": wanted.name, "FOLDER": wanted.agent.install_folder}
-        name = self._build("Dockerfile.agent", arguments)
+        name = self._derived("Dockerfile.agent", f"add the agent to {base}", wanted, arguments)
         if agent_in(self._engine, ensure_image(self._engine, name), name) is None:
             raise Unsupported(
                 f"Hermes Agent {wanted.agent.version} does not run in {base}",
@@ -84,52 +110,153 @@ class Toolchains:
             )
         return name
 
-    def _after_setup(self, base: AgentImage, setup: str, settings: NetworkSettings) -> AgentImage:
-        """Run `setup` on the host's network for a profile whose egress is open, and else behind a guard."""
+    def _derived(self, dockerfile: str, purpose: str, agent: AgentImage, arguments: Mapping[str, str]) -> str:
+        """Return the name of an image that follows from its BASE and the agent's image alone."""
+        if self._engine.info().remote:
+            raise no_builds("an `image` with no agent")
+        base = ensure_image(self._engine, arguments["BASE"])
+
+        def build(name: str, label: str) -> Entry:
+            self._build(dockerfile, name, {**arguments, "ENTRY": label}, log.debug)
+            return Entry(purpose=purpose, agent_version=agent.agent.version, size=self._growth(name, base))
+
+        key = _key(dockerfile, base.id, agent.image.id)
+        return self._cache.use(key, lambda _: True, build, self._held).name
+
+    def _after_setup(
+        self,
+        base: AgentImage,
+        setup: str,
+        patterns: tuple[str, ...] | None,
+        copy: Path,
+        settings: NetworkSettings,
+    ) -> AgentImage:
+        """Return the image that `setup` makes of a copy of the workspace, or made of one that was like it."""
         if self._engine.info().remote:
             raise no_builds("a task's `setup`")
-        log.info("Running setup: %s", setup.strip().splitlines()[0][:100])
-        files, arguments, network = {"setup.sh": setup.encode(), **host_files()}, {"BASE": base.name}, None
+        project, purpose = self._run.spec.workspace, Redactor()(setup.strip().splitlines()[0])[:100]
+
+        def build(name: str, label: str) -> Entry:
+            log.info("Running setup: %s", purpose)
+            output = self._run_setup(name, label, base, setup, copy, settings)
+            read = sorted({*output.told["read"]} - inputs.names) if patterns is None else []
+            if read:
+                log.info("Setup also read %s, so a change there runs it again", escaped(listed(read)))
+            return Entry(
+                purpose=purpose,
+                agent_version=base.agent.version,
+                project=project,
+                size=self._growth(name, base.image),
+                read=tuple(read),
+                read_digest=inputs.digest_of_read(read),
+                warnings=tuple(
+                    f"`setup` installs a copy of the Python project in '{escaped(folder)}', which a task's "
+                    "changes do not reach. Install it with `pip install -e`, or build it in `check`"
+                    for folder in output.told["copied"]
+                ),
+            )
+
+        def fits(entry: Entry) -> bool:
+            return entry.read_digest == inputs.digest_of_read(entry.read)
+
+        with stored.open_tar(copy) as tar:
+            inputs = SetupInputs(tar, setup, patterns)
+            given = base.image.id, project, setup, patterns, settings.egress, inputs.digest()
+            cached = self._cache.use(_key("Dockerfile", _setup_sources(), *given), fits, build, self._held)
+        for warning in cached.entry.warnings:
+            log.warning("%s", warning)
+        return base._replace(name=cached.name)
+
+    def _run_setup(
+        self, name: str, label: str, base: AgentImage, setup: str, copy: Path, settings: NetworkSettings
+    ) -> "_SetupOutput":
+        """Run `setup` on the host's network for a profile whose egress is open, and else behind a guard."""
+        files = {"setup.sh": setup.encode(), **_setup_sources(), **host_files()}
+        arguments, network = {"BASE": base.name, "ENTRY": label, "RUN": self._run.id}, None
+        output = _SetupOutput(logins := host_logins(files["pip.conf"].decode()))
+        files["logins.json"] = json.dumps(logins).encode()
         if settings.egress != "open":
             ensure_helper_image(self._engine)
-            name = f"hermesctl-{self._run.id}.setup-{len(self._made)}"
+            guard = f"hermesctl-{self._run.id}.setup-{len(self._made)}"
             labels = {**self._runtime.labels(), RUN_LABEL: self._run.id}
             pip_conf = from_a_container(files["pip.conf"].decode())
-            network = setup_network(self._engine, name, labels, settings, base.name, pip_conf)
-            guarded = (bundled.IMAGES / "subagent/guarded.py").read_bytes()
-            files |= {"pip.conf": pip_conf.encode(), "guarded.py": guarded}
+            network = setup_network(self._engine, guard, labels, settings, base.name, pip_conf)
+            files["pip.conf"] = pip_conf.encode()
             arguments |= {**host_proxies(), "UNDER": "python3 -I -S /host/guarded.py"}
         try:
-            return base._replace(name=self._build("Dockerfile", arguments, files, network))
+            self._build("Dockerfile", name, arguments, output.add, (files, copy), network)
         except (EngineUnavailable, Unsupported):
             raise
         except HermesError as error:
-            raise HermesError("setup failed", error.detail, "Correct `setup` and try again.") from None
+            if output.lines and not output.told["done"]:
+                detail = "\n".join(output.lines)
+                raise HermesError("setup failed", detail, "Correct `setup` and try again.") from None
+            raise HermesError("setup failed", output.redact(error.detail), error.fix) from None
+        return output
 
     def _build(
         self,
         dockerfile: str,
+        name: str,
         arguments: Mapping[str, str],
-        setup_files: Mapping[str, bytes] | None = None,
+        progress: Callable[[str], None],
+        setup: tuple[Mapping[str, bytes], Path] | None = None,
         network: Network | None = None,
-    ) -> str:
-        if self._engine.info().remote:
-            raise no_builds("an `image` with no agent")
-        digest = short_digest(repr((dockerfile, arguments, setup_files, network)), 8)
-        name = f"hermesctl-setup:{self._run.id}-{digest}"
-        arguments = {**arguments, "STORE": self._runtime.id, "RUN": self._run.id}
+    ) -> None:
+        arguments = {**arguments, "STORE": self._runtime.id}
         with tempfile.TemporaryFile(dir=self._run.folder) as context:
             with tarfile.open(fileobj=context, mode="w") as archive:
-                add_bytes(archive, "Dockerfile", (bundled.IMAGES / "subagent" / dockerfile).read_bytes())
-                if setup_files:
-                    for file, content in setup_files.items():
+                add_bytes(archive, "Dockerfile", _dockerfile(dockerfile))
+                if setup:
+                    files, copy = setup
+                    for file, content in files.items():
                         add_bytes(archive, f"host/{file}", content)
-                    stored.add_to(archive, self._run.folder / WORKSPACE)
+                    stored.add_to(archive, copy)
             context.seek(0)
             self._engine.build(
-                context, name, arguments=arguments, labels={}, progress=log.debug, network=network
+                context, name, arguments=arguments, labels={}, progress=progress, network=network
             )
-        return name
+
+    def _growth(self, name: str, base: Image) -> int:
+        return max(0, ensure_image(self._engine, name).size - base.size)
+
+
+class _SetupOutput:
+    """Sorts a build's lines into the command's own, some of which it shows, and what setup/main.py tells."""
+
+    def __init__(self, logins: Sequence[str]) -> None:
+        self.lines: deque[str] = deque(maxlen=_LINES_KEPT)
+        self.told: defaultdict[str, list[str]] = defaultdict(list)
+        self._logins, self._redact, self._due = logins, Redactor(), 0.0
+
+    def add(self, line: str) -> None:
+        if line.startswith(_MARK):
+            kind, _, text = line.removeprefix(_MARK).partition(" ")
+            self.told[kind].append(unquote(text, errors="surrogateescape"))
+            if kind == "done":
+                log.info("Saving the environment for later runs")
+        elif self.told["begin"] and not self.told["done"] and not self.told["failed"]:
+            self.lines.append(escaped(self.redact(line)[:1000]))
+            if time.monotonic() >= self._due:
+                self._due = time.monotonic() + _REPORT_SECONDS
+                log.info("  %s", self.lines[-1][:200])
+
+    def redact(self, text: str) -> str:
+        for login in self._logins:
+            text = text.replace(login, f"//{MASK}@")
+        return self._redact(text)
+
+
+def _dockerfile(name: str) -> bytes:
+    return (bundled.IMAGES / "subagent" / name).read_bytes()
+
+
+def _setup_sources() -> dict[str, bytes]:
+    return {name: (bundled.IMAGES / path).read_bytes() for name, path in _SETUP_SOURCES.items()}
+
+
+def _key(dockerfile: str, *more: object) -> str:
+    return short_digest(repr((_dockerfile(dockerfile), more)), 16)
 
 
 def _require_programs(image: AgentImage) -> None:

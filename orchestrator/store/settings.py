@@ -235,6 +235,9 @@ class SubagentSettings(Model):
     retries: int = Field(5, ge=0, le=10, description="Further tries of a model call after a 429 or a 5xx.")
     limits: Limits = table("What each subagent may use.")
     disk: Bytes = Field(20 * 2**30, ge=2**20, description='The most that a task may write, such as "20g".')
+    cache_size: Bytes = Field(
+        10 * 2**30, ge=0, description='The most that the cached results of `setup` may take, such as "10g".'
+    )
     network: TaskNetwork = Field(
         "model",
         description='A task reaches its "model" alone, what its "profile" does, or hosts, unless it says.',

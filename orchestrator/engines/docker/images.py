@@ -78,6 +78,7 @@ class Images:
         )
         proxies = {variable: os.environ[variable] for variable in _PROXY_VARIABLES if variable in os.environ}
         last: deque[str] = deque(maxlen=_LINES_KEPT)
+        rest = ""
         with (
             self._building_on(network) if network else nullcontext() as guard,
             self._builder(name, guard) as api,
@@ -91,10 +92,12 @@ class Images:
                 forcerm=True,
                 decode=True,
             ):
-                for line in filter(str.strip, event.get("stream", "").splitlines()):
+                why = _error_in(event)  # an event may end in the middle of a line
+                *lines, rest = re.split("[\r\n]", rest + event.get("stream", "") + "\n" * bool(why))
+                for line in filter(str.strip, lines):
                     last.append(line)
                     progress(line)
-                if why := _error_in(event):
+                if why:
                     fix = fix_for(why)
                     raise HermesError(f"the image {name} did not build", "\n".join([*last, why]), fix)
 

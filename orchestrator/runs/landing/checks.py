@@ -4,7 +4,7 @@ Those are the pre-commit hook and the tasks' checks, since patches that pass alo
 """
 
 import logging
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack, closing
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,6 @@ from typing import NamedTuple
 from orchestrator.agent import layout
 from orchestrator.agent.secrets import Redactor
 from orchestrator.errors import HermesError, command
-from orchestrator.files.tar import archive_of
-from orchestrator.runs import stored
 from orchestrator.runs.context import RunContext
 from orchestrator.runs.folder import Run
 from orchestrator.runs.inputs.history import pack_history, require_history
@@ -29,7 +27,6 @@ log = logging.getLogger(__name__)
 
 _OUTPUT_BYTES = 4000
 _OUTPUT_LINES = 20
-_STALE = "/tmp/stale"
 
 
 class Failure(NamedTuple):
@@ -39,7 +36,7 @@ class Failure(NamedTuple):
 
 
 class Containers:
-    """A run's images are made when the first script needs them, and go when `stack` closes."""
+    """A run is set up on the engine when the first script needs it, until `stack` closes."""
 
     def __init__(self, store: Store, runtime: Runtime, run: Run, scratch: Path, stack: ExitStack) -> None:
         self.store, self.run, self.scratch = store, run, scratch
@@ -47,13 +44,8 @@ class Containers:
         self._output = scratch / "output.log"
         self._stack = stack
 
-    def execute(
-        self, task: Task, script: str, archives: Sequence[tuple[Path, str]], present: Collection[str]
-    ) -> Failure | None:
-        """Unpack each archive into its folder, and run a script in /workspace. Return how it failed, if so.
-
-        `present` are the names of the workspace's files. The image of a `setup` has others, which go.
-        """
+    def execute(self, task: Task, script: str, archives: Sequence[tuple[Path, str]]) -> Failure | None:
+        """Unpack each archive into its folder, and run a script in /workspace. Return any failure."""
         context, timeout = self._context, task.timeout or self._store.settings.subagents.timeout
         redact = Redactor([*context.secrets(task), *self._named_secrets], lookalikes=False)
         with (
@@ -62,10 +54,6 @@ class Containers:
         ):
             for archive, folder in archives:
                 box.send_file("unpack", archive, into=folder)
-            if task.setup:
-                stale = "".join(f"{name}\0" for name in self._began_with(task) if name not in present)
-                box.send_file("unpack", archive_of({"paths": stale}), into=_STALE)
-                script = f"xargs -0 rm -f -- < {_STALE}/paths 2>/dev/null\n{script}"
             disk = self._store.settings.subagents.disk
             box.begin("check", script.encode(errors="surrogateescape"), timeout=timeout, disk=disk)
             messages = box.messages(timeout, context.stop)
@@ -75,6 +63,14 @@ class Containers:
             return Failure(f"passed its deadline of {timeout} s", tail(self._output, _OUTPUT_BYTES))
         code = message.fields.get("exit_code")
         return None if code == 0 else Failure(f"exited with code {code}", tail(self._output, _OUTPUT_BYTES))
+
+    def tools_of(self, task: Task) -> tuple[object, ...]:
+        """Return what decides a task's image.
+
+        Its `setup` is that of the copy that it started from, so no patch decides what runs with a network.
+        """
+        copy = task.setup and self.run.workspace_of(task)
+        return task.profile, task.image, task.setup, task.setup_inputs, copy
 
     @cached_property
     def _context(self) -> RunContext:
@@ -87,19 +83,10 @@ class Containers:
         archives = filter(Path.exists, (self.run.files(task).named for task in self.run.spec.tasks))
         return [secret for archive in archives for secret in secrets_in_env_files(archive)]
 
-    def _began_with(self, task: Task) -> Iterator[str]:
-        with stored.open_tar(self.run.workspace_of(task)) as tar:
-            yield from (member.name for member in tar if not member.isdir())
-
 
 def last_lines(output: str) -> str:
     """Return the end of a script's output, as an error shows it."""
     return "\n".join(f"| {line}" for line in output.rstrip().splitlines()[-_OUTPUT_LINES:])
-
-
-def tools_of(task: Task) -> tuple[str | None, ...]:
-    """Return what decides a task's image."""
-    return task.profile, task.image, task.setup
 
 
 def check_together(
@@ -116,13 +103,14 @@ def check_together(
     store, run = containers.store, containers.run
     tree, git_dir = containers.scratch / "tree.tar", containers.scratch / "history.tar"
     workspace, named = site.workspace(store, run), (run.files(task).named for task in tasks)
-    present = pack_copy(tree, workspace, overlay.moved("", site.prefix), filter(Path.exists, named))
+    pack_copy(tree, workspace, overlay.moved("", site.prefix), filter(Path.exists, named))
     if any(task.history for task in checked):
         pack_history(require_history(store, site.folder), workspace.outer_rules, git_dir, history)
-    for task in {(*tools_of(one), one.check, one.history, one.mounts): one for one in checked}.values():
+    distinct = {(containers.tools_of(one), one.check, one.history, one.mounts): one for one in checked}
+    for task in distinct.values():
         log.info("Running the check of %s on the combined result", task.id)
         archives = [(archive, layout.WORKSPACE) for archive in ((tree, git_dir) if task.history else (tree,))]
-        if failure := containers.execute(task, task.check or "", archives, present):
+        if failure := containers.execute(task, task.check or "", archives):
             fix = command(f'runs continue {run.id} {task.id} "MESSAGE"')
             raise HermesError(
                 f"on the combined result, the check of task '{task.id}' {failure.how}",

@@ -27,7 +27,7 @@ from orchestrator.git.files import LINK, PLAIN, PROGRAM, Blob, Files, moved
 from orchestrator.git.run import joined, rows_of
 from orchestrator.runs.inputs.workspace import Workspace
 from orchestrator.runs.landing.branches import Destination
-from orchestrator.runs.landing.checks import Containers, Failure, last_lines, tools_of
+from orchestrator.runs.landing.checks import Containers, Failure, last_lines
 from orchestrator.runs.landing.commits import Draft
 from orchestrator.runs.landing.copies import Overlay, pack_copy, write_copy
 from orchestrator.runs.landing.filters import checked_out
@@ -49,6 +49,10 @@ _OFF = ("false", "no", "off", "0")
 
 _PRE_COMMIT = "pre-commit"
 _SCRIPT = "pre-commit.sh"
+# An editable install looks for the project's source in /workspace.
+_MOVE_AND_LINK = (
+    "cp -Rn . {0}; find . -mindepth 1 -delete; find {0} -mindepth 1 -prune -exec ln -st . {{}} +\n"
+)
 _WAYS_ON = (
     "If it lacks a tool there, add that to `setup`, in a new run.\n"
     "To land without it, add --no-verify.\n"
@@ -183,16 +187,15 @@ class PreCommit:
         prefix, steps = self._repository.checkout.prefix, f"{SCRATCH}/steps"
         top = f"{SCRATCH}/repository" if prefix else layout.WORKSPACE
         # What `setup` made is in /workspace, which stands for a subfolder if there is a prefix.
-        script = f"cp -Rn . {shlex.quote(f'{top}/{prefix}')}\n" if prefix else ""
+        script = _MOVE_AND_LINK.format(shlex.quote(f"{top}/{prefix}")) if prefix else ""
         script += f"cd {top} && exec {shlex.join(self._replay(steps))}"
         failure = None
         try:
             copy = self._copy()
-            present = {name.removeprefix(prefix) for name in copy.names if name.startswith(prefix)}
-            for tools, task in {tools_of(one.task): one.task for one in self._drafts}.items():
-                judged = [one for one in self._drafts if tools_of(one.task) == tools]
+            for tools, task in {containers.tools_of(one.task): one.task for one in self._drafts}.items():
+                judged = [one for one in self._drafts if containers.tools_of(one.task) == tools]
                 archives = (copy.archive, top), (self._steps(copy, judged), steps)
-                if failure := containers.execute(task, script, archives, present):
+                if failure := containers.execute(task, script, archives):
                     break
         except HermesError as error:
             detail = "\n".join(filter(None, [error.what, error.detail, error.fix]))
