@@ -1,14 +1,11 @@
 """`doctor --engine`, and the part of it that the first start on an engine runs."""
 
-import sys
-
 import pytest
 
-# The command, on an engine that silently ignores the option that takes the host off a closed network.
-ON_A_LEAKY_ENGINE = (
-    "import sys; from orchestrator.engines.docker import render; from orchestrator.cli.entry import main\n"
-    "render.CLOSED_NETWORK_OPTIONS.clear(); del sys.argv[0]; main()"
-)
+from driver import plant
+
+# Every process of ours meets an engine that ignores the option that takes the host off a closed network.
+ON_A_LEAKY_ENGINE = "from orchestrator.engines.docker import render; render.CLOSED_NETWORK_OPTIONS.clear()"
 
 
 @pytest.fixture
@@ -19,10 +16,11 @@ def first_use(live, tmp_path):
 
 
 @pytest.fixture
-def leaky(first_use, engine):
+def leaky(first_use, engine, tmp_path):
     if engine.info().product != "Docker" or engine.info().in_vm:
         pytest.skip("only a Docker on this kernel can be made to leave the host on a network")
-    first_use.prefix = [sys.executable, "-c", ON_A_LEAKY_ENGINE]
+    site = plant(tmp_path / "site", {"sitecustomize.py": ON_A_LEAKY_ENGINE})
+    first_use.prefix = ["env", f"PYTHONPATH={site}"]
     return first_use
 
 

@@ -191,10 +191,11 @@ def test_a_foreign_container_on_the_same_folder_refuses_and_on_a_parent_warns(li
     ):
         foreign = docker(*run, f"--volume={mounted}:/x", Recipe().name, "sleep", "600")
         try:
-            done = live.run("mount", "add", "coder", notes)
-            assert (done.returncode, said in done.stderr) == (code, True)
             if code:
                 assert said in live.refused("up")
+                live.ok("mount", "remove", "coder", notes)
+            done = live.run("mount", "add", "coder", notes)
+            assert (done.returncode, said in done.stderr) == (code, True)
         finally:
             docker("rm", "--force", foreign)
 
