@@ -13,6 +13,7 @@ from orchestrator.cli.parsing import build_command
 from orchestrator.fleetfile.schemas import Kind, render_schema, schema_name
 from orchestrator.profiles.spec import ProfileSpec, Reference
 from orchestrator.runs.delegation import tool_list
+from orchestrator.runs.project.file import ProjectFile
 from orchestrator.runs.spec import Task
 from orchestrator.runs.taskfile import TaskFile
 from orchestrator.store.profile import ProfileConfig
@@ -54,6 +55,7 @@ def _blocks() -> Iterator[str]:
     for heading, model in (
         ("settings.toml", Settings),
         ("profile.toml", ProfileConfig),
+        ("hermesctl.toml", ProjectFile),
         ("Task files", TaskFile),
     ):
         yield f"## {heading}"

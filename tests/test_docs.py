@@ -15,6 +15,7 @@ from orchestrator.cli.catalog import GROUPS, find_command
 from orchestrator.cli.parsing import build_command
 from orchestrator.files.schema import validate
 from orchestrator.profiles.spec import ProfileSpec
+from orchestrator.runs.project.file import parse_project_file
 from orchestrator.runs.taskfile import parse_spec
 from orchestrator.store.profile import ProfileConfig
 from orchestrator.store.settings import Settings
@@ -97,6 +98,8 @@ def test_every_toml_example_is_a_file_that_we_accept(page, tmp_path):
         elif "profiles" in example:
             for table in (example.get("defaults", {}), *example["profiles"].values()):
                 validate(ProfileSpec, table, page)
+        elif "hermesctl.toml" in block:
+            assert parse_project_file(example, page).keys
         elif "profile.toml" in block:
             assert validate(ProfileConfig, {"port": 8080, "image": "any", **example}, page)
         else:

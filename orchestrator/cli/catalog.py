@@ -48,6 +48,7 @@ COMMANDS = {
     "image list": Command("image.list_", "List the agent images, and who uses each."),
     "image clear": Command("image.clear", "Remove cached results of `setup`, so that it runs again."),
     "image check": Command("image.check", "Try each feature of an image's agent."),
+    "init": Command("init.init", "Write this repository's hermesctl.toml, and prove that its check runs."),
     "run": Command("runs.run", "Hand one task in this folder to a throw-away subagent."),
     "fanout": Command("runs.fanout", "Run a file of tasks, each in a throw-away subagent."),
     "snapshot create": Command("snapshot.create", "Back a profile up, even while it runs."),
@@ -134,7 +135,7 @@ GROUPS = {
 """
 
 GOALS = {
-    "Hand work to subagents": ("run", "fanout", "pair", "runs", "console"),
+    "Hand work to subagents": ("init", "run", "fanout", "pair", "runs", "console"),
     "Run profiles": ("profile", "up", "down", "restart", "ps", "logs", "shell", "dashboard"),
     "Give agents files and tools": ("mount", "vault", "context", "image", "mcp status"),
     "Limit what agents spend and reach": ("keys", "budget", "usage", "price", "egress"),

@@ -32,7 +32,7 @@ def spec_from_flags(store: Store, repo: Path | None, flags: Mapping[str, Any], *
     project = project_folder(store, repo)
     task = {key.name: _value(key, flags[key.name]) for key in KEYS if flags.get(key.name) is not None}
     files = [_relative_to(project, name) for name in flags.get("files") or ()]
-    return parse_goal(task | fixed | {"files": files}, project, _SOURCE)
+    return parse_goal(store, task | fixed | {"files": files}, project, _SOURCE)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""JSON Schemas for fleet files and task files, with which editors check and complete them."""
+"""JSON Schemas for fleet files, task files and project files, with which editors check and complete them."""
 
 import json
 from typing import Any, Literal
@@ -9,11 +9,12 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from orchestrator.files.schema import Model
 from orchestrator.fleetfile.read import FleetFile
 from orchestrator.profiles.spec import ProfileSpec, false_as_none
+from orchestrator.runs.project.file import ProjectFile
 from orchestrator.runs.spec import Task
 from orchestrator.runs.taskfile import TaskFile
 from orchestrator.store.profile import NAME
 
-Kind = Literal["fleet", "tasks"]
+Kind = Literal["fleet", "tasks", "project"]
 _BOUNDS = {"ge": "minimum", "le": "maximum"}
 
 
@@ -60,9 +61,10 @@ class _Tasks(TaskFile):
 
 
 def render_schema(kind: Kind) -> str:
-    schema = (_Fleet if kind == "fleet" else _Tasks).model_json_schema(schema_generator=_ForToml)
+    models: dict[Kind, type[Model]] = {"fleet": _Fleet, "tasks": _Tasks, "project": ProjectFile}
+    schema = models[kind].model_json_schema(schema_generator=_ForToml)
     if kind == "tasks":
-        schema["$defs"]["Task"]["required"].remove("id")  # it is numbered when the file is read
+        schema["$defs"]["Task"]["required"] = ["goal"]  # the others have defaults when the file is read
     return (
         json.dumps({"$schema": _ForToml.schema_dialect, **schema, "title": f"hermesctl {kind}"}, indent=2)
         + "\n"

@@ -23,6 +23,7 @@ from .new_work import (
     spec_of as spec_of,
 )
 from .orphans import remove_orphans as remove_orphans
+from .project.init import init_project as init_project, prove_project as prove_project
 from .report import (
     RunReport as RunReport,
     RunSummary as RunSummary,

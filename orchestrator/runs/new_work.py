@@ -61,9 +61,9 @@ def spec_of(store: Store, named: Collection[Path], work: TypedWork) -> RunSpec:
     shared, tasks, attempts = _values(work.shared), list(map(_values, work.tasks)), _attempts(work)
     if len(tasks) == 1:
         context = "\n\n".join(filter(None, (one.get("context") for one in (shared, *tasks))))
-        spec = parse_goal(shared | tasks[0] | {"context": context}, folder, _SOURCE)
+        spec = parse_goal(store, shared | tasks[0] | {"context": context}, folder, _SOURCE)
     else:
-        spec = parse_spec({**shared, "workspace": str(folder), "task": tasks}, _SOURCE, folder)
+        spec = parse_spec({**shared, "workspace": str(folder), "task": tasks}, _SOURCE, folder, store)
         title = f"{' '.join(spec.tasks[0].goal.split())[:60]} (and {len(tasks) - 1} more)"
         spec = spec.model_copy(update={"title": title})
     return spec.model_copy(update={"attempts": attempts, "budget": _budget(work.shared.get("budget", ""))})

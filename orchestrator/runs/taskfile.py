@@ -14,7 +14,8 @@ from orchestrator.errors import NotFound, TooLarge, UsageError, did_you_mean
 from orchestrator.files.schema import Model, check_format, explain, read_toml, refusal
 from orchestrator.files.text import escaped, expand_user
 from orchestrator.runs.brief import MAX_BRIEF_BYTES, write_brief
-from orchestrator.runs.spec import MAX_TASKS, Options, RunSpec, Task
+from orchestrator.runs.project.defaults import ProjectDefaults
+from orchestrator.runs.spec import MAX_TASKS, Options, RunSpec, ShellText, Task
 from orchestrator.store.store import Store
 
 MAX_FILE_BYTES = 32 * 2**20
@@ -23,6 +24,7 @@ _REQUIRED_TEXT = {
     "context": "write out what it must know, since it sees nothing but its brief",
     "done_when": "say how it can tell that it has finished",
 }
+_FOR_EVERY_TASK = (*Options.model_fields, "done_when", "check")
 _FOR_A_LONE_GOAL = {
     "context": "There is none besides the project itself, so read its files first.",
     "done_when": "The goal is met.",
@@ -33,16 +35,29 @@ class TaskFile(Options):
     format: int = Field(1, description="The version of this file's format.")
     workspace: str | None = Field(None, description="A folder, relative to this file. Each task gets a copy.")
     context: str = Field("", description="Background that every task needs.")
+    done_when: str | None = Field(None, description="For each task that does not say.")
+    check: ShellText | None = Field(None, description="For each task that has none of its own.")
     task: list[dict[str, Any]] = Field(default_factory=list, description="One [[task]] table for each task.")
 
 
-def read_spec(path: Path) -> RunSpec:
-    """Read a task file."""
-    return parse_spec(read_toml(path, MAX_FILE_BYTES), path, path.absolute().parent)
+def read_spec(path: Path, store: Store | None = None, profile: str | None = None) -> RunSpec:
+    """Read a task file. `profile` is for the tasks to which it gives none."""
+    data = {"profile": profile} | read_toml(path, MAX_FILE_BYTES)
+    return parse_spec(data, path, path.absolute().parent, store)
 
 
-def parse_spec(data: Mapping[str, Any], source: Path | str, folder: Path) -> RunSpec:
-    """Return the spec that a task file's data describes. Its folders are relative to `folder`."""
+def parse_spec(
+    data: Mapping[str, Any],
+    source: Path | str,
+    folder: Path,
+    store: Store | None = None,
+    fallbacks: Mapping[str, str] | None = None,
+) -> RunSpec:
+    """Return the spec that a task file's data describes. Its folders are relative to `folder`.
+
+    A key comes from the task, or else the top of the file, the workspace's project file, or `fallbacks`.
+    The project file is read only if a `store` is given, which is for the user's own requests.
+    """
     check_format(TaskFile, data, source)
     if isinstance(listed := data.get("task"), list) and len(listed) > MAX_TASKS:
         raise TooLarge(f"{source} has more than {MAX_TASKS} tasks", fix="Split it into several files.")
@@ -53,7 +68,12 @@ def parse_spec(data: Mapping[str, Any], source: Path | str, folder: Path) -> Run
         problems.append(f"workspace: {workspace} is not a folder")
     if not file.task:
         problems.append("task: there is none. Start each with a line [[task]]")
-    tasks = [_task(number, fields, file, problems) for number, fields in enumerate(file.task, 1)]
+    project = ProjectDefaults(store, workspace if workspace and workspace.is_dir() else None)
+    file = file.model_copy(update={"context": file.context or project.context()})
+    tasks = [
+        _task(number, fields, file, project, fallbacks or {}, problems)
+        for number, fields in enumerate(file.task, 1)
+    ]
     tasks = [_with_full_paths(task, folder) for task in tasks]
     spec = RunSpec(
         title=Path(source).name,
@@ -66,13 +86,16 @@ def parse_spec(data: Mapping[str, Any], source: Path | str, folder: Path) -> Run
     problems += _order_problems(tasks)
     if problems:
         raise refusal(source, list(map(escaped, problems)))
+    project.settle()
     return spec
 
 
-def parse_goal(keys: Mapping[str, Any], project: Path, source: str) -> RunSpec:
+def parse_goal(store: Store, keys: Mapping[str, Any], project: Path, source: str) -> RunSpec:
     """Return the spec of one task on a project. Of its keys only `goal` is required."""
-    task = {**keys} | {key: text for key, text in _FOR_A_LONE_GOAL.items() if not keys.get(key, "").strip()}
-    spec = parse_spec({"workspace": str(project), "task": [task]}, source, Path.cwd())
+    task = {key: value for key, value in keys.items() if key not in _FOR_A_LONE_GOAL or value.strip()}
+    spec = parse_spec(
+        {"workspace": str(project), "task": [task]}, source, Path.cwd(), store, _FOR_A_LONE_GOAL
+    )
     return spec.model_copy(update={"title": " ".join(spec.tasks[0].goal.split())[:80]})
 
 
@@ -99,16 +122,28 @@ def project_folder(store: Store, repo: Path | None) -> Path:
     return folder
 
 
-def _task(number: int, fields: dict[str, Any], file: TaskFile, problems: list[str]) -> Task:
+def _task(
+    number: int,
+    own: dict[str, Any],
+    file: TaskFile,
+    project: ProjectDefaults,
+    fallbacks: Mapping[str, str],
+    problems: list[str],
+) -> Task:
     blank = {"id": f"task-{number}", "goal": "", "done_when": ""}
-    label = f"task '{str(fields.get('id', blank['id']))[:60]}': "
-    task = Task.model_validate(blank | valid_part(Task, blank | fields, label, problems))
+    label = f"task '{str(own.get('id', blank['id']))[:60]}': "
+    fields = {key: value for key in _FOR_EVERY_TASK if (value := getattr(file, key)) is not None}
+    fields |= {key: value for key, value in own.items() if value is not None}
+    fields |= project.lacking_in(fields)
     for key, advice in _REQUIRED_TEXT.items():
         given = fields.get(key, "")
         if isinstance(given, str) and not (given + file.context * (key == "context")).strip():
-            problems.append(f"{label}{key}: missing; {advice}")
-    task = task.with_defaults(file)
-    return task if task.reviewer or "rounds" in fields else task.model_copy(update={"rounds": None})
+            if key in fallbacks:
+                fields[key] = fallbacks[key]
+            else:
+                problems.append(f"{label}{key}: missing; {advice}")
+    task = Task.model_validate(blank | valid_part(Task, blank | fields, label, problems))
+    return task if task.reviewer or "rounds" in own else task.model_copy(update={"rounds": None})
 
 
 def _with_full_paths(task: Task, folder: Path) -> Task:

@@ -7,17 +7,19 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft7Validator
 
+from orchestrator.fleetfile.schemas import render_schema
+
 CHECKOUT = Path(__file__).parents[2]
 TASK = '[[task]]\ngoal = "g"\ndone_when = "d"\n'
 
 
 def errors(kind, text):
-    schema = json.loads((CHECKOUT / f"schemas/{kind}.schema.json").read_text())
+    schema = json.loads(render_schema(kind))
     Draft7Validator.check_schema(schema)
     return [error.message for error in Draft7Validator(schema).iter_errors(tomllib.loads(text))]
 
 
-@pytest.mark.parametrize("kind", ["fleet", "tasks"])
+@pytest.mark.parametrize("kind", ["fleet", "tasks", "project"])
 def test_the_schemas_are_what_the_code_gives(fake, kind):
     printed = fake.ok("fleet", "export", "--schema", kind).stdout
 
@@ -38,8 +40,10 @@ def test_the_schemas_are_what_the_code_gives(fake, kind):
             "tasks",
             f'timeout = "10m"\nbudget = "$2"\nskills = "one"\n{TASK}id = 2\nneeds = [1, "b"]\ntimeout = 90',
         ),
+        ("tasks", 'check = "make test"\ndone_when = "It passes."\n[[task]]\ngoal = "g"'),
+        ("project", (CHECKOUT / "tests/samples/project-format-1/hermesctl.toml").read_text()),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_a_schema_accepts_the_forms_that_people_write(kind, text):
     assert errors(kind, text) == []
@@ -52,7 +56,9 @@ def test_a_schema_accepts_the_forms_that_people_write(kind, text):
         ("fleet", '[profiles.a]\napi_key = "literal"'),
         ("fleet", "[profiles.a]\nport = 80"),
         ("fleet", "[profiles.Upper]"),
-        ("tasks", '[[task]]\ngoal = "g"'),
+        ("tasks", '[[task]]\ndone_when = "d"'),
+        ("project", 'mounts = ["/"]'),
+        ("project", "repairs = 99"),
         ("tasks", f"{TASK}timeout = 0"),
     ],
 )

@@ -27,10 +27,7 @@ _OF_A_TASK = [key for key in FORM_KEYS if not key.is_shared]
 
 @blueprint.get("")
 def index() -> str:
-    shared = {"folder": request.args.get("folder", "")}
-    with suppress(HermesError):
-        shared["profile"] = choose_profile(current_store()).name
-    return _form(TypedWork(shared))
+    return _form(TypedWork({"folder": request.args.get("folder", "")}))
 
 
 @blueprint.get("/again/<action>")
@@ -66,7 +63,10 @@ def preview() -> str | tuple[str, int]:
     # No page holds a secret, so the form that starts the run cannot pass one on.
     if any(redact(text) != text for name, texts in request.form.lists() for text in texts):
         warnings.append("the form holds a secret, and the subagents get [redacted] in its place")
-    return render_template("new_work/preview.html", work=work, preview=previewed, warnings=warnings)
+    notes = [record.getMessage() for record in records if record.levelno < logging.WARNING]
+    return render_template(
+        "new_work/preview.html", work=work, preview=previewed, warnings=warnings, notes=notes
+    )
 
 
 @blueprint.post("/start")
@@ -92,6 +92,9 @@ def start() -> Response:
 def _form(work: TypedWork, error: HermesError | None = None) -> str:
     store = current_store()
     folders = list(map(str, known_folders(store, named_folders())))
+    usual = None
+    with suppress(HermesError):
+        usual = choose_profile(store).name
     work = TypedWork(defaultdict(str, work.shared), [defaultdict(str, task) for task in work.tasks])
     return render_template(
         "new_work/form.html",
@@ -99,6 +102,7 @@ def _form(work: TypedWork, error: HermesError | None = None) -> str:
         error=error,
         folders=folders,
         profiles=store.names(),
+        usual=usual,
         shared_keys=_SHARED,
         task_keys=_OF_A_TASK,
     )
