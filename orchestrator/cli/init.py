@@ -30,7 +30,8 @@ def init(
     project = init_project(app.store, repo, ask, anew=replace)
     note(f"{'Wrote' if project.is_written else 'Kept'} {escaped(project.file)}")
     for key, value in project.keys.items():
-        for number, line in enumerate(str(value).strip().split("\n")):
+        lines = value if isinstance(value, tuple) else str(value).strip().split("\n")
+        for number, line in enumerate(lines):
             note(f"  {'' if number else key:12} {visible(line)}")
     for text in project.notes:
         note(f"warning: {text}")

@@ -55,6 +55,18 @@ def test_the_preview_warns(console, form, goal, warning):
     assert MODEL_KEY not in preview.text
 
 
+def test_empty_fields_take_the_project_files_keys_and_the_preview_says_so(console, coder, form, project):
+    coder.create("other")
+    plant(project, {"hermesctl.toml": 'profile = "other"\ncheck = "make test"'})
+    assert re.search(r'<option value="" selected>The project', console.get("/new").text)
+
+    preview = text_of(console.post("/new/preview", **form | {"profile": ""}))
+
+    assert "hermesctl.toml: check, profile" in preview
+    assert "as other" in preview
+    assert "as coder" in text_of(console.post("/new/preview", **form))
+
+
 def test_several_tasks_run_with_their_needs(console, coder, form):
     assert "2 of 2 succeeded" in console.act("/new/start", **form | TWO)
 
