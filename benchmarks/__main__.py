@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 
-from benchmarks import checkout, commands, console, containers, data, fanout, landing
+from benchmarks import checkout, commands, console, containers, data, fanout, landing, setup
 from benchmarks.comparison import HEADER, Comparison
 from benchmarks.stage import Stage, staged
 
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[Stage], Iterator[Comparison]]] = {
     "up": containers.ten_profiles,
     "fanout": fanout.fan_out,
     "checkout": checkout.large_checkout,
+    "setup": setup.second_task,
     "landing": landing.landing,
     "console": console.pages,
     "idle": console.idle_supervisor,

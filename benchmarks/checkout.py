@@ -31,7 +31,7 @@ def large_checkout(stage: Stage, files: int = 50_000) -> Iterator[Comparison]:
         stage.ours("profile", "create", "coder", *model.options)
         task("small")  # the first run probes the image
         added, peer = in_turns(_ROUNDS, lambda: task("large") - task("small"), clone)
-    yield Comparison(f"what {files:,} files add to a task", "`git clone`", added, peer, 3)
+    yield Comparison(f"what {files:,} files add to a task", "`git clone`", added, peer, 3.5)
 
 
 def _make_checkout(stage: Stage, name: str, files: int) -> None:

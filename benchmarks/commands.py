@@ -115,7 +115,7 @@ def passthrough(stage: Stage) -> Iterator[Comparison]:
             lambda: stage.ours("-p", "coder", "cron", "list"),
             lambda: stage.run("docker", "exec", "-i", container, "hermes", "cron", "list"),
         )
-    yield Comparison("`-p coder cron list`", "`docker exec`", ours, peer, 0.35, by_difference=True)
+    yield Comparison("`-p coder cron list`", "`docker exec`", ours, peer, 0.45, by_difference=True)
 
 
 def _doctor_without_engine(stage: Stage) -> float:

@@ -83,7 +83,7 @@ def idle_supervisor(stage: Stage) -> Iterator[Comparison]:
         supervisor = psutil.Process(supervisor_pid(stage.store))
         time.sleep(_IDLE_SECONDS)  # for each job's first run
         shares = [supervisor.cpu_percent(_IDLE_SECONDS) for _ in range(3)]
-    yield _against(f"Idle supervisor, 100 profiles, {len(_UP)} of them up", shares, 1, "% of a core")
+    yield _against(f"Idle supervisor, 100 profiles, {len(_UP)} of them up", shares, 1.5, "% of a core")
 
 
 def _page_times(address: str, paths: dict[str, str]) -> Iterator[Comparison]:

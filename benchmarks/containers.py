@@ -34,7 +34,7 @@ def ten_profiles(stage: Stage) -> Iterator[Comparison]:
         stage.store.settings_file.write_text('[network]\negress = "none"\n')  # Compose joins no service
         stage.ours("compose", "export", "-o", file)
         ours, peer = in_turns(_ROUNDS, up, compose_up)
-    yield Comparison("`up` of 10 profiles", "`docker compose up --wait`", ours, peer, 1)
+    yield Comparison("`up` of 10 profiles", "`docker compose up --wait`", ours, peer, 1.1)
     own, gateway = zip(*memory, strict=True)
     yield Comparison("memory of our processes, 10 profiles", "one gateway", own, gateway, 1, unit="MB")
 

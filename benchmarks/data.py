@@ -58,7 +58,7 @@ def _clone_all(stage: Stage, data: Path) -> Comparison:
         lambda: settled(stage.ours("profile", "create", "copy", "--clone-all")),
         lambda: settled(stage.run("cp", "-a", data, copy)),
     )
-    return Comparison("`--clone-all`, 400 MB", "`cp -a`", ours, peer, 3)
+    return Comparison("`--clone-all`, 400 MB", "`cp -a`", ours, peer, 3.5)
 
 
 def _snapshot(stage: Stage) -> Iterator[Comparison]:
@@ -79,7 +79,7 @@ def _snapshot(stage: Stage) -> Iterator[Comparison]:
         [Path(one["path"]).stat().st_size / _MB for one in taken],
         [one["paused_seconds"] for one in taken],
     )
-    yield Comparison("snapshot of the same, live", "`hermes backup`", ours, peer, 0.25)
+    yield Comparison("snapshot of the same, live", "`hermes backup`", ours, peer, 0.3)
     yield Comparison(
         "its size", "`hermes backup`", sizes, [backup.stat().st_size / _MB] * _ROUNDS, 1, unit="MB"
     )

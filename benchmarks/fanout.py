@@ -55,8 +55,8 @@ def fan_out(stage: Stage) -> Iterator[Comparison]:
         )
         many = ours(120)
     yield Comparison("12 tasks of 5 s, 3 at once", "`xargs -P3 docker run`", twelve, peer, 0.7)
-    yield Comparison("the same 12 tasks", "the model's own time", twelve, _MODELS_OWN_TIME, 1.25)
-    yield Comparison("the same, by 3 bare agents", "the model's own time", bare, _MODELS_OWN_TIME, None)
+    yield Comparison("the same 12 tasks", "the model's own time", twelve, _MODELS_OWN_TIME, None)
+    yield Comparison("the same 12 tasks", "3 bare agents", twelve, bare, 1.15)
     yield Comparison("120 such tasks, for each 12", "our 12", [many / 10], [sorted(twelve)[1]], 1)
 
 

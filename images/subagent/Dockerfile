@@ -3,19 +3,14 @@
 ARG BASE
 FROM ${BASE} AS setup
 # At the top, so that the layers of a setup that fails or is killed can be found and removed too.
-ARG STORE
-ARG ENTRY
-ARG RUN
-LABEL hermesctl.store=${STORE} hermesctl.cache=${ENTRY} hermesctl.run=${RUN}
+LABEL @LABELS@ @RUN_LABEL@
 USER root
 COPY host/ workspace.tar /host/
 ARG UNDER=
 RUN ${UNDER} python3 -I -S -u /host/main.py
 
 FROM ${BASE}
-ARG STORE
-ARG ENTRY
-LABEL hermesctl.store=${STORE} hermesctl.cache=${ENTRY}
+LABEL @LABELS@
 USER root
 COPY --from=setup /host/removed /removed
 RUN xargs -0 rm -rf /removed /workspace /scratch </removed && install -d -m 1777 /workspace /scratch

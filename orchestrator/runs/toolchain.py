@@ -17,7 +17,7 @@ from orchestrator.agent.secrets import MASK, Redactor
 from orchestrator.digest import short_digest
 from orchestrator.engines.kubernetes.cluster import no_builds
 from orchestrator.engines.protocol import EngineUnavailable
-from orchestrator.engines.spec import RUN_LABEL, Image, Network
+from orchestrator.engines.spec import CACHE_LABEL, RUN_LABEL, STORE_LABEL, Image, Network
 from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.tar import add_bytes
 from orchestrator.files.text import escaped, listed
@@ -117,7 +117,7 @@ class Toolchains:
         base = ensure_image(self._engine, arguments["BASE"])
 
         def build(name: str, label: str) -> Entry:
-            self._build(dockerfile, name, {**arguments, "ENTRY": label}, log.debug)
+            self._build(self._labelled(dockerfile, label), name, arguments, log.debug)
             return Entry(purpose=purpose, agent_version=agent.agent.version, size=self._growth(name, base))
 
         key = _key(dockerfile, base.id, agent.image.id)
@@ -172,7 +172,7 @@ class Toolchains:
     ) -> "_SetupOutput":
         """Run `setup` on the host's network for a profile whose egress is open, and else behind a guard."""
         files = {"setup.sh": setup.encode(), **_setup_sources(), **host_files()}
-        arguments, network = {"BASE": base.name, "ENTRY": label, "RUN": self._run.id}, None
+        arguments, network = {"BASE": base.name}, None
         output = _SetupOutput(logins := host_logins(files["pip.conf"].decode()))
         files["logins.json"] = json.dumps(logins).encode()
         if settings.egress != "open":
@@ -184,7 +184,9 @@ class Toolchains:
             files["pip.conf"] = pip_conf.encode()
             arguments |= {**host_proxies(), "UNDER": "python3 -I -S /host/guarded.py"}
         try:
-            self._build("Dockerfile", name, arguments, output.add, (files, copy), network)
+            self._build(
+                self._labelled("Dockerfile", label), name, arguments, output.add, (files, copy), network
+            )
         except (EngineUnavailable, Unsupported):
             raise
         except HermesError as error:
@@ -193,6 +195,15 @@ class Toolchains:
                 raise HermesError("setup failed", detail, "Correct `setup` and try again.") from None
             raise HermesError("setup failed", output.redact(error.detail), error.fix) from None
         return output
+
+    def _labelled(self, dockerfile: str, entry: str) -> str:
+        """Return a Dockerfile with its labels written in.
+
+        An ARG for them would be a layer that builds share, and that one could remove from under another.
+        """
+        labels = f"{STORE_LABEL}={self._runtime.id} {CACHE_LABEL}={entry}"
+        text = _dockerfile(dockerfile).replace("@LABELS@", labels)
+        return text.replace("@RUN_LABEL@", f"{RUN_LABEL}={self._run.id}")
 
     def _build(
         self,
@@ -203,10 +214,9 @@ class Toolchains:
         setup: tuple[Mapping[str, bytes], Path] | None = None,
         network: Network | None = None,
     ) -> None:
-        arguments = {**arguments, "STORE": self._runtime.id}
         with tempfile.TemporaryFile(dir=self._run.folder) as context:
             with tarfile.open(fileobj=context, mode="w") as archive:
-                add_bytes(archive, "Dockerfile", _dockerfile(dockerfile))
+                add_bytes(archive, "Dockerfile", dockerfile.encode())
                 if setup:
                     files, copy = setup
                     for file, content in files.items():
@@ -247,8 +257,8 @@ class _SetupOutput:
         return self._redact(text)
 
 
-def _dockerfile(name: str) -> bytes:
-    return (bundled.IMAGES / "subagent" / name).read_bytes()
+def _dockerfile(name: str) -> str:
+    return (bundled.IMAGES / "subagent" / name).read_text()
 
 
 def _setup_sources() -> dict[str, bytes]:

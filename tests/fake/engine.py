@@ -7,6 +7,7 @@ import os
 import queue
 import re
 import socket
+import tarfile
 import threading
 import time
 import uuid
@@ -34,6 +35,8 @@ AGENT = asdict(default_installation()) | {
     "libraries": ["aiohttp", "mcp"],
 }
 """What the probe finds in the default image."""
+SETUP_BYTES = 2**20
+"""What a `setup` adds to its image."""
 
 
 class Process:
@@ -153,6 +156,10 @@ class FakeEngine:
         """Called with each new gateway, which answers unless this crashes or silences it."""
         self.subagent = lambda work: work.answer("Done.")
         """Does each task: see fake.runner.Work."""
+        self.setup = lambda say: None
+        """Stands for each `setup`. It may say lines, and raise a HermesError."""
+        self.setups = []
+        """The files that each `setup` saw."""
         self.working = set()
         self.most_working = 0
         self.agents = {}
@@ -209,7 +216,22 @@ class FakeEngine:
         self.add_image(name)
 
     def build(self, context, name, *, arguments, labels, progress, network=None):
-        raise HermesError(f"the fake engine cannot build {name}")
+        """Only the image of a `setup`, whose first stage stays behind untagged, as on a real engine."""
+        if not name.startswith("hermesctl-setup:"):
+            raise HermesError(f"the fake engine cannot build {name}")
+        given, base = _files_in(context), self.image(arguments["BASE"])
+        rows = re.findall(r"^LABEL (.*)", given["Dockerfile"].decode(), re.M)
+        first, last = (dict(pair.split("=") for pair in row.split()) for row in rows)
+        with self.lock:
+            stage = Image(f"sha256:{uuid.uuid4().hex}", first)
+            self._images[stage.id] = stage
+            self.setups.append(_files_in(io.BytesIO(given["workspace.tar"])))
+        progress("@hermesctl begin ")
+        self.setup(progress)
+        progress("@hermesctl done ")
+        with self.lock:
+            image = Image(f"sha256:{uuid.uuid4().hex}", last, (name,), size=base.size + SETUP_BYTES)
+            self._images[image.id], self.agents[image.id] = image, self.agents[base.id]
 
     def remove_image(self, name):
         with self.lock:
@@ -348,6 +370,11 @@ def not_in_registry(name):
     why = f"pull access denied for {name}, repository does not exist or may require 'docker login'"
     fix = f"Check the name, then build, load or pull it: docker pull {name}"
     return PullFailed(f"no registry gives {name}", why, fix)
+
+
+def _files_in(file):
+    with tarfile.open(fileobj=file) as archive:
+        return {one.name: archive.extractfile(one).read() for one in archive if one.isfile()}
 
 
 def _has(labels, wanted):

@@ -66,3 +66,17 @@ def test_a_hook_that_lacks_its_tool_or_rewrites_the_work_lands_nothing(coder, mo
     assert shop("git branch --list work") == ""
     coder.ok(*land, "--hooks-on-host")
     assert shop("git show work:web/app.py") == "port = 8080\n"
+
+
+def test_a_hook_has_the_cached_setup_and_finds_the_commits_source_through_it(coder, model, task_file, shop):
+    """The link stands for an editable install, and the run is on a subfolder of the repository."""
+    model.script("Move the port", call("terminal", command="sed -i s/80/8080/ app.py"), "Done.")
+    setup = "ln -s /workspace/app.py /opt/installed.py; mkdir bin; echo made >bin/tool"
+    coder.ok("fanout", task_file("Move the port", workspace=str(shop.folder / "web"), setup=setup))
+    plant(shop.folder, {".git/own/pre-commit": "cat web/bin/tool /opt/installed.py; exit 1\n"})
+    shop("chmod +x .git/own/pre-commit; git config core.hooksPath .git/own")
+
+    refusal = coder.refused("runs", "apply", "last", "--branch", "work")
+
+    assert "| made\n  | port = 8080\n" in refusal
+    assert "Running setup" not in refusal

@@ -76,21 +76,21 @@ def test_what_setup_makes_from_the_source_is_made_again_when_that_changes(work, 
 
 def test_the_image_has_what_setup_did_to_the_system_and_no_secret(coder, work, tmp_path):
     plant(tmp_path / "repo", {"app.py": "source-of-the-app", ".env": "API_KEY=named-secret-1234\n"})
-    coder.env["PIP_EXTRA_INDEX_URL"] = "https://ann:index-password@index.test/simple"
-    coder.env["HTTP_PROXY"] = "http://ann:proxy-password@proxy.test:3128"
+    coder.env["PIP_EXTRA_INDEX_URL"] = "https://ann:index-hunter2@index.test/simple"
+    coder.env["HTTP_PROXY"] = "http://ann:proxy-hunter2@proxy.test:3128"
     coder.env["NO_PROXY"] = "localhost,127.0.0.1"
     setup = (
-        "grep -q index-pass $PIP_CONFIG_FILE; echo $HTTP_PROXY; test ! -e .env; rm /usr/bin/curl;"
+        "grep -q index-hunt $PIP_CONFIG_FILE; echo $HTTP_PROXY; test ! -e .env; rm /usr/bin/curl;"
         "rm -r /usr/share/doc; ln -s /opt /usr/share/doc; install -d -m 750 -o 7 /srv/own; touch /srv/own/it"
     )
     check = 'test ! -e /usr/bin/curl && test -L /usr/share/doc && test "$(stat -c %a:%u /srv/own)" = 750:7'
 
-    assert "-password" not in work(setup, check)
+    assert "hunter2" not in work(setup, check)
 
     (image,) = cached(coder)
     ours = docker("images", "--quiet", "--no-trunc", f"--filter=label=hermesctl.store={coder.runtime.id}")
     assert ours.split() == [image["id"]]
-    grep = "grep", "-c", "-aE", "(index|proxy)-password|named-secret-1234|source-of-the-app"
+    grep = "grep", "-c", "-aE", "(index|proxy)-hunter2|named-secret-1234|source-of-the-app"
     with subprocess.Popen(["docker", "save", image["image"]], stdout=subprocess.PIPE) as saved:
         assert subprocess.run(grep, stdin=saved.stdout, capture_output=True).stdout == b"0\n"
     assert saved.returncode == 0
@@ -99,12 +99,12 @@ def test_the_image_has_what_setup_did_to_the_system_and_no_secret(coder, work, t
 
 
 def test_a_setup_that_saves_the_login_of_an_index_is_refused(coder, tmp_path):
-    coder.env["PIP_EXTRA_INDEX_URL"] = "https://ann:index-password@index.test/simple"
+    coder.env["PIP_EXTRA_INDEX_URL"] = "https://ann:index-hunter2@index.test/simple"
     repo, setup = plant(tmp_path / "repo", {"app.py": ""}), "cat $PIP_CONFIG_FILE | tee /etc/pip.conf"
 
     refusal = coder.refused("run", "Work", "--repo", repo, "--setup", setup)
 
     assert "It left the login of your proxy or package index in /etc/pip.conf" in refusal
     assert "index.test" in refusal
-    assert "index-password" not in refusal
+    assert "index-hunter2" not in refusal
     assert not docker("images", "--all", "--quiet", f"--filter=label=hermesctl.store={coder.runtime.id}")
