@@ -56,6 +56,15 @@ NODE = {"package.json": '{"scripts": {"test": "jest"}}'}
             ["pip install -r requirements/dev.txt -e '.[testing]' pytest"],
             PYTEST,
         ),
+        (
+            TEST | {"pyproject.toml": f"{PACKAGE}[dependency-groups]\ntest = []", "uv.lock": ""},
+            [
+                "pip install uv",
+                "uv export --quiet --frozen --no-hashes --group test -o /tmp/locked.txt",
+                "pip install -r /tmp/locked.txt pytest",
+            ],
+            PYTEST,
+        ),
         (NODE, ["npm install --no-package-lock"], "npm test"),
         (NODE | {"package-lock.json": "{}"}, ["npm ci"], "npm test"),
         (NODE | {"pnpm-lock.yaml": ""}, ["pnpm install"], "npm test"),

@@ -31,7 +31,8 @@ _TEST_REQUIREMENTS = (
     "requirements/{}.txt",
 )
 _TEST_FILES = ("test_*.py", "*_test.py", "tests.py")
-_UNREAD_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "Pipfile")
+_UNREAD_LOCKS = ("poetry.lock", "pdm.lock", "Pipfile")
+_LOCKED = "/tmp/locked.txt"
 _NODE = (
     "command -v npm >/dev/null || "
     "{ apt-get update && apt-get install -y --no-install-recommends nodejs npm; }"
@@ -69,23 +70,27 @@ def survey(folder: Path) -> Survey:
 def _python(folder: Path, found: Survey) -> None:
     texts = {name: _text(folder, name) for name in _PYTHON_FILES}
     pyproject = parse_toml(texts["pyproject.toml"], folder / "pyproject.toml")
+    extra = _for_tests(_extras(pyproject, texts["setup.py"] + texts["setup.cfg"]))
+    group = _for_tests(_table(pyproject, "dependency-groups"))
     for_tests = (form.format(word) for word in _FOR_TESTS for form in _TEST_REQUIREMENTS)
     requirements = [*_present(folder, "requirements.txt"), *_present(folder, *for_tests)[:1]]
-    arguments = [word for name in requirements for word in ("-r", name)]
-    is_package = _is_package(pyproject) or bool(texts["setup.py"]) or "[metadata]" in texts["setup.cfg"]
-    if is_package:
-        extra = _for_tests(_extras(pyproject, texts["setup.py"] + texts["setup.cfg"]))
-        arguments += ["-e", f".[{extra}]" if extra else "."]
-        if re.search("setuptools.scm|hatch-vcs", "".join(texts.values())) and not _present(
-            folder, "PKG-INFO"
-        ):
-            found.installs.append("export SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0  # the copy has no git tags")
-    if group := _for_tests(_table(pyproject, "dependency-groups")):
-        found.installs.append("pip install 'pip>=25.1'")
-        arguments += ["--group", group]
-    poetry = _table(pyproject, "tool", "poetry")
-    group = _for_tests(_table(poetry, "group"))
-    arguments += _table(poetry, "group", group, "dependencies") or _table(poetry, "dev-dependencies")
+    if re.search("setuptools.scm|hatch-vcs", "".join(texts.values())) and not _present(folder, "PKG-INFO"):
+        found.installs.append("export SETUPTOOLS_SCM_PRETEND_VERSION=0.0.0  # the copy has no git tags")
+
+    if _present(folder, "uv.lock"):  # pip installs, since only its settings reach a build
+        wanted = f"{f' --extra {extra}' if extra else ''}{f' --group {group}' if group else ''}"
+        found.installs += ["pip install uv", f"uv export --quiet --frozen --no-hashes{wanted} -o {_LOCKED}"]
+        arguments = ["-r", _LOCKED]
+    else:
+        arguments = [word for name in requirements for word in ("-r", name)]
+        if _is_package(pyproject) or texts["setup.py"] or "[metadata]" in texts["setup.cfg"]:
+            arguments += ["-e", f".[{extra}]" if extra else "."]
+        if group:
+            found.installs.append("pip install 'pip>=25.1'")
+            arguments += ["--group", group]
+        poetry = _table(pyproject, "tool", "poetry")
+        of_tests = _table(poetry, "group", _for_tests(_table(poetry, "group")), "dependencies")
+        arguments += of_tests or _table(poetry, "dev-dependencies")
 
     said = "".join((*texts.values(), *(_text(folder, name) for name in requirements)))
     if check := _python_check(folder, "pytest" in said):
@@ -93,9 +98,8 @@ def _python(folder: Path, found: Survey) -> None:
         arguments += ["pytest"] * ("pytest" in check and "pytest" not in arguments)
     if arguments:
         found.installs.append(shlex.join(["pip", "install", *arguments]))
-    found.notes += [
-        f"{name} is not read: pip chooses the versions." for name in _present(folder, *_UNREAD_LOCKS)
-    ]
+    for name in _present(folder, *_UNREAD_LOCKS):
+        found.notes.append(f"{name} is not read: pip chooses the versions.")
 
 
 def _is_package(pyproject: Mapping[str, Any]) -> bool:
