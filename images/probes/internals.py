@@ -11,6 +11,7 @@ _MODULES = {
     # name: (as of 0.19, as of 0.22)
     "SCHEMA_VERSION": ("hermes_state", "hermes_state_common"),
     "AIAgent": ("run_agent",),
+    "create_custom_toolset": ("toolsets",),
     "get_fallback_chain": ("hermes_cli.fallback_config",),
     "resolve_reasoning_config": ("hermes_constants",),
     "parse_reasoning_effort": ("hermes_constants",),

@@ -6,10 +6,12 @@ command that started it, however that command dies.
     unpack     a tar archive for `into` follows
     apply      a patch for the workspace follows
     chunk      a piece of the file that follows such a message, up to `end`
+    commit     give the workspace a repository with one commit, unless it has one
     baseline   changes count from here, also those to the by-products in `asked_for`
     echo       answered with `ready`, once all before it is done
     recall     the conversation that the agent goes on with follows
     load       have the agent load its code, while the messages after this one are handled
+    vet        answered with a `fault` if this check cannot start
     prepare    make the agent ready for its brief; answered with `ready`
     limit      from here, what is written to disk counts; answered with a `beat` each second, without which
                the host removes the container, and with a `fault` once it is too much
@@ -23,6 +25,7 @@ command that started it, however that command dies.
 
 import os
 import re
+import shlex
 import signal
 import subprocess
 import sys
@@ -36,6 +39,7 @@ from typing import Any
 
 from images.subagent.disk import DiskWatch, OverLimit
 from images.subagent.tree import WORKSPACE, tree
+from images.subagent.vetting import vet
 from orchestrator import wire
 from orchestrator.files.by_products import NOTES
 
@@ -44,6 +48,8 @@ _CONVERSATION = Path("/scratch/conversation.json")
 _WORKER_OUTPUT = Path("/scratch/worker.log")
 # All else is read-only or in memory. The last is a file that Kubernetes gives every container.
 _ON_DISK = WORKSPACE, Path("/scratch"), Path("/dev/termination-log")
+# The agent drops these from its shell's environment, taking them for its own.
+_DROPPED_VARIABLES = "VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONHOME", "PYTHONPATH"
 _WATCH_SECONDS = 0.1
 _SET_DUMPABLE = 4
 _MAX_NAMES = 1000
@@ -80,6 +86,9 @@ class Runner:
         self._receive(_PATCH)
         tree.apply(_PATCH)
 
+    def on_commit(self, _: bytes) -> None:
+        tree.commit()
+
     def on_baseline(self, _: bytes, asked_for: list[str]) -> None:
         tree.asked_for = asked_for
         tree.baseline()
@@ -91,7 +100,11 @@ class Runner:
     def on_recall(self, _: bytes) -> None:
         self._receive(_CONVERSATION)
 
+    def on_vet(self, task: bytes, check: str) -> None:
+        vet(check, task.decode(errors="replace"), WORKSPACE)
+
     def on_load(self, _: bytes) -> None:
+        _keep_environment()
         self._events, theirs = os.pipe()
         with _WORKER_OUTPUT.open("wb") as output:
             self._worker = subprocess.Popen(
@@ -249,6 +262,14 @@ class Runner:
         with self._sending:
             sys.stdout.buffer.write(wire.encode(kind, payload, **fields))
             sys.stdout.buffer.flush()
+
+
+def _keep_environment() -> None:
+    """Give the agent's shells the image's environment, as the check has it. /etc/profile resets the PATH."""
+    kept = {name: shlex.quote(os.environ[name]) for name in _DROPPED_VARIABLES if name in os.environ}
+    kept["PATH"] = shlex.quote(os.pathsep.join(os.get_exec_path())) + ':"$PATH"'
+    lines = (f"export {name}={value}\n" for name, value in kept.items())
+    (Path.home() / ".bash_profile").write_bytes(os.fsencode("".join(lines)))
 
 
 def _kill_all_others() -> None:

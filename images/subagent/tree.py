@@ -5,11 +5,14 @@ not hold the files that were unpacked: the few whose stat has changed are read b
 """
 
 import os
+import re
+import shutil
 import stat
 import subprocess
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryFile
@@ -25,6 +28,9 @@ _EXTRACT = "tar", "--extract", "--no-same-owner", "--record-size=64K"
 # tar compares each member with each name. For more names than this, it unpacks a whole archive sooner.
 _MAX_NAMES = 1000
 _DELETERS = 4
+# A commit reads and stores every file, which for a larger copy takes longer than all the rest of its start.
+_MAX_COMMITTED_FILES = 10_000
+_MAX_COMMITTED_BYTES = 100 * 2**20
 # By-products that bear no mark of their tool, or not always.
 _UNMARKED = ("__pycache__/", ".*_cache/", ".hypothesis/", ".tox/", ".venv/", "node_modules/", "*.egg-info/")
 # The workspace's folder is root's, and git refuses a repository in another user's folder.
@@ -98,6 +104,32 @@ class Tree:
             raise RuntimeError(f"the patches that it starts from do not apply together: {error}") from None
         self._patched.update(row.split(b"\t", 2)[2] for row in rows)
 
+    def commit(self) -> None:
+        """Give the agent a repository whose one commit is the copy, unless it has one or is too large.
+
+        The patch never depends on it, so a copy that git refuses only goes without.
+        """
+        given, own = {*self._archive_of, *self._patched}, self._workspace / ".git"
+        if not 0 < len(given) <= _MAX_COMMITTED_FILES or os.path.lexists(own):
+            return
+        present = self._untracked()
+        files = self._stats(present & given)
+        if sum(one.size for one in files.values()) > _MAX_COMMITTED_BYTES:
+            return
+        git = partial(self._run, "git", env={"GIT_DIR": str(own)})
+        try:
+            git("init", "--quiet", "--template=")
+            git("symbolic-ref", "HEAD", "refs/heads/work")
+            shutil.copytree(self._repository / "info", own / "info")
+            git("-c", "pack.compression=0", "fast-import", "--quiet", "--depth=0", stdin=self._export(files))
+            git("reset", "--quiet")
+            if present - given:  # ignored, what `setup` made is safe from `git clean` and `git stash -u`
+                made = git("ls-files", "-z", "--others", "--directory", "--exclude-standard")
+                with (own / "info/exclude").open("ab") as rules:
+                    rules.writelines(b"\n/" + _as_pattern(path) for path in _split(made))
+        except (RuntimeError, OSError):
+            shutil.rmtree(own, ignore_errors=True)
+
     def baseline(self) -> None:
         """Count changes from here. A file that was given counts even if it is ignored."""
         present = self._untracked()
@@ -144,6 +176,22 @@ class Tree:
             self._run(
                 "xargs", "--null", *in_parallel, "rm", "-rf", "--one-file-system", stdin=_joined(entries)
             )
+
+    def _export(self, files: dict[bytes, _Stat]) -> bytes:
+        """Return a commit for git fast-import, which writes one pack and not a file for each file."""
+        parts = [
+            b"commit refs/heads/work\ncommitter hermesctl <hermesctl@localhost> %d +0000\n" % time.time(),
+            b"data <<END\nThe project as it was given\nEND\n",
+        ]
+        for path, found in files.items():
+            file = self._workspace / os.fsdecode(path)
+            if stat.S_ISLNK(found.mode):
+                mode, content = 120000, os.readlink(bytes(file))  # noqa: PTH115 - a Path would tidy it
+            else:
+                mode, content = 755 if found.mode & stat.S_IXUSR else 644, file.read_bytes()
+            quoted = re.sub(rb'["\\\n]', lambda one: b"\\%03o" % ord(one[0]), path)
+            parts += b'M %d inline "%s"\ndata %d\n' % (mode, quoted, len(content)), content
+        return b"".join(parts)
 
     def _baseline_with_touched_files(self) -> str:
         """Add the files that were written, moved or deleted as they were unpacked. Return the tree's id."""
@@ -317,6 +365,10 @@ def _joined(paths: Iterable[bytes]) -> bytes:
 def _steps(path: bytes) -> Iterator[bytes]:
     """Yield a path's folders, outermost first, and then the path."""
     return accumulate(path.split(b"/"), lambda folder, name: folder + b"/" + name)
+
+
+def _as_pattern(path: bytes) -> bytes:
+    return re.sub(rb"[][*?\\ ]", rb"\\\g<0>", path).replace(b"\n", b"?")
 
 
 def _shown(path: bytes) -> str:

@@ -18,7 +18,7 @@ from queue import SimpleQueue
 from typing import IO, Any
 
 from images.probes.internals import UnsupportedAgent, internal
-from images.subagent import login
+from images.subagent import login, prompt
 from images.subagent.model_options import model_options
 from orchestrator import wire
 
@@ -56,7 +56,11 @@ class Worker:
         self._handed_over: list[wire.Message] = []
         """The messages that go to the model with its next request."""
 
-    def prepare(self, model: str, toolsets: list[str], max_turns: int, with_memory: bool) -> None:
+    def prepare(
+        self, model: str, toolsets: list[str], max_turns: int, with_memory: bool, has_check: bool
+    ) -> None:
+        if has_check:  # the agent knows nothing of the check, and would ask for a test script of its own
+            os.environ["HERMES_VERIFY_ON_STOP"] = "0"
         runtime = login.runtime() or internal("resolve_runtime_provider")(target_model=model)
         connect_mcp_servers([name.removeprefix("mcp-") for name in toolsets if name.startswith("mcp-")])
         self._agent = internal("AIAgent")(
@@ -67,7 +71,8 @@ class Worker:
             **model_options(model),
             model=model,
             fallback_model=internal("get_fallback_chain")(internal("load_config")()) or None,
-            enabled_toolsets=toolsets,
+            enabled_toolsets=prompt.without_saving_skills(toolsets),
+            ephemeral_system_prompt=prompt.about_git(Path.cwd()),
             max_iterations=max_turns,
             skip_memory=not with_memory,
             quiet_mode=True,
@@ -79,6 +84,9 @@ class Worker:
             interim_assistant_callback=lambda text, **_: self._log("says:", text),
         )
         self._agent.suppress_status_output = True
+        prompt.drop_other_profiles(self._agent.tools or [])
+        with suppress(AttributeError):
+            _plugin().register_middleware("llm_request", prompt.shorten)
         on_model_error(self._report_model_error)
         _register_hook(_REQUEST_HOOK, self._before_request)
         self._usage()  # an agent whose counters we cannot read fails here, before anything is spent
@@ -210,11 +218,14 @@ def on_model_error(callback: Callable[..., None]) -> None:
 
 
 def _register_hook(name: str, callback: Callable[..., None]) -> None:
-    plugins = import_module("hermes_cli.plugins")
-    if name not in plugins.VALID_HOOKS:
+    if name not in import_module("hermes_cli.plugins").VALID_HOOKS:
         raise UnsupportedAgent(f"plugin hook {name}")
-    context = plugins.PluginContext(plugins.PluginManifest(name="hermesctl"), plugins.get_plugin_manager())
-    context.register_hook(name, callback)
+    _plugin().register_hook(name, callback)
+
+
+def _plugin() -> Any:
+    plugins = import_module("hermes_cli.plugins")
+    return plugins.PluginContext(plugins.PluginManifest(name="hermesctl"), plugins.get_plugin_manager())
 
 
 def _within_limit(conversation: list[dict[str, Any]]) -> str:

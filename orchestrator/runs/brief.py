@@ -32,7 +32,8 @@ def write_brief(spec: RunSpec, task: Task, more: Mapping[str, str] | None = None
         **(more or {}),
         "Done when": task.done_when,
         "The check": task.check
-        and f"This runs on your result, with no network, and must exit 0.\n\n{fenced(task.check)}",
+        and "This runs on your result, with no network, and must exit 0. "
+        f"Your shell has the same tools, so run it before you answer.\n\n{fenced(task.check)}",
         "How you work": _ground_rules(spec, task),
     }
     return "\n".join(
@@ -42,8 +43,13 @@ def write_brief(spec: RunSpec, task: Task, more: Mapping[str, str] | None = None
 
 def asked_for(spec: RunSpec, task: Task, *messages: str) -> list[str]:
     """Return the files that a task names, with an agent's notes if it or a later message mentions them."""
-    words = (spec.context, task.goal, task.context, task.done_when, task.check or "", *messages)
-    return [*task.files, NOTES] if any(NOTES in text for text in words) else [*task.files]
+    is_mentioned = NOTES in words_of(spec, task, task.check or "", *messages)
+    return [*task.files, NOTES] if is_mentioned else [*task.files]
+
+
+def words_of(spec: RunSpec, task: Task, *messages: str) -> str:
+    """Return what a task and later messages ask for, without its check."""
+    return "\n".join((spec.context, task.goal, task.context, task.done_when, *messages))
 
 
 def answers_section(answers: Mapping[str, str]) -> dict[str, str]:

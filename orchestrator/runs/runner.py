@@ -18,7 +18,7 @@ from orchestrator.files.atomic import make_private_folder, write_file
 from orchestrator.files.text import listed
 from orchestrator.relay.usage import task_usage
 from orchestrator.runs.assignment import Assignment, for_repair
-from orchestrator.runs.brief import MAX_BRIEF_BYTES, asked_for
+from orchestrator.runs.brief import MAX_BRIEF_BYTES, asked_for, words_of
 from orchestrator.runs.check_files import changed_check_files
 from orchestrator.runs.commit_message import split_answer
 from orchestrator.runs.context import RunContext
@@ -235,10 +235,13 @@ class VersionRunner:
         if volume_owner is None:
             self._copy_workspace(sandbox, with_baseline=True)
         options = {"model": self._result.model, "toolsets": toolsets, "max_turns": self._max_turns}
+        if task.check and not self._is_repairing:
+            words = words_of(self._context.run.spec, task, task.error, *task.files, *self._files.messages())
+            sandbox.send("vet", words.encode(errors="replace"), check=task.check)
         if assignment.conversation:
             sandbox.send_file("recall", assignment.conversation)
         self._task_budget.renew(_WARM_UP_SECONDS)  # it waits for the relay, which starts meanwhile
-        sandbox.send("prepare", **options, with_memory=bool(task.memory))
+        sandbox.send("prepare", **options, with_memory=bool(task.memory), has_check=bool(task.check))
         self._await_ready(sandbox)
         return sandbox
 
@@ -256,7 +259,12 @@ class VersionRunner:
                 sandbox.send_file("apply", patch)
 
         send_workspace(sandbox, run, self._task, assignment.after)
-        apply(*map(run.files, assignment.after), self._files if with_result else None)
+        earlier = [run.files(task) for task in assignment.after]
+        # The patch that is reviewed or checked is left uncommitted, so that `git diff` shows it.
+        judged = earlier.pop() if assignment.read_only else self._files if with_result else None
+        apply(*earlier)
+        sandbox.send("commit")
+        apply(judged)
         if with_baseline:
             sandbox.send("baseline", asked_for=asked_for(run.spec, self._task, *self._files.messages()))
             apply(assignment.goes_on_from)

@@ -92,6 +92,12 @@ class Runner:
             if new:
                 self.box.workspace[path] = new
 
+    def on_commit(self, _):
+        """There is no git."""
+
+    def on_vet(self, _, check):
+        """There is no shell to ask."""
+
     def on_baseline(self, _, asked_for):
         self._baseline = dict(self.box.workspace)
 
@@ -107,7 +113,7 @@ class Runner:
     def on_load(self, _):
         """There is no agent to load."""
 
-    def on_prepare(self, _, model, toolsets, max_turns, with_memory):
+    def on_prepare(self, _, model, toolsets, max_turns, with_memory, has_check):
         self.send("ready")
 
     def on_limit(self, _, disk, shown, key):

@@ -9,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from driver import plant, tree
+from images.subagent.prompt import about_git
 from images.subagent.tree import Tree
 from orchestrator.errors import Unsupported
+from orchestrator.files.tar import archive_of
 from orchestrator.git.files import fingerprint
 from orchestrator.runs import stored
 from orchestrator.runs.folder import PLAN, Run, new_run_id
@@ -34,7 +36,7 @@ def sh(folder, script):
 class Copy:
     """A folder as a subagent gets it. It stands where the sandbox does."""
 
-    def __init__(self, hermes, source, place, *, caller=None, **keys):
+    def __init__(self, hermes, source, place, *, caller=None, committed=False, **keys):
         self._source, self._store = source, Store(hermes.root)
         self.folder, self._scratch = place / "workspace", place / "scratch"
         self._run = Run(self._store.runs_dir / new_run_id())
@@ -43,9 +45,11 @@ class Copy:
         self.tree = Tree(self.folder, self._scratch)
         task = Task(id="a", goal="Work.", done_when="Done.", **keys)
         plan = RunSpec(title="Work", workspace=str(source), tasks=(task,), caller=caller)
-        freeze_workspace(self._store, plan, self._run)
         (self._run.folder / PLAN).write_text(plan.model_dump_json())
+        freeze_workspace(self._store, plan, self._run)
         send_workspace(self, self._run, task)
+        if committed:
+            self.tree.commit()
         self.tree.baseline()
 
     def send_file(self, _, content, into):
@@ -423,8 +427,9 @@ def test_random_edits_land_exactly(hermes, copy_of, tmp_path, seed):
     sh(source, f"git init -q && git config core.safecrlf false && {COMMIT} Start")
     for name in state_of(source):
         os.utime(source / name, (1e9, 1e9), follow_symlinks=False)
-    copy = copy_of(source)
+    copy = copy_of(source, committed=True)
     assert state_of(copy.folder) == state_of(source)
+    assert sh(copy.folder, "git status --short; git rev-list --count HEAD") == "1\n"
 
     given = {copy.folder / name: 10**18 for name in state_of(copy.folder)}
     for _ in range(8):
@@ -434,6 +439,47 @@ def test_random_edits_land_exactly(hermes, copy_of, tmp_path, seed):
     hermes.ok("runs", "apply", copy.finish())
 
     assert state_of(source) == expected
+
+
+@pytest.mark.parametrize(
+    "afterwards",
+    [
+        "git commit -qam Mine",
+        "git stash -qu && git stash pop -q",
+        "git commit -qam Mine && git checkout -q HEAD~ && git checkout -q work",
+        "rm crlf.txt kept.log && git checkout -q crlf.txt kept.log && git clean -qfd",
+        "git rm -qr --cached . && echo broken >.git/HEAD",
+    ],
+)
+def test_what_the_agent_does_with_its_repository_leaves_the_patch_alone(copy_of, tmp_path, afterwards):
+    files = {".gitignore": "*.log\n", ".gitattributes": "* text\n", "a.py": "old\n", "kept.log": "kept\n"}
+    source = plant(tmp_path / "repo", files | {"crlf.txt": "one\r\n"})
+    sh(source, f"git init -q && git config core.safecrlf false && {COMMIT} Start")
+    copy = copy_of(source, committed=True)
+
+    assert sh(copy.folder, f"echo new >a.py; git diff --name-only; {afterwards}") == "a.py\n"
+    assert list(copy.changed()) == ["a.py"]
+
+
+def test_what_setup_made_is_neither_committed_nor_cleaned_away(tmp_path):
+    made = {"gen [1]/parser.py": "", "version.py": ""}
+    workspace = plant(tmp_path / "workspace", made)
+    (scratch := tmp_path / "scratch").mkdir()
+    copy = Tree(workspace, scratch)
+    copy.unpack([archive_of({"a.py": ""}).read()], workspace)
+    copy.commit()
+    copy.baseline()
+
+    assert sh(workspace, "git status --short; git clean -fd; git ls-files") == "a.py\n"
+    assert b"".join(copy.changes()) == b""
+
+
+@pytest.mark.parametrize("limit", ["_MAX_COMMITTED_FILES", "_MAX_COMMITTED_BYTES"])
+def test_a_large_copy_goes_without_a_repository(copy_of, tmp_path, monkeypatch, limit):
+    monkeypatch.setattr(f"images.subagent.tree.{limit}", 1)
+    copy = copy_of(plant(tmp_path / "repo", {"a.py": "a\n", "b.py": "b\n"}), committed=True)
+
+    assert "is not a git repository" in about_git(copy.folder)
 
 
 @pytest.mark.parametrize("flags", [(), ("--dry-run",)])

@@ -39,6 +39,7 @@ from orchestrator.runs.inputs.settings import (
     inheritable,
     inherited_files,
     not_inherited,
+    shorten_prompt,
     without_models,
     without_spare_keys,
 )
@@ -126,6 +127,7 @@ class InheritedConfig:
         managed.force("curator.enabled", False)
         managed.force("memory.nudge_interval", 0)
         managed.force("skills.creation_nudge_interval", 0)
+        shorten_prompt(managed, self.agent_config)
         return managed
 
     def _given(self, network: NetworkSettings) -> AgentConfig:

@@ -14,6 +14,7 @@ from orchestrator.agent.auth import static_keys
 from orchestrator.agent.config import AgentConfig
 from orchestrator.agent.configfile import lookup
 from orchestrator.agent.envfile import edit_env
+from orchestrator.agent.managed import Managed
 from orchestrator.agent.platforms import without_platforms
 from orchestrator.agent.providers import API_KEY_FIELDS, key_variables, variables_of
 from orchestrator.agent.registry import BUILT_IN, URL_VARIABLES
@@ -84,6 +85,17 @@ def without_spare_keys(agent_config: AgentConfig, *, relayed: bool, with_tools: 
         if value in needed or name in own or (name not in spare and (with_tools or name in named))
     }
     return _with(agent_config, config, env)
+
+
+def shorten_prompt(managed: Managed, agent_config: AgentConfig) -> None:
+    """Turn off the parts of the agent's prompt that are written for a chat, unless the profile chose them."""
+    managed.force("platform_hints.cli.replace", "You work alone on one task, and nobody reads along.")
+    unwanted = ["tool_use_enforcement", "verify_on_stop"]
+    if not lookup(agent_config.config, "agent", "coding_instructions"):  # they are shown only as part of it
+        unwanted.append("coding_context")
+    for key in unwanted:
+        if lookup(agent_config.config, "agent", key) in (None, "auto"):
+            managed.force(f"agent.{key}", False)
 
 
 def inherited_files(agent_config: AgentConfig, *, relayed: bool = False) -> dict[str, str]:
