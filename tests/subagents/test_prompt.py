@@ -5,6 +5,7 @@ import json
 import pytest
 
 from driver import plant
+from images.subagent.prompt import shorten
 from standins import call
 
 PROJECT = {"pyproject.toml": "", "a.py": "x = 1\n"}
@@ -70,3 +71,19 @@ def test_a_check_that_cannot_start_fails_its_task_before_any_model_call(coder, m
 
     assert (task["status"], model.requests()) == ("failed", [])
     assert "`python3` has no module `pytest`. Install it with `setup`" in task["reason"]
+
+
+@pytest.mark.parametrize(
+    "holding",
+    [
+        lambda text: {"system": [{"type": "text", "text": text, "cache_control": {"type": "ephemeral"}}]},
+        lambda text: {"instructions": text},
+        lambda text: {"messages": [{"role": "developer", "content": text}]},
+    ],
+    ids=["anthropic", "responses", "chat"],
+)
+def test_only_the_system_prompt_is_shortened_in_each_protocol(holding):
+    text = "Soul.\n\nActive Hermes profile: default. Others.\n\nModel: m"
+    brief = {"messages": [{"role": "user", "content": text}]}
+
+    assert shorten(brief | holding(text)) == {"request": brief | holding("Soul.\n\nModel: m")}
