@@ -8,9 +8,11 @@ if [ ! -x "$tools/llama/bin/llama-server" ]; then
   command -v micromamba >/dev/null || stop "llama.cpp comes from conda-forge" "Install micromamba, then run make again."
   micromamba create --yes --quiet --prefix "$tools/llama" --channel conda-forge llama.cpp
 fi
-if [ ! -f "$tools/model.gguf" ]; then
+if [ ! -f "$tools/smollm2-1.7b.gguf" ]; then
   .venv/bin/python -m venv "$tools/venv"
   "$tools/venv/bin/pip" install --quiet gguf huggingface-hub safetensors
-  "$tools/venv/bin/python" tests/model/fetch_model.py "$tools/model.part"
-  mv "$tools/model.part" "$tools/model.gguf"
+  "$tools/venv/bin/python" tests/model/fetch_model.py "$tools/wide.part"
+  "$tools/llama/bin/llama-quantize" "$tools/wide.part" "$tools/model.part" Q8_0
+  rm "$tools/wide.part"
+  mv "$tools/model.part" "$tools/smollm2-1.7b.gguf"
 fi

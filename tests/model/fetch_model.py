@@ -10,7 +10,7 @@ import numpy as np
 import safetensors
 from huggingface_hub import snapshot_download
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 # The agent refuses a context below 64,000. The model knows 8,192, and the test's prompts stay within that.
 CONTEXT = 65536
 
