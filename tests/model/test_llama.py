@@ -1,4 +1,4 @@
-"""A fan-out and a tool call against a real model server. `make test-model` fetches the server and the model."""
+"""A fan-out and a tool call against a real model server, which `make test-model` fetches."""
 
 from pathlib import Path
 from types import SimpleNamespace
