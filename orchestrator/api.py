@@ -101,7 +101,7 @@ def fan_out(
 ) -> RunInfo:
     """Run a task file to its end. A task that fails is a result, not an exception."""
     app = App(home)
-    spec = read_spec(expand_user(task_file)).model_copy(update={"concurrency": concurrency})
+    spec = read_spec(expand_user(task_file), app.store).model_copy(update={"concurrency": concurrency})
     report = follow(app.store, submit_run(app.store, app.runtime, spec), is_new=True)
     tasks = tuple(
         TaskInfo(

@@ -1,7 +1,7 @@
 """The main process of a subagent's or a check's container. The host drives it over stdin and stdout.
 
 It exits when its input ends, and the engine then removes the container. So nothing outlives the
-command that started it, however that command dies.
+run's worker, however that dies.
 
     unpack     a tar archive for `into` follows
     apply      a patch for the workspace follows

@@ -33,7 +33,8 @@ def export(
     app: App,
     output: options.OutputFile = None,
     schema: Annotated[
-        Kind | None, Option(metavar="KIND", help="Write the JSON Schema of `fleet` or `tasks` files instead.")
+        Kind | None,
+        Option(metavar="KIND", help="Write a JSON Schema instead: `fleet`, `tasks` or `project`."),
     ] = None,
     yes: options.Yes = False,
 ) -> None:

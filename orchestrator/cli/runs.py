@@ -85,7 +85,7 @@ def run(
     """Your folder does not change until `runs apply`. The exit code is 0 if any attempt succeeded."""
     with problems_as_flags():
         spec = spec_from_flags(
-            app.store, repo, flags, goal=goal, id="attempt-1" if attempts > 1 else "task-1"
+            app.store, repo, flags, goal=goal, profile=profile, id="attempt-1" if attempts > 1 else "task-1"
         )
         return _start(
             app, spec.model_copy(update={"attempts": attempts}), profile, budget, dry_run, detach, as_json
@@ -105,7 +105,7 @@ def fanout(
     as_json: options.AsJson = False,
 ) -> int:
     """Your folder does not change until `runs apply`. The exit code is 1 if any task did not succeed."""
-    spec = read_spec(file).model_copy(update={"concurrency": concurrency})
+    spec = read_spec(file, app.store, profile).model_copy(update={"concurrency": concurrency})
     return _start(app, spec, profile, budget, dry_run, detach, as_json)
 
 

@@ -8,6 +8,7 @@ import tomli_w
 
 from driver import plant
 from fake.subagents import writing
+from orchestrator import api
 from orchestrator.errors import HermesError
 from orchestrator.runs.delegation import answer_call
 from orchestrator.runs.folder import find_run, list_runs
@@ -90,6 +91,27 @@ def test_a_pair_and_the_form_read_it(coder, project, defaults):
     for tasks in ([{"goal": "a"}], [{"goal": "a"}, {"goal": "b"}]):
         spec = spec_of(coder.store, [project], TypedWork({"folder": str(project)}, tasks))
         assert [task.check for task in spec.tasks] == [CHECK] * len(tasks)
+
+
+def test_a_task_file_and_the_python_api_read_it(coder, tasks, defaults, monkeypatch):
+    defaults(max_turns=7)
+    coder.ok("fanout", tasks("a"))
+    assert last_task(coder).max_turns == 7
+
+    defaults(max_turns=8)
+    monkeypatch.setattr(api, "App", lambda _: coder.app)
+    assert api.fan_out(tasks("a")).succeeded
+    assert last_task(coder).max_turns == 8
+
+
+def test_a_profile_on_the_command_line_wins(coder, project, defaults):
+    coder.create("other")
+    defaults(profile="other", context="A ledger.", done_when="It adds up.")
+    plant(project, {"tasks.toml": 'workspace = "."\n[[task]]\ngoal = "Mend it"'})
+
+    for start in (("run", "Mend it", "--repo", project), ("fanout", project / "tasks.toml")):
+        assert coder.json(*start, "--dry-run")["tasks"][0]["profile"] == "other"
+        assert coder.json("-p", "coder", *start, "--dry-run")["tasks"][0]["profile"] == "coder"
 
 
 def test_the_inputs_of_its_setup_do_not_go_with_another(coder, project, defaults):

@@ -40,13 +40,18 @@ class Containers:
 
     def __init__(self, store: Store, runtime: Runtime, run: Run, scratch: Path, stack: ExitStack) -> None:
         self.store, self.run, self.scratch = store, run, scratch
-        self._store, self._runtime = store, runtime
+        self._runtime = runtime
         self._output = scratch / "output.log"
         self._stack = stack
 
-    def execute(self, task: Task, script: str, archives: Sequence[tuple[Path, str]]) -> Failure | None:
-        """Unpack each archive into its folder, and run a script in /workspace. Return any failure."""
-        context, timeout = self._context, task.timeout or self._store.settings.subagents.timeout
+    def execute(
+        self, task: Task, script: str, archives: Sequence[tuple[Path, str]], *, is_check: bool = False
+    ) -> Failure | None:
+        """Unpack each archive into its folder, and run a script in /workspace. Return any failure.
+
+        A check gets a repository with one commit, as it had in its run. A hook brings its own.
+        """
+        context, timeout = self._context, task.timeout or self.store.settings.subagents.timeout
         redact = Redactor([*context.secrets(task), *self._named_secrets], lookalikes=False)
         with (
             closing(Log(self._output, redact)) as log,
@@ -54,7 +59,9 @@ class Containers:
         ):
             for archive, folder in archives:
                 box.send_file("unpack", archive, into=folder)
-            disk = self._store.settings.subagents.disk
+            if is_check:
+                box.send("commit")
+            disk = self.store.settings.subagents.disk
             box.begin("check", script.encode(errors="surrogateescape"), timeout=timeout, disk=disk)
             messages = box.messages(timeout, context.stop)
             while (message := next(messages)).kind != "outcome":
@@ -74,7 +81,7 @@ class Containers:
 
     @cached_property
     def _context(self) -> RunContext:
-        context = RunContext(self._store, self._runtime, self.run)
+        context = RunContext(self.store, self._runtime, self.run)
         self._stack.enter_context(context.set_up())
         return context
 
@@ -110,7 +117,7 @@ def check_together(
     for task in distinct.values():
         log.info("Running the check of %s on the combined result", task.id)
         archives = [(archive, layout.WORKSPACE) for archive in ((tree, git_dir) if task.history else (tree,))]
-        if failure := containers.execute(task, task.check or "", archives):
+        if failure := containers.execute(task, task.check or "", archives, is_check=True):
             fix = command(f'runs continue {run.id} {task.id} "MESSAGE"')
             raise HermesError(
                 f"on the combined result, the check of task '{task.id}' {failure.how}",
