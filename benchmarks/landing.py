@@ -7,7 +7,7 @@ from functools import partial
 
 from benchmarks.comparison import Comparison, in_turns
 from benchmarks.stage import Stage, discard
-from orchestrator.runs.folder import PLAN, Run, new_run_id
+from orchestrator.runs.folder import Run, new_run_id
 from orchestrator.runs.inputs.workspace import freeze_workspace
 from orchestrator.runs.results import Result
 from orchestrator.runs.spec import RunSpec, Task
@@ -100,8 +100,8 @@ class _Work:
         )
         plan = RunSpec(title="A benchmark", workspace=str(self._folder), tasks=tasks)
         self._run.folder.mkdir(parents=True)
+        self._run.save_spec(plan)
         freeze_workspace(self._stage.store, plan, self._run)
-        (self._run.folder / PLAN).write_text(plan.model_dump_json())
         for index, task in enumerate(tasks):
             numbers = range(index * shape.files_each, (index + 1) * shape.files_each)
             for number in numbers:

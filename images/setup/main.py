@@ -13,14 +13,18 @@ The host reads the lines that start with MARK, each a kind and a text that is qu
     copied       a Python project that stays installed as a copy
 """
 
+import ctypes
+import io
 import json
 import mmap
 import os
 import re
 import shutil
 import stat
+import struct
 import subprocess
 import sys
+import threading
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -31,6 +35,7 @@ _HOST, _WORKSPACE, _VENV = Path("/host"), Path("/workspace"), Path("/opt/project
 _KEPT = Path("/opt/workspace")
 # No container sees the first four. The rest are downloads and logs, which may name a login.
 _NOT_KEPT = ("/host", "/workspace", "/scratch", "/tmp", "/root/.npm", "/root/.cache/pip", "/root/.cache/uv")
+_IN_OPEN, _EVENT, _LAST_OPENED = 0x20, struct.Struct("iIII"), _HOST / "ended"
 _PROSE = re.compile(r"(README|LICEN[CS]E|COPYING|NOTICE|AUTHORS|CHANGE(S|LOG)|HISTORY)\b|\.gitignore$")
 
 
@@ -44,13 +49,12 @@ def main() -> None:
     present = _walk(str(_WORKSPACE))
     given = {Path(path): found for path, found in present if (path, found.st_ctime_ns) not in of_the_image}
     files = {path for path, found in given.items() if stat.S_ISREG(found.st_mode)}
-    for path in files:  # the kernel notes the first read of a file that has changed since the last
-        os.utime(path, ns=(0, given[path].st_mtime_ns))
+    opened = _Opened({path.parent for path in files})
     # A plain `pip install` goes to a virtual environment that the agent's login shell finds too.
     _run("python3", "-m", "venv", "--system-site-packages", str(_VENV))
     Path("/etc/profile.d/project.sh").write_text(f'PATH="{_VENV}/bin:$PATH"\n')
     _run("bash", "-e", f"{_HOST}/setup.sh")
-    read = {path for path in files if not _PROSE.match(path.name) and _was_read(path)}
+    read = {path for path in opened.among(files) if not _PROSE.match(path.name)}
     read -= _link_python_projects(files)
     _keep_additions(given)
     _gather(before, _system())
@@ -95,9 +99,37 @@ def _system() -> dict[str, os.stat_result]:
     return dict(_walk("/", {*mounts, *_NOT_KEPT}))
 
 
-def _was_read(path: Path) -> bool:
-    """A file that is gone may have been moved into the result."""
-    return not os.path.lexists(path) or path.lstat().st_atime_ns != 0
+class _Opened:
+    """Notes which files in some folders are opened. Access times would not tell on a `noatime` disk."""
+
+    def __init__(self, folders: set[Path]) -> None:
+        libc = ctypes.CDLL(None)
+        self._events = libc.inotify_init1(os.O_CLOEXEC)
+        self._folders = {
+            libc.inotify_add_watch(self._events, bytes(folder), _IN_OPEN): folder
+            for folder in {*folders, _HOST}
+        }
+        self._paths: set[Path] = set()
+        self._is_complete = -1 not in self._folders
+        self._reader = threading.Thread(target=self._read, daemon=True)
+        self._reader.start()
+
+    def among(self, files: set[Path]) -> set[Path]:
+        """Stop, and return those that were opened or moved away. If the kernel lost count, that is all."""
+        _LAST_OPENED.touch()
+        self._reader.join()
+        return {one for one in files if not self._is_complete or one in self._paths or not one.exists()}
+
+    def _read(self) -> None:
+        while self._is_complete and _LAST_OPENED not in self._paths:
+            events = io.BytesIO(os.read(self._events, 2**20))
+            while head := events.read(_EVENT.size):
+                watch, _, _, length = _EVENT.unpack(head)
+                name = os.fsdecode(events.read(length).rstrip(b"\0"))
+                if watch in self._folders:
+                    self._paths.add(self._folders[watch] / name)
+                else:  # the queue has overflowed
+                    self._is_complete = False
 
 
 def _link_python_projects(files: set[Path]) -> set[Path]:
