@@ -3,7 +3,7 @@
 set -euo pipefail
 . "$(dirname "$0")/system.sh"
 peers="$PWD/.cache/bench"
-version=$(.venv/bin/python -c 'from orchestrator.agent.releases import DEFAULT; print(DEFAULT)')
+version=$(.venv/bin/python -c 'from orchestrator.agent.releases import DEFAULT_RELEASE; print(DEFAULT_RELEASE)')
 
 if [ ! -x "$peers/agent/bin/hermes" ]; then
   .venv/bin/python -m venv "$peers/agent"
