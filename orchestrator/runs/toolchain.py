@@ -2,6 +2,7 @@
 
 import json
 import logging
+import os
 import tarfile
 import tempfile
 import time
@@ -22,6 +23,7 @@ from orchestrator.errors import Conflict, HermesError, Unsupported, command
 from orchestrator.files.tar import add_bytes
 from orchestrator.files.text import escaped, listed
 from orchestrator.gateways.plan import network_settings
+from orchestrator.git.patch import as_text
 from orchestrator.images.build import agent_image, build_image, ensure_helper_image, ensure_image
 from orchestrator.images.cache import Entry, ImageCache
 from orchestrator.images.inputs import host_files
@@ -141,7 +143,8 @@ class Toolchains:
             output = self._run_setup(name, label, base, setup, copy, settings)
             read = sorted({*output.told["read"]} - inputs.names) if patterns is None else []
             if read:
-                log.info("Setup also read %s, so a change there runs it again", escaped(listed(read)))
+                names = listed([as_text(os.fsencode(name)) for name in read])
+                log.info("Setup also read %s, so a change there runs it again", escaped(names))
             return Entry(
                 purpose=purpose,
                 agent_version=base.agent.version,
