@@ -14,6 +14,7 @@ from pathlib import Path
 RESERVE_BYTES = 256 * 2**20
 """A task that has written more than this may not leave less than this free, whatever its limit."""
 _LEAST_BYTES = 4096  # so that empty files cannot use up the inodes
+_FILE_CLOCK_LAG_SECONDS = 0.02
 _LEAST_PAUSE_SECONDS = 2
 _PAUSE_PER_WALK = 50
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -33,6 +34,7 @@ class DiskWatch:
         self._devices = {place.stat().st_dev for place in self._places}
         self._limit, self._shown, self._tick = limit, shown, tick
         self._began = time.time_ns()
+        time.sleep(_FILE_CLOCK_LAG_SECONDS)  # or a file that is written at once would seem older
         self._free = self._free_now()
         self._at_most = 0
         """What it has written, if all the room that the disk has lost since the last whole walk is its."""

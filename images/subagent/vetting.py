@@ -104,7 +104,7 @@ def _vet_command(words: list[str], is_certain: bool, task: str | None, workspace
     if module and is_certain and not re.search(r"\bPYTHON(PATH|HOME|USERBASE)=", variables):
         _vet_module(program, module[1], module[2], task, workspace)
     is_script = not module and ("/" in program or program.startswith(("python", "node")))
-    return not is_script and not _PREPARES.search(" ".join(command))
+    return not is_script and not _PREPARES.search(" ".join([Path(program).name, *command[1:]]))
 
 
 def _may_become_program(program: str, task: str | None, workspace: Path) -> bool:
