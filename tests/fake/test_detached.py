@@ -8,6 +8,8 @@ from driver import MODEL_KEY
 from fake.subagents import add_a_line
 from inbox import inbox  # noqa: F401
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def gate(coder):

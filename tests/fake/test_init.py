@@ -13,6 +13,7 @@ from orchestrator.runs.folder import list_runs
 from orchestrator.runs.project.survey import survey
 from orchestrator.runs.sandbox import Sandbox
 
+pytestmark = pytest.mark.slow
 CHECKS = {ROLE_LABEL: CHECK}
 PYTEST = "python3 -m pytest -q"
 TEST = {"tests/test_app.py": "def test_it(): pass"}

@@ -17,6 +17,7 @@ from orchestrator.runs.project.file import ProjectFile, read_project_file
 from orchestrator.runs.spec import Task
 from orchestrator.runs.taskfile import parse_goal, parse_spec
 
+pytestmark = pytest.mark.slow
 CHECK = "grep -q new app.py"
 SAMPLE = Path(__file__).parents[1] / "samples/project-format-1/hermesctl.toml"
 

@@ -8,6 +8,7 @@ from driver import MODEL_KEY, plant, tree
 from fake.subagents import hang, wait_until_running, writing
 from standins import eventually
 
+pytestmark = pytest.mark.slow
 CHECKED = {"id": "a", "check": "grep -q right app.py"}
 
 

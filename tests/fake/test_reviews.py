@@ -11,6 +11,7 @@ from fake.subagents import by_id, hang, status_of
 from orchestrator.store.identity import id_of
 from standins import eventually
 
+pytestmark = pytest.mark.slow
 SAMPLES = Path(__file__).parents[1] / "samples"
 RUN = "20261225-120000-0a1b2c"
 APPROVAL = json.dumps({"verdict": "approve"})

@@ -12,6 +12,7 @@ from fake.subagents import add_a_line, writing
 from orchestrator.errors import HermesError
 from standins import eventually
 
+pytestmark = pytest.mark.slow
 SETUP = "sh './ci/install deps.sh' --from=pins.txt"
 TASK = {"id": "a", "setup": SETUP}
 

@@ -13,6 +13,7 @@ from orchestrator.runs.folder import find_run
 from orchestrator.runs.spec import Task
 from scripts.reference import TOOLS, render_tools
 
+pytestmark = pytest.mark.slow
 BRIEF = {"goal": "Fetch it", "context": "All that a stranger needs.", "done_when": "It is done."}
 
 
